@@ -1,0 +1,50 @@
+"""Caps on what one command may spend."""
+
+import threading
+
+from backends.errors import StopRun
+
+
+class Budget:
+    """Counts calls and dollars across threads.
+
+    A call reserves the most that it could cost before it is sent, so calls in flight cannot pass the cap together.
+    """
+
+    def __init__(self, max_calls: int | None = None, max_cost: float | None = None) -> None:
+        self.max_calls = max_calls
+        self.max_cost = max_cost
+        self.calls = 0
+        self.cost = 0.0
+        self.unpriced_calls = 0
+        self._reserved = 0.0
+        self._in_flight = 0
+        self._changed = threading.Condition()
+
+    def reserve(self, most: float) -> None:
+        """Admit a call that costs at most `most`, waiting for others to settle if that might make room."""
+        with self._changed:
+            while self.max_cost is not None and most > 0 and self.cost + self._reserved + most > self.max_cost:
+                if not self._in_flight:
+                    raise StopRun(
+                        f"max_cost={self.max_cost:g} is reached: ${self.cost:.4f} is spent, and the next call could "
+                        f"cost ${most:.4f}. Repeat the command to spend that much again, or raise max_cost."
+                    )
+                self._changed.wait()
+            if self.max_calls is not None and self.calls >= self.max_calls:
+                raise StopRun(
+                    f"max_calls={self.max_calls} is reached. Repeat the command to make as many calls again, "
+                    "or raise max_calls."
+                )
+            self.calls += 1
+            self._in_flight += 1
+            self._reserved += most
+
+    def settle(self, most: float, cost: float | None) -> None:
+        """Replace a call's reservation with what it cost."""
+        with self._changed:
+            self._in_flight -= 1
+            self._reserved -= most
+            self.cost += cost or 0.0
+            self.unpriced_calls += cost is None
+            self._changed.notify_all()

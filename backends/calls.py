@@ -1,0 +1,75 @@
+"""A call and its reply in plain terms, which both kinds of backend share."""
+
+import base64
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An encoded image."""
+
+    data: str = field(repr=False)
+    """Base64."""
+    media_type: str = "image/png"
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data.encode()).hexdigest()
+
+    def to_bytes(self) -> bytes:
+        return base64.b64decode(self.data)
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str
+    text: str
+    pictures: tuple[Picture, ...] = ()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One output of a stage that has several."""
+
+    name: str
+    label: str
+    kind: Literal["text", "optional", "choice", "list"] = "text"
+    max_tokens: int = 0
+    """For a list, the limit of each item."""
+    choices: tuple[str, ...] = ()
+    max_items: int = 0
+    """Only a local model is held to this."""
+
+
+@dataclass(frozen=True)
+class Call:
+    turns: tuple[Turn, ...]
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int | None = None
+    form: tuple[Slot, ...] = ()
+    """The outputs that a local model is constrained to fill. Empty for prose."""
+    wants_confidence: bool = False
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [picture for turn in self.turns for picture in turn.pictures]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    input_tokens: int = 0
+    output_tokens: int = 0
+    truncated: bool = False
+    outcome: str = "ok"
+    """`ok`, `refusal`, `content_filter` or `empty`."""
+    values: dict[str, Any] | None = None
+    """The filled form, where the call had one."""
+    confidence: float | None = None
+    """The geometric mean of the token probabilities of the reply's last field."""
+    cost: float | None = 0.0
+    cached: bool = False

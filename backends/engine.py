@@ -1,0 +1,139 @@
+"""What the local and the routed DSPy engine have in common: the reply cache, merging of equal calls, the budget."""
+
+import hashlib
+import json
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+from dspy.lm15 import ImagePart, Message, Request, Response, TextPart, Usage
+
+from backends.budget import Budget
+from backends.cache import ReplyCache
+from backends.calls import Call, Picture, Reply, Slot, Turn
+from backends.errors import StopRun
+
+DEFAULT_MAX_TOKENS = 1024
+
+worth_caching: ContextVar[Callable[[Reply], bool]] = ContextVar("worth_caching", default=lambda reply: True)
+"""The adapter's test of a reply, so that one which it cannot read never reaches the cache."""
+
+
+class Engine(ABC):
+    """A DSPy engine. DSPy's own cache stays off: it ignores the server's address and keeps failed replies."""
+
+    fills_forms = False
+    """Whether replies can be constrained to a `Call.form`."""
+
+    def __init__(self, identity: dict[str, Any], cache: ReplyCache | None, budget: Budget) -> None:
+        self.identity = identity
+        """All that decides this engine's reply besides the call itself."""
+        self.cache = cache
+        self.budget = budget
+        self._stopped: str | None = None
+        self._in_flight: dict[str, Future[Reply]] = {}
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def generate(self, call: Call) -> Reply:
+        """Ask the model."""
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None:
+        """US dollars for a call of that size, or None if unknown."""
+        return 0.0
+
+    def most_cost(self, call: Call) -> float:
+        """An upper bound on what the call can cost."""
+        return 0.0
+
+    def stop(self, reason: str) -> StopRun:
+        """Refuse every call from now on. Returns the error to raise."""
+        self._stopped = self._stopped or reason
+        return StopRun(self._stopped)
+
+    def check_running(self) -> None:
+        if self._stopped:
+            raise StopRun(self._stopped)
+
+    def complete(self, request: Request) -> Response:
+        reply = self.reply(to_call(request))
+        return Response(
+            id=None,
+            model=request.model,
+            message=Message.assistant(reply.text),
+            # DSPy logs a warning for each reply that ends in "length". The step is marked instead.
+            finish_reason="stop",
+            usage=Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens),
+            provider_data=asdict(reply),
+        )
+
+    def reply(self, call: Call) -> Reply:
+        """The reply from the cache, from an equal call in flight, or from the model."""
+        if call.temperature > 0 and call.seed is None:
+            return self._paid(call)
+        key = self._key(call)
+        mine: Future[Reply] = Future()
+        with self._lock:
+            first = self._in_flight.setdefault(key, mine)
+        if first is not mine:
+            return replace(first.result(), cached=True, cost=0.0)
+        try:
+            reply = self._cached_or_paid(key, call)
+            mine.set_result(reply)
+            return reply
+        except BaseException as error:
+            mine.set_exception(error)
+            raise
+        finally:
+            with self._lock:
+                del self._in_flight[key]
+
+    def _cached_or_paid(self, key: str, call: Call) -> Reply:
+        if self.cache and (stored := self.cache.get(key)):
+            return replace(Reply(**stored), cached=True, cost=0.0)
+        reply = self._paid(call)
+        if self.cache and reply.outcome == "ok" and worth_caching.get()(reply):
+            self.cache.put(key, asdict(reply))
+        return reply
+
+    def _paid(self, call: Call) -> Reply:
+        self.check_running()
+        most = self.most_cost(call) if self.budget.max_cost is not None else 0.0
+        self.budget.reserve(most)
+        cost: float | None = 0.0
+        try:
+            reply = self.generate(call)
+            cost = reply.cost
+            return reply
+        finally:
+            self.budget.settle(most, cost)
+
+    def _key(self, call: Call) -> str:
+        turns = [(turn.role, turn.text, [picture.digest for picture in turn.pictures]) for turn in call.turns]
+        parts = [self.identity, turns, asdict(replace(call, turns=()))]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # Optimisers copy whatever they can reach.
+
+
+def to_call(request: Request) -> Call:
+    turns = [Turn("system", request.system)] if isinstance(request.system, str) else []
+    for message in request.messages:
+        text = "".join(part.text for part in message.parts if isinstance(part, TextPart))
+        images = [part for part in message.parts if isinstance(part, ImagePart)]
+        turns.append(Turn(message.role, text, tuple(Picture(image.data, image.media_type) for image in images)))
+    config = request.config
+    form = (config.extensions or {}).get("form", ())
+    return Call(
+        turns=tuple(turns),
+        max_tokens=config.max_tokens or DEFAULT_MAX_TOKENS,
+        temperature=config.temperature or 0.0,
+        seed=config.seed,
+        form=tuple(Slot(**{**slot, "choices": tuple(slot["choices"])}) for slot in form),
+        wants_confidence=config.logprobs is not None,
+    )

@@ -1,0 +1,108 @@
+"""The DSPy engine for local transformers models."""
+
+import gc
+import json
+import logging
+import threading
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from backends.budget import Budget
+from backends.cache import ReplyCache
+from backends.calls import Call, Reply
+from backends.engine import Engine
+from backends.errors import UserError
+from backends.local.weights import choose_device, choose_precision, model_folder, resolve_revision
+from backends.redaction import describe_error
+
+if TYPE_CHECKING:
+    from backends.local.batcher import Batcher
+
+logger = logging.getLogger(__name__)
+
+_loaded: dict[str, "Batcher"] = {}
+"""Weights outlive their engines, so that the runs of a sweep load each model once."""
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class LocalSettings:
+    """The settings of a local model. conf/backend/local.yaml explains each."""
+
+    name: str
+    revision: str | None = None
+    device: str = "auto"
+    dtype: str = "auto"
+    gpu_dtype: str | None = None
+    context: int | None = None
+    batch_size: int = 128
+    batching: str = "auto"
+    processor: dict[str, Any] = field(default_factory=dict)
+    trust_remote_code: bool = False
+
+    def pinned(self) -> "LocalSettings":
+        """With the revision and precision that `auto` stands for on this machine."""
+        dtype = choose_precision(self.dtype, choose_device(self.device), self.gpu_dtype)
+        return replace(self, revision=resolve_revision(self.name, self.revision), dtype=dtype)
+
+
+class LocalEngine(Engine):
+    """Batches the calls of all threads. The weights load at the first call that the cache cannot answer."""
+
+    fills_forms = True
+
+    def __init__(self, settings: LocalSettings, cache: ReplyCache | None, budget: Budget) -> None:
+        self.settings = settings.pinned()
+        deciding = ("name", "revision", "dtype", "context", "processor")
+        super().__init__({name: getattr(self.settings, name) for name in deciding}, cache, budget)
+        self._weights_key = json.dumps(asdict(self.settings), sort_keys=True)
+
+    def generate(self, call: Call) -> Reply:
+        batcher = self.load()
+        from backends.local.scheduler import SCHEDULER
+
+        reply = SCHEDULER.run(batcher, call)
+        return reply if reply.text else replace(reply, outcome="empty")
+
+    def load(self) -> "Batcher":
+        with _loading:
+            self.check_running()
+            if self._weights_key not in _loaded:
+                try:
+                    _loaded[self._weights_key] = _load(self.settings)
+                except Exception as error:
+                    raise self.stop(f"{self.settings.name} could not be loaded: {describe_error(error)}") from error
+            return _loaded[self._weights_key]
+
+
+def _load(settings: LocalSettings) -> "Batcher":
+    from backends.local import continuous
+    from backends.local.checkpoint import Checkpoint
+    from backends.local.plain import PlainBatcher
+
+    if settings.batching not in ("auto", "plain"):
+        raise UserError(f"batching={settings.batching} is unknown. Choose auto or plain.")
+    device = choose_device(settings.device)
+    logger.info("Loading %s (%s, %s)", settings.name, device, settings.dtype)
+    checkpoint = Checkpoint(
+        model_folder(settings.name, settings.revision),
+        device,
+        settings.dtype,
+        context=settings.context,
+        processor=settings.processor,
+        trust_remote_code=settings.trust_remote_code,
+    )
+    if settings.batching == "auto" and continuous.supports(checkpoint):
+        return continuous.ContinuousBatcher(checkpoint, settings.batch_size)
+    return PlainBatcher(checkpoint, min(settings.batch_size, 16))  # Padding wastes what a larger batch would gain.
+
+
+def unload(keep: Iterable[str] = ()) -> None:
+    """Free the weights of every model whose name is not in `keep`."""
+    names = set(keep)
+    with _loading:
+        dropped = [_loaded.pop(key) for key in list(_loaded) if json.loads(key)["name"] not in names]
+    if dropped:
+        dropped.clear()
+        gc.collect()

@@ -1,0 +1,77 @@
+"""Padded batches through `generate`, for any architecture. With batches of one it is the benchmark's baseline."""
+
+import math
+from collections import deque
+
+import torch
+from transformers import GenerationConfig, LogitsProcessorList
+
+from backends.calls import Call
+from backends.errors import CallFailed
+from backends.local.batcher import Batcher, Job
+from backends.local.writer import Writer, most_tokens
+
+
+class PlainBatcher(Batcher):
+    def step(self) -> None:
+        jobs = self._take()
+        try:
+            self._generate(jobs)
+        except Exception as error:
+            self.recover(jobs, error)
+
+    def _take(self) -> list[Job]:
+        """The oldest call, and those most like it in length."""
+        first = self.waiting.popleft()
+        if first.alone:
+            return [first]
+        alike = [job for job in self.waiting.copy() if not job.alone and _shape(job.call) == _shape(first.call)]
+        alike.sort(key=lambda job: abs(_length(job.call) - _length(first.call)))
+        for job in alike[: self.batch_size - 1]:
+            self.waiting.remove(job)
+        return [first, *alike[: self.batch_size - 1]]
+
+    def _generate(self, jobs: list[Job]) -> None:
+        checkpoint = self.checkpoint
+        inputs = checkpoint.tensors([job.call for job in jobs])
+        writers = []
+        for job, length in zip(jobs, inputs["attention_mask"].sum(1).tolist(), strict=True):
+            try:
+                writers.append(Writer(checkpoint, job.call, length))
+            except CallFailed as error:
+                job.future.set_exception(error)
+        if len(writers) < len(jobs):
+            self.waiting.extendleft(job for job in jobs if not job.future.done())
+            return
+        end = min(checkpoint.end_tokens)
+        unsent = [deque(writer.opening) for writer in writers]
+
+        def dictate(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            forced = torch.full_like(scores, -math.inf)
+            for row, (job, writer, tokens) in enumerate(zip(jobs, writers, unsent, strict=True)):
+                if not tokens and writer.reply is None:
+                    tokens.extend(writer.advance(scores[row].float().cpu()))
+                    if writer.reply is not None:
+                        job.future.set_result(writer.reply)
+                forced[row, tokens.popleft() if tokens else end] = 0
+            return forced
+
+        # A checkpoint's own sampling defaults, such as a repetition penalty, must not bend greedy decoding.
+        checkpoint.model.generation_config = GenerationConfig(
+            do_sample=False, eos_token_id=end, pad_token_id=checkpoint.tokenizer.pad_token_id
+        )
+        checkpoint.model.generate(
+            **inputs,
+            max_new_tokens=2 * max(most_tokens(job.call) for job in jobs) + 1,
+            logits_processor=LogitsProcessorList([dictate]),
+        )
+        if not all(job.future.done() for job in jobs):
+            raise CallFailed("error", "generation ended before the reply was complete")
+
+
+def _shape(call: Call) -> tuple[int, int]:
+    return len(call.pictures), most_tokens(call)
+
+
+def _length(call: Call) -> int:
+    return sum(len(turn.text) for turn in call.turns)

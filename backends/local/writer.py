@@ -1,0 +1,184 @@
+"""Chooses a reply's tokens: prose, or a form whose labels are dictated so that the reply is always readable."""
+
+import math
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+
+from backends.calls import Call, Reply, Slot
+from backends.errors import CallFailed, PromptTooLong
+from backends.local.checkpoint import Checkpoint
+
+Value = TypeVar("Value")
+Script: TypeAlias = Generator[list[int], torch.Tensor, Value]
+"""Yields the tokens to append, and is sent the logits that follow them."""
+
+_LABEL_TOKENS = 24
+"""Room that is kept for the dictated text of each slot."""
+
+
+class Writer:
+    """Writes one reply. It knows nothing of batches, so every way of running the model gives the same text."""
+
+    def __init__(self, checkpoint: Checkpoint, call: Call, prompt_tokens: int) -> None:
+        self._tokenizer = checkpoint.tokenizer
+        self._ends = checkpoint.end_tokens
+        self._call = call
+        self._prompt_tokens = prompt_tokens
+        self._form, self._max_tokens = _fit(call, prompt_tokens, checkpoint.context)
+        self._written: list[int] = []
+        self._unsent: list[int] = []
+        self._logprobs: list[float] = []
+        self._truncated = False
+        self._random = torch.Generator()
+        self._random.manual_seed(self._random.seed() if call.seed is None else call.seed)
+        self._script = self._write()
+        self.reply: Reply | None = None
+        self.opening = next(self._script)
+        """Dictated tokens that follow the prompt."""
+
+    def advance(self, logits: torch.Tensor) -> list[int]:
+        """The next tokens, given the logits after the last. Empty once `reply` is set."""
+        try:
+            return self._script.send(logits)
+        except StopIteration as finished:
+            self.reply = finished.value
+            return []
+
+    def _write(self) -> Script[Reply]:
+        values: dict[str, Any] | None = None
+        if self._form:
+            values = {}
+            count = None
+            for slot in self._form:
+                values[slot.name] = yield from self._fill(slot, count)
+                # A list that follows a list answers it item by item.
+                count = len(values[slot.name]) if slot.kind == "list" else None
+        else:
+            yield from self._text(self._max_tokens, one_line=False)
+        return Reply(
+            text=self._decode(self._written).strip(),
+            input_tokens=self._prompt_tokens,
+            output_tokens=len(self._written),
+            truncated=self._truncated,
+            values=values,
+            confidence=math.exp(sum(self._logprobs) / len(self._logprobs)) if self._logprobs else None,
+        )
+
+    def _fill(self, slot: Slot, count: int | None) -> Script[Any]:
+        if slot.kind == "optional":
+            self._start_line(f"Is {slot.label.lower()} needed to answer this question?")
+            if (yield from self._choice(("Yes", "No"))) == "No":
+                return None
+            self._start_line(f"{slot.label} task:")
+        else:
+            self._start_line(f"{slot.label}:")
+        if slot.kind == "choice":
+            return (yield from self._choice(slot.choices))
+        if slot.kind == "list":
+            return (yield from self._list(slot, count))
+        return (yield from self._text(slot.max_tokens, one_line=True))
+
+    def _list(self, slot: Slot, count: int | None) -> Script[list[str]]:
+        items: list[str] = []
+        for number in range(1, (count or slot.max_items) + 1):
+            if items and count is None:
+                self._dictate("\n")
+                upcoming = self._decode([int((yield from self._logits()).argmax())])
+                if upcoming.strip() != str(number):
+                    break
+            self._start_line(f"{number}.")
+            items.append((yield from self._text(slot.max_tokens, one_line=True)))
+        return items
+
+    def _choice(self, choices: tuple[str, ...]) -> Script[str]:
+        """Pick one of `choices`, token by token for as long as more than one is left."""
+        left = {choice: self._encode(f" {choice}") for choice in choices}
+        depth = 0
+        while len(left) > 1 and all(len(tokens) > depth for tokens in left.values()):
+            options = sorted({tokens[depth] for tokens in left.values()})
+            token = options[0]
+            if len(options) > 1:
+                token = options[int((yield from self._logits())[options].argmax())]
+            self._append([token])
+            left = {choice: tokens for choice, tokens in left.items() if tokens[depth] == token}
+            depth += 1
+        choice = min(left, key=len)
+        self._append(left[choice][depth:])
+        return choice
+
+    def _text(self, limit: int, *, one_line: bool) -> Script[str]:
+        tokens: list[int] = []
+        self._logprobs = []
+        started = False
+        for _ in range(limit):
+            logits = yield from self._logits()
+            if not started:
+                logits = logits.index_fill(0, torch.tensor(sorted(self._ends)), -math.inf)
+            token = self._pick(logits)
+            piece = self._decode([token])
+            # An introduction such as "The steps are:" does not end a field.
+            ends_line = one_line and started and "\n" in piece and not self._decode(tokens).rstrip().endswith(":")
+            if token in self._ends or (ends_line and piece.isspace()):
+                break
+            self._logprobs.append(float(logits[token] - logits.logsumexp(0)))
+            tokens.append(token)
+            self._append([token])
+            started = started or bool(piece.strip())
+            if ends_line:
+                break
+        else:
+            self._truncated = True
+        return self._decode(tokens).strip()
+
+    def _pick(self, logits: torch.Tensor) -> int:
+        if self._call.temperature <= 0:
+            return int(logits.numpy().argmax())
+        return int(torch.multinomial((logits / self._call.temperature).softmax(0), 1, generator=self._random))
+
+    def _logits(self) -> Script[torch.Tensor]:
+        tokens, self._unsent = self._unsent, []
+        logits = yield tokens
+        if math.isnan(logits[0]):
+            raise CallFailed("error", "the model computed NaN. Set its dtype to bfloat16 or float32")
+        return logits
+
+    def _start_line(self, text: str) -> None:
+        mid_line = self._written and not self._decode(self._written[-1:]).endswith("\n")
+        self._dictate(f"\n{text}" if mid_line else text)
+
+    def _dictate(self, text: str) -> None:
+        self._append(self._encode(text))
+
+    def _append(self, tokens: list[int]) -> None:
+        self._written += tokens
+        self._unsent += tokens
+
+    def _encode(self, text: str) -> list[int]:
+        """Tokens of `text` in mid-reply. Alone, SentencePiece would put a space before it."""
+        anchor = self._tokenizer.encode("0", add_special_tokens=False)
+        tokens: list[int] = self._tokenizer.encode(f"0{text}", add_special_tokens=False)
+        if tokens[: len(anchor)] == anchor:
+            return tokens[len(anchor) :]
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+    def _decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+
+
+def most_tokens(call: Call) -> int:
+    """The longest that the call's reply can be."""
+    return sum((slot.max_tokens + _LABEL_TOKENS) * max(slot.max_items, 1) for slot in call.form) or call.max_tokens
+
+
+def _fit(call: Call, prompt_tokens: int, context: int) -> tuple[tuple[Slot, ...], int]:
+    """Lower the token limits to what the context leaves, so that the last field always gets its share."""
+    wanted, room = most_tokens(call), context - prompt_tokens
+    labels = sum(_LABEL_TOKENS * max(slot.max_items, 1) for slot in call.form)
+    if room < min(wanted, max(context // 4, 2 * labels)):
+        raise PromptTooLong(f"a prompt of {prompt_tokens} tokens leaves no room for a reply in a context of {context}")
+    share = min(1.0, (room - labels) / max(wanted - labels, 1))
+    form = tuple(replace(slot, max_tokens=max(1, int(slot.max_tokens * share))) for slot in call.form)
+    return form, min(call.max_tokens, room)

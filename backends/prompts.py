@@ -1,0 +1,125 @@
+"""Writes a signature and its inputs as a plain prompt, with none of the field markers that small models trip over."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, get_args, get_origin
+
+import dspy
+from dspy.adapters import Prompt
+from dspy.lm15 import Message, TextPart
+
+from backends.calls import Slot
+
+_LOCAL_LIST_ITEMS = 5
+_EMBEDDED_IMAGE = re.compile(
+    r"<<CUSTOM-TYPE-START-IDENTIFIER>>.*?<<CUSTOM-TYPE-END-IDENTIFIER>>|data:image/[\w.+-]+;base64,[\w+/=]+", re.DOTALL
+)
+
+
+def label_of(name: str) -> str:
+    return name.replace("sub_", "sub-").replace("_", " ").capitalize()
+
+
+def form_of(signature: type[dspy.Signature], first_limit: int = 0, further_limit: int = 0) -> tuple[Slot, ...]:
+    """The signature's outputs, with the token limit of the first and of each further field or list item."""
+    slots: list[Slot] = []
+    for name, field in signature.output_fields.items():
+        label, annotation = label_of(name), field.annotation
+        if annotation is bool:
+            slots.append(Slot(name, label, "choice", choices=("Yes", "No")))
+        elif get_origin(annotation) is Literal:
+            slots.append(Slot(name, label, "choice", choices=tuple(map(str, get_args(annotation)))))
+        elif get_origin(annotation) is list:
+            slots.append(Slot(name, label, "list", further_limit, max_items=_LOCAL_LIST_ITEMS))
+        elif type(None) in get_args(annotation):
+            slots.append(Slot(name, label, "optional", further_limit))
+        else:
+            slots.append(Slot(name, label, "text", further_limit if slots else first_limit))
+    return tuple(slots)
+
+
+def image_fields(signature: type[dspy.Signature]) -> list[str]:
+    annotations = {name: field.annotation for name, field in signature.input_fields.items()}
+    return [name for name, annotation in annotations.items() if dspy.Image in (annotation, *get_args(annotation))]
+
+
+def is_prose(form: Sequence[Slot]) -> bool:
+    return len(form) == 1 and form[0].kind == "text"
+
+
+def write_prompt(
+    signature: type[dspy.Signature], demos: Sequence[Mapping[str, Any]], inputs: Mapping[str, Any], *, layout: bool
+) -> Prompt:
+    """Images and instruction come first, since calls share them. `layout` spells out the labels to reply with.
+
+    Demos are shown without their images: several models take only one, and compiled prompts store none.
+    """
+    form = form_of(signature)
+    opening = [signature.instructions]
+    if layout and not is_prose(form):
+        opening.append(_layout(signature, form))
+    messages = []
+    for demo in demos:
+        if all(slot.name in demo for slot in form):
+            messages.append(Message.user(_clean("\n\n".join([*opening, _fields(signature, demo)]))))
+            messages.append(Message.assistant(_clean(_outputs(form, demo))))
+            opening = []
+    images = [inputs[name].format()[0] for name in image_fields(signature) if inputs.get(name) is not None]
+    text = _clean("\n\n".join([*opening, _fields(signature, inputs)]).strip())
+    return Prompt(messages=(*messages, Message.user((*images, TextPart(text)))))
+
+
+def transcript(prompt: Prompt) -> str:
+    """The prompt as a step records it."""
+    turns = [
+        "\n".join(part.text if isinstance(part, TextPart) else "[image]" for part in message.parts)
+        for message in prompt.messages
+    ]
+    if len(turns) == 1:
+        return turns[0]
+    return "\n\n".join(f"[{message.role}]\n{text}" for message, text in zip(prompt.messages, turns, strict=True))
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
+    if isinstance(value, Mapping):
+        return "".join(f"\n- {key}: {as_text(item)}" for key, item in value.items())
+    if isinstance(value, (list, tuple)):
+        return "".join(f"\n{number}. {as_text(item)}" for number, item in enumerate(value, 1))
+    return "none" if value is None else str(value)
+
+
+def _line(name: str, value: Any) -> str:
+    text = as_text(value)
+    return f"{label_of(name)}:{text if text.startswith(chr(10)) else ' ' + text}"
+
+
+def _fields(signature: type[dspy.Signature], values: Mapping[str, Any]) -> str:
+    texts = [name for name in signature.input_fields if name not in image_fields(signature)]
+    return "\n".join(_line(name, values[name]) for name in texts if values.get(name))
+
+
+def _outputs(form: Sequence[Slot], values: Mapping[str, Any]) -> str:
+    if is_prose(form):
+        return as_text(values[form[0].name])
+    return "\n".join(_line(slot.name, values[slot.name]) for slot in form)
+
+
+def _layout(signature: type[dspy.Signature], form: Sequence[Slot]) -> str:
+    lines = ["Reply in this layout, with each label at the start of a line:"]
+    for slot in form:
+        description = signature.output_fields[slot.name].json_schema_extra["desc"]
+        hint = {
+            "text": description,
+            "optional": f'{description}, or "none" if not needed',
+            "choice": " or ".join(slot.choices),
+            "list": f"{description}, numbered, one on each line",
+        }[slot.kind]
+        lines.append(f"{slot.label}: <{hint}>")
+    return "\n".join(lines)
+
+
+def _clean(text: str) -> str:
+    """Optimisers quote examples, images included, into text. And no provider accepts a lone surrogate."""
+    return _EMBEDDED_IMAGE.sub("[image]", text).encode("utf-8", "replace").decode()

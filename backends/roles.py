@@ -1,0 +1,107 @@
+"""Models by role. A predictor names a role, and the context says which model plays it."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import dspy
+
+from backends.adapter import PlainAdapter
+from backends.budget import Budget
+from backends.cache import ReplyCache
+from backends.engine import Engine
+from backends.errors import UserError
+
+LLM = "llm"
+MLLM = "mllm"
+SETTING_OF = {MLLM: "model", LLM: "llm"}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A DSPy LM with the adapter that goes with it."""
+
+    lm: dspy.LM
+    adapter: PlainAdapter
+
+    @classmethod
+    def of(cls, engine: Engine, adapter: PlainAdapter | None = None) -> Self:
+        lm = dspy.LM("mccot/model", engine=engine, model_type="chat", cache=False, num_retries=0)
+        lm.model = engine.identity["name"]
+        return cls(lm, adapter or PlainAdapter())
+
+    @property
+    def engine(self) -> Engine:
+        engine: Engine = self.lm.engine
+        return engine
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that decides this model's replies."""
+        adapter = self.adapter
+        return {**self.engine.identity, "max_tokens": adapter.max_tokens, "field_by_field": adapter.field_by_field}
+
+    def active(self) -> AbstractContextManager[None]:
+        """Make this the model of plain DSPy predictors. DSPy's history is off, as it would keep every image."""
+        context: AbstractContextManager[None] = dspy.context(lm=self.lm, adapter=self.adapter, disable_history=True)
+        return context
+
+
+def open_model(setting: str, config: Mapping[str, Any], cache: ReplyCache | None, budget: Budget) -> Model:
+    """The model that a `model`, `llm` or `judge` config describes. No weights are loaded yet."""
+    options = dict(config)
+    adapter = PlainAdapter(options.pop("max_tokens", None), options.pop("field_by_field", False))
+    backend = options.pop("backend")
+    if not options.get("name"):
+        raise UserError(f"Name the model to use: {setting}.name=...")
+    if backend == "routed":
+        from backends.routed import RoutedEngine, RoutedSettings
+
+        return Model.of(RoutedEngine(RoutedSettings(setting=setting, **options), cache, budget), adapter)
+    from backends.local.engine import LocalEngine, LocalSettings
+
+    return Model.of(LocalEngine(LocalSettings(**options), cache, budget), adapter)
+
+
+class Models:
+    """The models of a run, by role. Copies of a program share them, and a saved program leaves them behind."""
+
+    def __init__(self, by_role: Mapping[str, Model]) -> None:
+        self.by_role = dict(by_role)
+
+    @classmethod
+    def open(cls, settings: Mapping[str, Any], roles: Iterable[str], budget: Budget) -> Self:
+        """Open the models of `roles` only, from the `model`, `llm` and `cache` settings."""
+        cache = ReplyCache() if settings["cache"] else None
+        sources = {role: source_of(role, settings) for role in sorted(roles)}
+        # Routed models go first, so that a missing key is reported before anything is downloaded.
+        names = sorted(set(sources.values()), key=lambda name: settings[name]["backend"] != "routed")
+        opened = {name: open_model(name, settings[name], cache, budget) for name in names}
+        return cls({role: opened[name] for role, name in sources.items()})
+
+    def active(self) -> AbstractContextManager[None]:
+        context: AbstractContextManager[None] = dspy.context(models=self)
+        return context
+
+    def stop(self, reason: str) -> None:
+        for model in self.by_role.values():
+            model.engine.stop(reason)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Models, ({},)
+
+
+def source_of(role: str, settings: Mapping[str, Any]) -> str:
+    """The setting that supplies a role's model. `llm=same` borrows the vision model."""
+    return "model" if settings[SETTING_OF[role]]["backend"] == "same" else SETTING_OF[role]
+
+
+def model_for(role: str) -> Model:
+    models: Models | None = dspy.settings.get("models")
+    if models is None or role not in models.by_role:
+        raise UserError(f"No model plays the role {role}. Build the program with programs.build.load().")
+    return models.by_role[role]

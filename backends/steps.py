@@ -1,0 +1,86 @@
+"""The record of a model call, and its collection across threads."""
+
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+
+@dataclass
+class Step:
+    """One stage. It counts as one call however it was decoded."""
+
+    stage: str
+    specialist: str | None
+    role: str
+    prompt: str = ""
+    reply: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0.0
+    cached: bool = False
+    truncated: bool = False
+    shortened: bool = False
+    """Supporting material was cut so that the prompt fits the model's context."""
+    outcome: str = "ok"
+    """`ok`, `stopped`, or one of `CallFailed`'s outcomes."""
+    cost: float | None = 0.0
+    """US dollars, or None where the price is unknown."""
+    started: float = 0.0
+    confidence: float | None = None
+    note: str | None = None
+
+
+_sinks: contextvars.ContextVar[tuple[list[Step], ...]] = contextvars.ContextVar("step_sinks", default=())
+_watcher: contextvars.ContextVar[Callable[[Step], None] | None] = contextvars.ContextVar("step_watcher", default=None)
+
+
+@contextmanager
+def recording(watch: Callable[[Step], None] | None = None) -> Iterator[list[Step]]:
+    """Collect the steps made inside the block. `watch` is called with each as it finishes."""
+    steps: list[Step] = []
+    sinks, watcher = _sinks.set((*_sinks.get(), steps)), _watcher.set(watch or _watcher.get())
+    try:
+        yield steps
+    finally:
+        _sinks.reset(sinks)
+        _watcher.reset(watcher)
+
+
+def record(step: Step) -> None:
+    for sink in _sinks.get():
+        sink.append(step)
+    if watch := _watcher.get():
+        watch(step)
+
+
+def annotate(note: str) -> None:
+    """Put a remark on the latest step, such as a fallback that its reply forced."""
+    if (sinks := _sinks.get()) and sinks[-1]:
+        sinks[-1][-1].note = note
+
+
+def side_by_side(work: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
+    """Run `work` on all items at once. Results and recorded steps keep the items' order."""
+    if len(items) <= 1:
+        return [work(item) for item in items]
+    branches: list[list[Step]] = [[] for _ in items]
+
+    def branch(item: Item, steps: list[Step]) -> Output:
+        _sinks.set((steps,))
+        return work(item)
+
+    with ThreadPoolExecutor(len(items)) as pool:
+        # A copied context carries DSPy's settings, and with them an optimiser's trace, into the thread.
+        futures = [
+            pool.submit(contextvars.copy_context().run, branch, item, steps)
+            for item, steps in zip(items, branches, strict=True)
+        ]
+    for sink in _sinks.get():
+        sink.extend(step for steps in branches for step in steps)
+    return [future.result() for future in futures]

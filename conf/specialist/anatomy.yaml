@@ -1,0 +1,2 @@
+name: anatomy
+abilities: Tells which organ or structure is involved, and a lesion's anatomical position and relations.

@@ -1,0 +1,1 @@
+"""Runs any program that it is handed: questions, run folders, scores, comparisons and reports."""

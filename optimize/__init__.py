@@ -1,0 +1,1 @@
+"""Prompt compilation with the optimisers of DSPy."""

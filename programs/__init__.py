@@ -1,0 +1,1 @@
+"""The methods, and the commands that run them."""

@@ -1,0 +1,42 @@
+"""Cantor-med: the MLLM assigns tasks, carries them out as each specialist, and concludes."""
+
+import re
+from collections.abc import Mapping
+
+import dspy
+
+from backends.adapter import Unreadable
+from backends.steps import annotate, side_by_side
+from programs.specialists import load_specialists
+from signatures.mccot import with_tasks
+from backends.roles import MLLM
+from programs.method import Method
+from programs.stage import Stage
+from signatures.baselines.cantor_med import Decide, Execute, Synthesize
+
+
+_ECHOED_LAYOUT = re.compile(r"<.*>|the task for \w+\b(, or .*)?\.?", re.IGNORECASE | re.DOTALL)
+
+
+class CantorMed(Method):
+    def __init__(self, specialists: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        self.specialists = load_specialists() if specialists is None else dict(specialists)
+        self.decide = Stage("cantor_med_decide", with_tasks(Decide, self.specialists), MLLM)
+        self.execute = Stage("cantor_med_execute", Execute, MLLM, (0, len(self.specialists)))
+        self.synthesize = Stage("cantor_med_synthesize", Synthesize, MLLM)
+
+    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+        try:
+            decision = dict(self.decide(image=image, question=question, specialists=self.specialists).items())
+        except Unreadable as unreadable:
+            annotate("The raw reply serves as the supporting material.")
+            decision = {"rationale": unreadable.text}
+        active = [name for name in self.specialists if decision.get(name) and not _ECHOED_LAYOUT.fullmatch(decision[name])]
+
+        def execute(name: str) -> str:
+            task = decision[name]
+            return f"{task} Finding: {self.execute(image=image, specialist=name, task=task, config={'specialist': name}).finding}"
+
+        material = {"approach": decision["rationale"], **dict(zip(active, side_by_side(execute, active), strict=True))}
+        return self.synthesize(image=image, question=question, supporting_material=material)

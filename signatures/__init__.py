@@ -1,0 +1,1 @@
+"""The wording and fields of each stage. A docstring here is the `paper` prompt of its stage."""

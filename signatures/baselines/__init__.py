@@ -1,0 +1,1 @@
+"""Signatures of the methods that MC-CoT is compared with."""

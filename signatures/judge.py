@@ -1,0 +1,21 @@
+"""The LLM judge."""
+
+from typing import Literal
+
+import dspy
+
+
+class GradeAnswer(dspy.Signature):
+    """Grade an answer to a question about a medical image. Take the reference as the truth.
+
+    1: no answer, a refusal, something else entirely, or the question restated.
+    2: several guesses, with the reference or part of it among them.
+    3: part of the reference, or a slight departure from it, with nothing wrong.
+    4: the same concept as the reference.
+    """
+
+    question: str = dspy.InputField()
+    reference: str = dspy.InputField()
+    rationale: str = dspy.InputField(default="")
+    answer: str = dspy.InputField()
+    result: Literal[1, 2, 3, 4] = dspy.OutputField(desc="the grade")
