@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, get_args
 
 import dspy
@@ -13,11 +13,12 @@ from backends import parsing
 from backends.calls import Reply, Slot
 from backends.engine import DEFAULT_MAX_TOKENS, worth_caching
 from backends.errors import CallFailed, PromptTooLong, StopRun
-from backends.prompts import form_of, is_prose, transcript, write_prompt
+from backends.prompts import clean, form_of, is_prose, transcript, write_prompt
 from backends.steps import Step, record
 
 Signature = type[dspy.Signature]
 _SHORTEST_MATERIAL = 24
+_LONGEST_QUOTE = 160
 _FAILURES = {
     "refusal": "the model declined to answer",
     "content_filter": "the provider's content filter blocked the call",
@@ -32,10 +33,17 @@ class PlainAdapter(dspy.Adapter):
         max_tokens: Limits by stage name. `answer` covers the stages whose only output is an answer, `default` the
             rest, and `field` each further output of a stage that has several.
         field_by_field: Ask for each output in a request of its own, for served models too small to follow a layout.
+        shortlist: See `Slot.shortlist`. With None, a local model is asked yes or no for each optional output.
     """
 
-    def __init__(self, max_tokens: Mapping[str, int | None] | None = None, field_by_field: bool = False) -> None:
+    def __init__(
+        self,
+        max_tokens: Mapping[str, int | None] | None = None,
+        field_by_field: bool = False,
+        shortlist: float | None = None,
+    ) -> None:
         super().__init__()
+        self.shortlist = shortlist
         self.max_tokens = {stage: limit for stage, limit in (max_tokens or {}).items() if limit}
         self.field_by_field = field_by_field
 
@@ -89,7 +97,7 @@ class _Exchange:
         further = self.adapter.max_tokens.get("field", limit)
         form = form_of(signature, limit, further)
         if getattr(self.lm.engine, "fills_forms", False) and not is_prose(form):
-            return self._ask(signature, limit, form).values or {}
+            return self._ask(signature, limit, [self._with_lead(slot) for slot in form]).values or {}
         if self.adapter.field_by_field and len(form) > 1:
             for slot in form:
                 self._ask_for_one(signature, slot, slot.max_tokens or further)
@@ -102,6 +110,15 @@ class _Exchange:
                 if slot.name not in self.values:
                     self._ask_for_one(signature, slot, limit)
         return _complete(self.values, form, self.step.reply)
+
+    def _with_lead(self, slot: Slot) -> Slot:
+        leads = self.options.get("leads", {})
+        if slot.kind != "optional":
+            return replace(slot, lead=leads.get(slot.name, ""))
+        if self.adapter.shortlist is None or "shortlist" not in leads:
+            return slot
+        question = clean(_clip(self.inputs.get("question", ""), _LONGEST_QUOTE))
+        return replace(slot, lead=leads["shortlist"].format(question=question), shortlist=self.adapter.shortlist)
 
     def _ask_for_one(self, signature: Signature, slot: Slot, limit: int) -> None:
         """Ask for one output, showing the outputs so far as inputs."""

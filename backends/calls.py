@@ -42,6 +42,10 @@ class Slot:
     choices: tuple[str, ...] = ()
     max_items: int = 0
     """Only a local model is held to this."""
+    lead: str = ""
+    """Words that are put in a local model's mouth: a text's opening, or the sentence that names the needed options."""
+    shortlist: float | None = None
+    """An optional output is filled if, after `lead`, its name is at least this share as likely as the likeliest."""
 
 
 @dataclass(frozen=True)

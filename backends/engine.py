@@ -35,12 +35,21 @@ class Engine(ABC):
         self.cache = cache
         self.budget = budget
         self._stopped: str | None = None
+        self._woken = threading.Event()
         self._in_flight: dict[str, Future[Reply]] = {}
         self._lock = threading.Lock()
 
     @abstractmethod
     def generate(self, call: Call) -> Reply:
         """Ask the model."""
+
+    @property
+    def destination(self) -> str | None:
+        """Where calls go, or None if they stay on this machine."""
+        return None
+
+    def check_key(self) -> None:  # noqa: B027
+        """Raise UserError if a key that the model needs is not set."""
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         """US dollars for a call of that size, or None if unknown."""
@@ -53,7 +62,12 @@ class Engine(ABC):
     def stop(self, reason: str) -> StopRun:
         """Refuse every call from now on. Returns the error to raise."""
         self._stopped = self._stopped or reason
+        self._woken.set()
         return StopRun(self._stopped)
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, but no longer than the engine runs."""
+        self._woken.wait(seconds)
 
     def check_running(self) -> None:
         if self._stopped:

@@ -10,6 +10,8 @@ MAX_IMAGE_BYTES = 2 * 2**30
 MAX_PIXELS = 100_000_000
 """Of one frame. The largest mammograms have about 30 million."""
 MAX_TABLE_BYTES = 200 * 2**20
+MAX_WORKBOOK_BYTES = 100 * 2**20
+"""Unpacked. Reading takes about ten times that in memory."""
 MAX_ROWS = 1_000_000
 
 

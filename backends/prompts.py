@@ -50,7 +50,7 @@ def is_prose(form: Sequence[Slot]) -> bool:
 def write_prompt(
     signature: type[dspy.Signature], demos: Sequence[Mapping[str, Any]], inputs: Mapping[str, Any], *, layout: bool
 ) -> Prompt:
-    """Images and instruction come first, since calls share them. `layout` spells out the labels to reply with.
+    """Images come first, since calls share them. `layout` spells out the labels to reply with.
 
     Demos are shown without their images: several models take only one, and compiled prompts store none.
     """
@@ -58,15 +58,20 @@ def write_prompt(
     opening = [signature.instructions]
     if layout and not is_prose(form):
         opening.append(_layout(signature, form))
+    # Small models obey what they read last: with the question there, they would answer it whatever the instruction.
+    closing = [opening.pop()] if is_prose(form) and "question" in signature.input_fields else []
+
+    def request(values: Mapping[str, Any]) -> str:
+        return clean("\n\n".join([*opening, _fields(signature, values), *closing]).strip())
+
     messages = []
     for demo in demos:
         if all(slot.name in demo for slot in form):
-            messages.append(Message.user(_clean("\n\n".join([*opening, _fields(signature, demo)]))))
-            messages.append(Message.assistant(_clean(_outputs(form, demo))))
+            messages.append(Message.user(request(demo)))
+            messages.append(Message.assistant(clean(_outputs(form, demo))))
             opening = []
     images = [inputs[name].format()[0] for name in image_fields(signature) if inputs.get(name) is not None]
-    text = _clean("\n\n".join([*opening, _fields(signature, inputs)]).strip())
-    return Prompt(messages=(*messages, Message.user((*images, TextPart(text)))))
+    return Prompt(messages=(*messages, Message.user((*images, TextPart(request(inputs))))))
 
 
 def transcript(prompt: Prompt) -> str:
@@ -120,6 +125,6 @@ def _layout(signature: type[dspy.Signature], form: Sequence[Slot]) -> str:
     return "\n".join(lines)
 
 
-def _clean(text: str) -> str:
+def clean(text: str) -> str:
     """Optimisers quote examples, images included, into text. And no provider accepts a lone surrogate."""
     return _EMBEDDED_IMAGE.sub("[image]", text).encode("utf-8", "replace").decode()

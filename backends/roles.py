@@ -15,6 +15,7 @@ from backends.errors import UserError
 
 LLM = "llm"
 MLLM = "mllm"
+_ADAPTER_SETTINGS = ("max_tokens", "field_by_field", "shortlist")
 SETTING_OF = {MLLM: "model", LLM: "llm"}
 
 
@@ -39,8 +40,7 @@ class Model:
     @property
     def identity(self) -> dict[str, Any]:
         """All that decides this model's replies."""
-        adapter = self.adapter
-        return {**self.engine.identity, "max_tokens": adapter.max_tokens, "field_by_field": adapter.field_by_field}
+        return {**self.engine.identity, **{name: getattr(self.adapter, name) for name in _ADAPTER_SETTINGS}}
 
     def active(self) -> AbstractContextManager[None]:
         """Make this the model of plain DSPy predictors. DSPy's history is off, as it would keep every image."""
@@ -51,7 +51,7 @@ class Model:
 def open_model(setting: str, config: Mapping[str, Any], cache: ReplyCache | None, budget: Budget) -> Model:
     """The model that a `model`, `llm` or `judge` config describes. No weights are loaded yet."""
     options = dict(config)
-    adapter = PlainAdapter(options.pop("max_tokens", None), options.pop("field_by_field", False))
+    adapter = PlainAdapter(**{name: options.pop(name) for name in _ADAPTER_SETTINGS if name in options})
     backend = options.pop("backend")
     if not options.get("name"):
         raise UserError(f"Name the model to use: {setting}.name=...")
@@ -75,9 +75,7 @@ class Models:
         """Open the models of `roles` only, from the `model`, `llm` and `cache` settings."""
         cache = ReplyCache() if settings["cache"] else None
         sources = {role: source_of(role, settings) for role in sorted(roles)}
-        # Routed models go first, so that a missing key is reported before anything is downloaded.
-        names = sorted(set(sources.values()), key=lambda name: settings[name]["backend"] != "routed")
-        opened = {name: open_model(name, settings[name], cache, budget) for name in names}
+        opened = {name: open_model(name, settings[name], cache, budget) for name in set(sources.values())}
         return cls({role: opened[name] for role, name in sources.items()})
 
     def active(self) -> AbstractContextManager[None]:

@@ -11,6 +11,7 @@ from programs.method import Method
 from programs.specialists import load_specialists
 from programs.stage import Stage
 from signatures.mccot import (
+    ASSIGN_LEADS,
     AssignTasks,
     DescribeImage,
     ObserveImage,
@@ -51,7 +52,7 @@ class MCCoT(Method):
         self.specialists = {name: abilities for name, abilities in offered.items() if name not in without}
         per_specialist = (0, len(self.specialists))
         self.caption = Stage("caption", DescribeImage, MLLM) if caption else None
-        self.assign = Stage("assign", with_tasks(AssignTasks, self.specialists), LLM)
+        self.assign = Stage("assign", with_tasks(AssignTasks, self.specialists), LLM, leads=ASSIGN_LEADS)
         self.guide = Stage("guide", WriteGuide, LLM, per_specialist) if guide else None
         self.observe = Stage("observe", ObserveImage, MLLM, per_specialist)
         self.synthesize = Stage("synthesize", SynthesizeAnswer if synthesizer == LLM else SynthesizeWithImage, synthesizer)

@@ -1,5 +1,6 @@
 """One signature, called on one model role."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import dspy
@@ -17,18 +18,25 @@ class Stage(dspy.Predict):
         signature: What goes in and what comes out.
         role: `llm` or `mllm`.
         times: The fewest and most calls that a question makes to this stage. None means no cap.
+        leads: For local models, words that open an output, by the output's name.
     """
 
     def __init__(
-        self, name: str, signature: type[dspy.Signature], role: str, times: tuple[int, int | None] = (1, 1)
+        self,
+        name: str,
+        signature: type[dspy.Signature],
+        role: str,
+        times: tuple[int, int | None] = (1, 1),
+        leads: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(signature)
         self.name = name
         self.role = role
         self.times = times
+        self.leads = dict(leads or {})
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        labels = {"stage": self.name, "role": self.role, "keep_whole": _NEVER_SHORTENED}
+        labels = {"stage": self.name, "role": self.role, "leads": self.leads, "keep_whole": _NEVER_SHORTENED}
         inputs["config"] = {**labels, **inputs.get("config", {})}
         with model_for(self.role).active():
             return super().forward(**inputs)

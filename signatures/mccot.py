@@ -23,6 +23,10 @@ class AssignTasks(dspy.Signature):
     rationale: str = dspy.OutputField(desc="your plan")
 
 
+ASSIGN_LEADS = {"rationale": "To answer the question,", "shortlist": 'The question "{question}" is a question of'}
+"""Dictated to local models. Without the first, small ones copy the list of specialists instead of planning."""
+
+
 def with_tasks(signature: type[dspy.Signature], specialists: Iterable[str]) -> type[dspy.Signature]:
     """`signature` with a further output for each specialist: its task, or None."""
     for name in specialists:

@@ -47,14 +47,17 @@ class Checkpoint:
         markers |= {str(getattr(self.processor, "image_token", ""))}
         self._markers = re.compile("|".join(re.escape(marker) for marker in markers if len(marker) > 1) or "$^")
 
+    def defuse(self, text: str) -> str:
+        """A zero-width space keeps "<image>" or "<|im_end|>" in a question from acting as a control token."""
+        return self._markers.sub(lambda marker: f"{marker[0][0]}\u200b{marker[0][1:]}", text)
+
     def render(self, call: Call) -> str:
         """The prompt as text, with one placeholder for each image."""
         if call.pictures and not self.sees:
             raise CallFailed("error", "a text model was given an image. Choose a vision model for `model`")
         messages = []
         for turn in call.turns:
-            # A zero-width space keeps "<image>" or "<|im_end|>" in a question from acting as a control token.
-            text = self._markers.sub(lambda marker: f"{marker[0][0]}\u200b{marker[0][1:]}", turn.text)
+            text = self.defuse(turn.text)
             parts = [*({"type": "image"} for _ in turn.pictures), {"type": "text", "text": text}]
             messages.append({"role": turn.role, "content": parts if self.sees else text})
         # Hybrid reasoning models would spend the token limit on thinking. Other templates ignore the switch.

@@ -25,6 +25,7 @@ class Writer:
     def __init__(self, checkpoint: Checkpoint, call: Call, prompt_tokens: int) -> None:
         self._tokenizer = checkpoint.tokenizer
         self._ends = checkpoint.end_tokens
+        self._defuse = checkpoint.defuse
         self._call = call
         self._prompt_tokens = prompt_tokens
         self._form, self._max_tokens = _fit(call, prompt_tokens, checkpoint.context)
@@ -32,6 +33,7 @@ class Writer:
         self._unsent: list[int] = []
         self._logprobs: list[float] = []
         self._truncated = False
+        self._shortlisted: list[Slot] = []
         self._random = torch.Generator()
         self._random.manual_seed(self._random.seed() if call.seed is None else call.seed)
         self._script = self._write()
@@ -69,17 +71,31 @@ class Writer:
 
     def _fill(self, slot: Slot, count: int | None) -> Script[Any]:
         if slot.kind == "optional":
-            self._start_line(f"Is {slot.label.lower()} needed to answer this question?")
-            if (yield from self._choice(("Yes", "No"))) == "No":
+            if not (yield from self._is_needed(slot)):
                 return None
             self._start_line(f"{slot.label} task:")
-        else:
-            self._start_line(f"{slot.label}:")
+            return (yield from self._text(slot.max_tokens, one_line=True))
+        self._start_line(f"{slot.label}: {slot.lead}".strip())
         if slot.kind == "choice":
             return (yield from self._choice(slot.choices))
         if slot.kind == "list":
             return (yield from self._list(slot, count))
-        return (yield from self._text(slot.max_tokens, one_line=True))
+        text = yield from self._text(slot.max_tokens, one_line=True)
+        return f"{slot.lead} {text}".strip()
+
+    def _is_needed(self, slot: Slot) -> Script[bool]:
+        if slot.shortlist is None:
+            self._start_line(f"Is {slot.label.lower()} needed to answer this question?")
+            return (yield from self._choice(("Yes", "No"))) == "Yes"
+        # A small model says yes to all options or to none, but it can rank their names.
+        if not self._shortlisted:
+            self._start_line(slot.lead)
+            options = [option for option in self._form if option.kind == "optional"]
+            scores = (yield from self._logits())[[self._encode(f" {option.label.lower()}")[0] for option in options]]
+            shares = (scores - scores.max()).exp().tolist()
+            self._shortlisted = [option for option, share in zip(options, shares, strict=True) if share >= slot.shortlist]
+            self._dictate(f" {' and '.join(option.label.lower() for option in self._shortlisted)}.")
+        return slot in self._shortlisted
 
     def _list(self, slot: Slot, count: int | None) -> Script[list[str]]:
         items: list[str] = []
@@ -150,7 +166,7 @@ class Writer:
         self._dictate(f"\n{text}" if mid_line else text)
 
     def _dictate(self, text: str) -> None:
-        self._append(self._encode(text))
+        self._append(self._encode(self._defuse(text)))
 
     def _append(self, tokens: list[int]) -> None:
         self._written += tokens
@@ -170,13 +186,19 @@ class Writer:
 
 def most_tokens(call: Call) -> int:
     """The longest that the call's reply can be."""
-    return sum((slot.max_tokens + _LABEL_TOKENS) * max(slot.max_items, 1) for slot in call.form) or call.max_tokens
+    written = sum(slot.max_tokens * max(slot.max_items, 1) for slot in call.form)
+    return written + _dictated_tokens(call) or call.max_tokens
+
+
+def _dictated_tokens(call: Call) -> int:
+    leads = {slot.lead for slot in call.form}
+    return sum(_LABEL_TOKENS * max(slot.max_items, 1) for slot in call.form) + sum(len(lead.encode()) for lead in leads)
 
 
 def _fit(call: Call, prompt_tokens: int, context: int) -> tuple[tuple[Slot, ...], int]:
     """Lower the token limits to what the context leaves, so that the last field always gets its share."""
     wanted, room = most_tokens(call), context - prompt_tokens
-    labels = sum(_LABEL_TOKENS * max(slot.max_items, 1) for slot in call.form)
+    labels = _dictated_tokens(call)
     if room < min(wanted, max(context // 4, 2 * labels)):
         raise PromptTooLong(f"a prompt of {prompt_tokens} tokens leaves no room for a reply in a context of {context}")
     share = min(1.0, (room - labels) / max(wanted - labels, 1))

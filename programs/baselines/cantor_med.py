@@ -8,7 +8,7 @@ import dspy
 from backends.adapter import Unreadable
 from backends.steps import annotate, side_by_side
 from programs.specialists import load_specialists
-from signatures.mccot import with_tasks
+from signatures.mccot import ASSIGN_LEADS, with_tasks
 from backends.roles import MLLM
 from programs.method import Method
 from programs.stage import Stage
@@ -22,7 +22,7 @@ class CantorMed(Method):
     def __init__(self, specialists: Mapping[str, str] | None = None) -> None:
         super().__init__()
         self.specialists = load_specialists() if specialists is None else dict(specialists)
-        self.decide = Stage("cantor_med_decide", with_tasks(Decide, self.specialists), MLLM)
+        self.decide = Stage("cantor_med_decide", with_tasks(Decide, self.specialists), MLLM, leads=ASSIGN_LEADS)
         self.execute = Stage("cantor_med_execute", Execute, MLLM, (0, len(self.specialists)))
         self.synthesize = Stage("cantor_med_synthesize", Synthesize, MLLM)
 

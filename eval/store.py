@@ -1,0 +1,120 @@
+"""The run folder, which is the record of a run. docs/runs.md describes its files."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from backends.errors import UserError
+from eval.files import Journal, write_json
+from eval.records import Record, flattened
+
+FORMAT_VERSION = 1
+_PACKAGES = ("mccot", "dspy", "litellm", "transformers", "torch", "pillow", "pydicom", "datasets", "mlflow", "hydra-core")
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.answers = Journal(self.path / "answers.jsonl")
+        self.grades = Journal(self.path / "grades.jsonl")
+        self.scores = Journal(self.path / "scores.jsonl")
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        if not self.exists:
+            raise UserError(f"{self.path} is not a run folder: it has no run.json. Make one with programs.run, or from a file of predictions with eval.score.")
+        manifest = self._read_json("run.json")
+        if manifest.get("format_version") != FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} has format version {manifest.get('format_version')}, and this release reads version "
+                f"{FORMAT_VERSION}. Upgrade MC-CoT."
+            )
+        return manifest
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        if self.manifest and not (self.path / "metrics.json").is_file():
+            raise UserError(f"{self.path} is not scored yet. Repeat the command that started it, or: python -m eval.score {self.path}")
+        return self._read_json("metrics.json")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer. The system frees the lock when its process ends, however it ends."""
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(f"Another process is using {self.path}. Wait for it, or choose another folder with out=.") from None
+        except OSError as error:
+            raise UserError(f"The run folder {self.path} cannot be used: {error.strerror}. Choose another with out=.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, identity: dict[str, Any], **details: Any) -> None:
+        """Start a run, or check that `identity` is that of the run to resume. `details` go into run.json."""
+        if self.exists:
+            self._check_unchanged(identity)
+            self.repair()
+        elif self.answers.file.exists() or (self.path / "metrics.json").exists():
+            raise UserError(f"{self.path} holds results but no run.json. Choose another folder with out=.")
+        else:
+            created = datetime.now(UTC).isoformat(timespec="seconds")
+            self.manifest = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex, "created": created, "packages": _versions()}
+        self.update(identity=identity, **details)
+
+    def repair(self) -> None:
+        self.answers.repair()
+        self.grades.repair()
+
+    def update(self, **details: Any) -> None:
+        self.manifest.update(details)
+        write_json(self.path / "run.json", self.manifest)
+
+    def forget_scores(self) -> None:
+        """Remove scores that new answers are about to outdate. The judge's grades are kept."""
+        for name in ("metrics.json", "scores.jsonl"):
+            (self.path / name).unlink(missing_ok=True)
+
+    def results(self) -> Iterator[Record]:
+        """The last line of each of the run's questions, in the dataset's order, read one at a time."""
+        offsets = {record["id"]: offset for offset, record in self.answers.entries()}
+        return self.answers.at(offsets[id_] for id_ in self.manifest["question_ids"] if id_ in offsets)
+
+    def scores_by_id(self) -> dict[str, Record]:
+        return {record["id"]: record for _, record in self.scores.entries()}
+
+    def _check_unchanged(self, identity: dict[str, Any]) -> None:
+        before, now = flattened(self.manifest["identity"]), flattened(json.loads(json.dumps(identity)))
+        changed = [key for key in sorted(before.keys() | now.keys()) if before.get(key) != now.get(key)]
+        if changed and next(self.answers.entries(), None):
+            lines = [f"  {key}: was {before.get(key)}, now {now.get(key)}" for key in changed]
+            raise UserError("\n".join([f"{self.path} cannot be resumed, because this changed:", *lines, "Change it back, or choose another folder with out=."]))
+
+    def _read_json(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{self.path / name} is damaged ({error}). Restore it from a copy.") from error
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in _PACKAGES:
+        for distribution in metadata.distributions(name=name):
+            versions[name] = distribution.version
+    return versions
