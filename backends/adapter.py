@@ -115,10 +115,11 @@ class _Exchange:
         leads = self.options.get("leads", {})
         if slot.kind != "optional":
             return replace(slot, lead=leads.get(slot.name, ""))
+        slot = replace(slot, lead=leads.get("task", ""))
         if self.adapter.shortlist is None or "shortlist" not in leads:
             return slot
         question = clean(_clip(self.inputs.get("question", ""), _LONGEST_QUOTE))
-        return replace(slot, lead=leads["shortlist"].format(question=question), shortlist=self.adapter.shortlist)
+        return replace(slot, ranking=leads["shortlist"].format(question=question), shortlist=self.adapter.shortlist)
 
     def _ask_for_one(self, signature: Signature, slot: Slot, limit: int) -> None:
         """Ask for one output, showing the outputs so far as inputs."""

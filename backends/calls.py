@@ -43,9 +43,11 @@ class Slot:
     max_items: int = 0
     """Only a local model is held to this."""
     lead: str = ""
-    """Words that are put in a local model's mouth: a text's opening, or the sentence that names the needed options."""
+    """The text's opening words, which are put in a local model's mouth."""
+    ranking: str = ""
+    """A sentence that the names of the needed optional outputs would complete."""
     shortlist: float | None = None
-    """An optional output is filled if, after `lead`, its name is at least this share as likely as the likeliest."""
+    """An optional output is filled if, after `ranking`, its name is at least this share as likely as the likeliest."""
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ def open_model(setting: str, config: Mapping[str, Any], cache: ReplyCache | None
     options = dict(config)
     adapter = PlainAdapter(**{name: options.pop(name) for name in _ADAPTER_SETTINGS if name in options})
     backend = options.pop("backend")
+    options.pop("reads_rationale", None)  # The judge's business.
     if not options.get("name"):
         raise UserError(f"Name the model to use: {setting}.name=...")
     if backend == "routed":

@@ -9,15 +9,14 @@ import re
 import threading
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from ipaddress import ip_address
 from typing import Any
-from urllib.parse import urlsplit
 
 import litellm
 import tenacity
 from PIL import Image
 
 from backends import parsing
+from backends.addresses import host_of, is_loopback
 from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.calls import Call, Picture, Reply
@@ -85,11 +84,7 @@ class RoutedEngine(Engine):
     def destination(self) -> str | None:
         if not self.address:
             return f"the provider {self.provider}"
-        host = urlsplit(self.address).hostname or ""
-        try:
-            return None if ip_address(host).is_loopback else host
-        except ValueError:
-            return None if host == "localhost" else host
+        return None if is_loopback(self.address) else host_of(self.address)
 
     def check_key(self) -> None:
         missing = self._missing_keys()

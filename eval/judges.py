@@ -80,9 +80,8 @@ class ChatJudge(Judge):
 
         from signatures.judge import GradeAnswer
 
-        options = dict(config)
-        self.reads_rationale = options.pop("reads_rationale", False)
-        self._model = open_model("judge", options, cache, budget)
+        self.reads_rationale = config.get("reads_rationale", False)
+        self._model = open_model("judge", config, cache, budget)
         self._predict = dspy.Predict(GradeAnswer, stage="grade", keep_whole=("question", "reference", "answer"))
         self._concurrency = concurrency
         self.identity = {"kind": "llm", **self._model.engine.identity, "reads_rationale": self.reads_rationale, "prompt": fingerprint(GradeAnswer.instructions)}

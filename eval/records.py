@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -39,6 +39,20 @@ class Program(Protocol):
     def roles(self) -> set[str]: ...
 
     def stages(self) -> Mapping[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make a run's program, and what to record of it."""
+
+    build: Callable[[], Program]
+    """Picklable, so that each Ray worker makes its own program."""
+    options: dict[str, Any]
+    variant: str
+    prompts: dict[str, dict[str, Any]]
+    """`instructions` and `demos`, by stage."""
+    tuned_on: frozenset[str] = frozenset()
+    notes: list[str] = field(default_factory=list)
 
 
 def fingerprint(value: Any) -> str:

@@ -67,15 +67,21 @@ class RunFolder:
 
     def begin(self, identity: dict[str, Any], **details: Any) -> None:
         """Start a run, or check that `identity` is that of the run to resume. `details` go into run.json."""
+        self.check_resumable(identity)
         if self.exists:
-            self._check_unchanged(identity)
             self.repair()
-        elif self.answers.file.exists() or (self.path / "metrics.json").exists():
-            raise UserError(f"{self.path} holds results but no run.json. Choose another folder with out=.")
         else:
             created = datetime.now(UTC).isoformat(timespec="seconds")
             self.manifest = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex, "created": created, "packages": _versions()}
         self.update(identity=identity, **details)
+
+    @property
+    def name(self) -> str:
+        """The run in a few words."""
+        labels = self.manifest["labels"]
+        models = "+".join(filter(None, (labels["model"], labels["llm"])))
+        parts = (labels["method"], labels["prompts"], models, labels["dataset"], "swapped images" * labels["swapped"])
+        return " · ".join(filter(None, parts))
 
     def repair(self) -> None:
         self.answers.repair()
@@ -98,7 +104,11 @@ class RunFolder:
     def scores_by_id(self) -> dict[str, Record]:
         return {record["id"]: record for _, record in self.scores.entries()}
 
-    def _check_unchanged(self, identity: dict[str, Any]) -> None:
+    def check_resumable(self, identity: dict[str, Any]) -> None:
+        if not self.exists:
+            if self.answers.file.exists() or (self.path / "metrics.json").exists():
+                raise UserError(f"{self.path} holds results but no run.json. Choose another folder with out=.")
+            return
         before, now = flattened(self.manifest["identity"]), flattened(json.loads(json.dumps(identity)))
         changed = [key for key in sorted(before.keys() | now.keys()) if before.get(key) != now.get(key)]
         if changed and next(self.answers.entries(), None):

@@ -23,8 +23,8 @@ class AssignTasks(dspy.Signature):
     rationale: str = dspy.OutputField(desc="your plan")
 
 
-ASSIGN_LEADS = {"rationale": "To answer the question,", "shortlist": 'The question "{question}" is a question of'}
-"""Dictated to local models. Without the first, small ones copy the list of specialists instead of planning."""
+ASSIGN_LEADS = {"rationale": "To answer the question,", "task": "Identify", "shortlist": 'The question "{question}" is a question of'}
+"""Dictated to local models. Without them, small ones copy the list of specialists instead of planning."""
 
 
 def with_tasks(signature: type[dspy.Signature], specialists: Iterable[str]) -> type[dspy.Signature]:

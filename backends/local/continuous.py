@@ -51,6 +51,7 @@ class ContinuousBatcher(Batcher):
         self._dtype, self._device = model.dtype, model.device
         self._decoder = prepack(model.get_decoder())
         self._head = prepack(model.get_output_embeddings())
+        prepack(model)  # The vision tower too.
         model.get_decoder().config._attn_implementation = IMPLEMENTATION
         on_cuda = self._device.type == "cuda"
         self._state_bytes = torch.cuda.mem_get_info(self._device)[0] // 3 if on_cuda else _CPU_STATE_BYTES

@@ -73,9 +73,8 @@ class Writer:
         if slot.kind == "optional":
             if not (yield from self._is_needed(slot)):
                 return None
-            self._start_line(f"{slot.label} task:")
-            return (yield from self._text(slot.max_tokens, one_line=True))
-        self._start_line(f"{slot.label}: {slot.lead}".strip())
+        label = f"{slot.label} task" if slot.kind == "optional" else slot.label
+        self._start_line(f"{label}: {slot.lead}".strip())
         if slot.kind == "choice":
             return (yield from self._choice(slot.choices))
         if slot.kind == "list":
@@ -89,7 +88,7 @@ class Writer:
             return (yield from self._choice(("Yes", "No"))) == "Yes"
         # A small model says yes to all options or to none, but it can rank their names.
         if not self._shortlisted:
-            self._start_line(slot.lead)
+            self._start_line(slot.ranking)
             options = [option for option in self._form if option.kind == "optional"]
             scores = (yield from self._logits())[[self._encode(f" {option.label.lower()}")[0] for option in options]]
             shares = (scores - scores.max()).exp().tolist()
@@ -191,7 +190,7 @@ def most_tokens(call: Call) -> int:
 
 
 def _dictated_tokens(call: Call) -> int:
-    leads = {slot.lead for slot in call.form}
+    leads = [*(slot.lead for slot in call.form), *{slot.ranking for slot in call.form}]
     return sum(_LABEL_TOKENS * max(slot.max_items, 1) for slot in call.form) + sum(len(lead.encode()) for lead in leads)
 
 

@@ -1,0 +1,16 @@
+# What every model that runs through transformers takes.
+backend: local
+name: null # A hub id or a folder.
+revision: null # A hub commit, tag or branch.
+device: auto # Or cuda, cuda:1, mps, cpu.
+dtype: auto # Or float32, bfloat16, float16. auto: half precision where the hardware computes it natively.
+gpu_dtype: null # What auto means on a GPU.
+context: null # Tokens. null: what the model's config says.
+batch_size: 192 # The most calls in one batch.
+batching: auto # auto: continuous where the architecture allows. plain: padded batches through generate().
+processor: {} # Arguments for the model's processor.
+trust_remote_code: false
+shortlist: null # For models too small to say which specialists are needed: see docs/models.md.
+# Output tokens by stage. `answer` covers stages that give only an answer, `field` each output of a stage after its
+# first, and `default` the rest. Add a baseline's stage with +, as in +model.max_tokens.ccot_answer=64.
+max_tokens: {default: 1024, answer: null, field: null, caption: null, assign: null, guide: null, observe: null, synthesize: null}

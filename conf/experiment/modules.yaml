@@ -1,0 +1,12 @@
+# @package _global_
+# MC-CoT without each of its specialists.
+defaults:
+  - override /model: llava
+  - override /llm: gpt35
+  - override /judge: deepseek
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      dataset: path_vqa,vqa_rad,slake
+      method: mccot,mccot_no_radiology,mccot_no_anatomy,mccot_no_pathology

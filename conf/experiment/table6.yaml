@@ -1,0 +1,13 @@
+# @package _global_
+# Other LLMs.
+defaults:
+  - override /model: llava
+  - override /llm: gpt35
+  - override /judge: deepseek
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      llm: glm4,qwen2,deepseek
+      dataset: path_vqa,vqa_rad,slake
+      method: qvix,ddcot,iicot,mccot

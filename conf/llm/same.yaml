@@ -1,0 +1,2 @@
+# The `model`, without an image.
+backend: same

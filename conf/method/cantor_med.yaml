@@ -1,0 +1,2 @@
+_target_: programs.baselines.cantor_med.CantorMed
+specialists: ${specialists}

@@ -1,0 +1,1 @@
+_target_: programs.baselines.ccot.CCoT

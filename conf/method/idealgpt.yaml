@@ -1,0 +1,2 @@
+_target_: programs.baselines.idealgpt.IdealGPT
+rounds: 4

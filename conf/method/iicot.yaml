@@ -1,0 +1,2 @@
+_target_: programs.baselines.iicot.IICoT
+expert: ${oc.select:dataset.expert,null}

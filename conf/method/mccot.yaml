@@ -1,0 +1,6 @@
+_target_: programs.mccot.MCCoT
+specialists: ${specialists}
+without: []
+caption: true
+guide: true
+synthesizer: llm

@@ -1,0 +1,4 @@
+defaults:
+  - mccot
+  - _self_
+without: [anatomy]

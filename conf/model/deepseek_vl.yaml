@@ -1,0 +1,4 @@
+defaults:
+  - /backend/local@_here_
+  - _self_
+name: deepseek-community/deepseek-vl-7b-chat

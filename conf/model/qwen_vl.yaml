@@ -1,0 +1,5 @@
+# Not native in transformers. Serve it with vLLM, and pass model.api_base.
+defaults:
+  - /backend/routed@_here_
+  - _self_
+name: hosted_vllm/Qwen/Qwen-VL-Chat

@@ -1,0 +1,3 @@
+name: gepa
+budget: 300 # Times that the program may be run on a question.
+minibatch: 3 # Questions behind each rewrite.

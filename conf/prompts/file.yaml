@@ -1,0 +1,1 @@
+path: null # Your own variant (.yaml), or compiled prompts (prompts.json).

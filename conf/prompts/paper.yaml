@@ -1,0 +1,2 @@
+# Changes nothing: the instructions in signatures/ follow the paper's.
+{}

@@ -1,0 +1,77 @@
+"""What all commands share: messages, exit codes and interruption."""
+
+import argparse
+import io
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from backends.errors import UserError
+from backends.redaction import redact
+
+NOTICE = "For research, not for diagnosis."
+_INTERRUPTED = 130
+
+
+class _Redacting(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = "Warning: " if record.levelno == logging.WARNING else "Error: " if record.levelno > logging.WARNING else ""
+        return prefix + printable(redact(record.getMessage()))
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a model's reply or a file's cell could steer the terminal."""
+    return "".join(letter if letter in "\n\t" or not (letter < " " or "\x7f" <= letter <= "\x9f") else "?" for letter in text)
+
+
+def run_command(main: Callable[[], bool]) -> NoReturn:
+    """Run `main`, which returns whether it did all that it was asked, and exit."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Redacting())
+    for package in ("backends", "eval", "programs", "optimize", "__main__"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    for interruption in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(interruption, signal.default_int_handler)
+    try:
+        sys.exit(0 if main() else 1)
+    except UserError as error:
+        logger.error("%s", error)
+        code = 1
+    except KeyboardInterrupt:
+        logger.info("\nInterrupted. What was finished is saved, and the same command resumes.")
+        code = _INTERRUPTED
+    except OSError as error:
+        logger.error("%s. Check the path, its permissions and the free space, then repeat the command.", error)
+        code = 1
+    except Exception:
+        logger.error("This is a fault in MC-CoT. Please report it with these lines.\n%s", traceback.format_exc())
+        code = 1
+    os._exit(code)  # A normal exit would wait for the calls in flight, whose replies nobody will store.
+
+
+def parser(module: str, description: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        f"python -m {module}", description=description, epilog=NOTICE, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+
+
+def paths_and_options(words: Sequence[str], defaults: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+    """Tell `key=value` options from paths, for the commands that need no Hydra config."""
+    paths, options = [], dict(defaults)
+    for word in words:
+        key, equals, value = word.partition("=")
+        if equals and key in defaults:
+            options[key] = value
+        elif equals and not os.path.exists(word):  # noqa: PTH110
+            raise UserError(f"There is no setting {key}. This command takes: {', '.join(defaults)}.")
+        else:
+            paths.append(word)
+    return paths, options
