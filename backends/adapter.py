@@ -33,7 +33,8 @@ class PlainAdapter(dspy.Adapter):
         max_tokens: Limits by stage name. `answer` covers the stages whose only output is an answer, `default` the
             rest, and `field` each further output of a stage that has several.
         field_by_field: Ask for each output in a request of its own, for served models too small to follow a layout.
-        shortlist: See `Slot.shortlist`. With None, a local model is asked yes or no for each optional output.
+        shortlist: See `Slot.shortlist`. Setting it marks a local model as small, so that it is also given a
+            stage's leads. With None, it is asked yes or no for each optional output.
     """
 
     def __init__(
@@ -96,8 +97,10 @@ class _Exchange:
         limit = self.adapter.limit(self.step.stage, signature)
         further = self.adapter.max_tokens.get("field", limit)
         form = form_of(signature, limit, further)
-        if getattr(self.lm.engine, "fills_forms", False) and not is_prose(form):
-            return self._ask(signature, limit, [self._with_lead(slot) for slot in form]).values or {}
+        if getattr(self.lm.engine, "fills_forms", False):
+            led = [self._with_lead(slot) for slot in form]
+            if not is_prose(form) or led[0].lead:
+                return self._ask(signature, limit, led).values or {}
         if self.adapter.field_by_field and len(form) > 1:
             for slot in form:
                 self._ask_for_one(signature, slot, slot.max_tokens or further)
@@ -112,11 +115,11 @@ class _Exchange:
         return _complete(self.values, form, self.step.reply)
 
     def _with_lead(self, slot: Slot) -> Slot:
-        leads = self.options.get("leads", {})
+        leads = self.options.get("leads", {}) if self.adapter.shortlist is not None else {}
         if slot.kind != "optional":
             return replace(slot, lead=leads.get(slot.name, ""))
         slot = replace(slot, lead=leads.get("task", ""))
-        if self.adapter.shortlist is None or "shortlist" not in leads:
+        if "shortlist" not in leads:
             return slot
         question = clean(_clip(self.inputs.get("question", ""), _LONGEST_QUOTE))
         return replace(slot, ranking=leads["shortlist"].format(question=question), shortlist=self.adapter.shortlist)

@@ -59,7 +59,8 @@ def write_prompt(
     if layout and not is_prose(form):
         opening.append(_layout(signature, form))
     # Small models obey what they read last: with the question there, they would answer it whatever the instruction.
-    closing = [opening.pop()] if is_prose(form) and "question" in signature.input_fields else []
+    # A dictated reply needs no such help, and with the instruction first, its calls share a longer beginning.
+    closing = [opening.pop()] if layout and is_prose(form) and "question" in signature.input_fields else []
 
     def request(values: Mapping[str, Any]) -> str:
         return clean("\n\n".join([*opening, _fields(signature, values), *closing]).strip())

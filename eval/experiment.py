@@ -82,13 +82,16 @@ def run(plan: Plan, budget: Budget) -> bool:
         if len(pending) < len(questions):
             logger.info("Resuming %s: %d of %d questions are answered.", folder.path, len(questions) - len(pending), len(questions))
         if pending:
-            _answer(plan, models, pending, budget)
+            answer_pending(plan, models, pending, budget)
         return conclude(folder, judge, settings)
 
 
 def conclude(folder: RunFolder, judge: Judge | None, settings: Settings) -> bool:
     """Score, print and track a folder's answers. True if none failed, all were judged, and MLflow took them."""
     metrics = score_run(folder, judge)
+    stored = folder.manifest["settings"]
+    choices = {**stored["choices"], "judge": settings["choices"]["judge"]}
+    folder.update(settings={**stored, "judge": settings["judge"], "choices": choices})
     summary.print_run(folder)
     tracked = True
     if settings["tracking"]["enabled"]:
@@ -100,7 +103,8 @@ def conclude(folder: RunFolder, judge: Judge | None, settings: Settings) -> bool
     return tracked and not missing and not metrics["n_failed"] and not (judge and metrics["n_unjudged"])
 
 
-def _answer(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> None:
+def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> None:
+    """Append each result to the plan's folder as it finishes. `models` are stopped afterwards."""
     folder, total = plan.folder, len(plan.dataset.questions)
     started, stopped, failed = time.monotonic(), None, 0
     bar = tqdm(desc="Answering", total=total, initial=total - len(pending), unit="question", mininterval=1, smoothing=0)

@@ -12,7 +12,7 @@ RULES_VERSION = 1
 
 Entailment = Callable[[list[tuple[str, str]]], list[float]]
 
-_FILLER = set("is are was were be this that these it its in on of to for by with at as image picture shown shows show seen here there what which answer question".split())
+_FILLER = set("is are was were be this that these it its in on of to for and by with at as image picture shown shows show seen here there what which answer question".split())
 _OPPOSITES = ({"left", "right"}, {"upper", "lower"}, {"anterior", "posterior"}, {"t1", "t2"})
 _GUESS_BREAK = re.compile(r",?\s+or\s+|\s*,\s+", re.IGNORECASE)
 _MOST_GUESSES = 6
@@ -29,12 +29,14 @@ class Evidence:
     follows: float = 0.0
     """The probability that the reference entails the answer."""
     hedged: bool = False
+    shares_words: bool = False
+    """Without a word of the reference, an answer that follows from it is merely vague, such as "a disease"."""
 
     def grade(self, covers: float, follows: float) -> int:
         """The grade under these thresholds."""
         if self.settled:
             return self.settled
-        grade = 4 if self.covers >= covers else 3 if self.follows >= follows else 1
+        grade = 4 if self.covers >= covers else 3 if self.follows >= follows and self.shares_words else 1
         return min(grade, 2) if self.hedged else grade
 
 
@@ -44,10 +46,15 @@ def weigh(items: Sequence[tuple[str, str, str]], entailment: Entailment) -> list
     pairs = [[] if grade else _pairs(*item) for item, grade in zip(items, settled, strict=True)]
     probabilities = iter(entailment([pair for own in pairs for pair in own]))
     evidence = []
-    for grade, own in zip(settled, pairs, strict=True):
+    for item, grade, own in zip(items, settled, pairs, strict=True):
         found = [next(probabilities) for _ in own]
-        evidence.append(Evidence(grade) if grade else Evidence(None, max(found[::2]), max(found[1::2]), len(own) > 2))
+        evidence.append(Evidence(grade) if grade else Evidence(None, max(found[::2]), max(found[1::2]), len(own) > 2, _shares_words(*item)))
     return evidence
+
+
+def _shares_words(question: str, reference: str, answer: str) -> bool:
+    asked, wanted, given = ({word.removesuffix("s") for word in words(text) if word not in _FILLER} for text in (question, reference, answer))
+    return bool((wanted - asked or wanted) & given)
 
 
 def _settled(question: str, reference: str, answer: str) -> int | None:

@@ -12,6 +12,7 @@ from programs.specialists import load_specialists
 from programs.stage import Stage
 from signatures.mccot import (
     ASSIGN_LEADS,
+    GUIDE_LEADS,
     AssignTasks,
     DescribeImage,
     ObserveImage,
@@ -53,7 +54,7 @@ class MCCoT(Method):
         per_specialist = (0, len(self.specialists))
         self.caption = Stage("caption", DescribeImage, MLLM) if caption else None
         self.assign = Stage("assign", with_tasks(AssignTasks, self.specialists), LLM, leads=ASSIGN_LEADS)
-        self.guide = Stage("guide", WriteGuide, LLM, per_specialist) if guide else None
+        self.guide = Stage("guide", WriteGuide, LLM, per_specialist, GUIDE_LEADS) if guide else None
         self.observe = Stage("observe", ObserveImage, MLLM, per_specialist)
         self.synthesize = Stage("synthesize", SynthesizeAnswer if synthesizer == LLM else SynthesizeWithImage, synthesizer)
 

@@ -18,7 +18,7 @@ class Stage(dspy.Predict):
         signature: What goes in and what comes out.
         role: `llm` or `mllm`.
         times: The fewest and most calls that a question makes to this stage. None means no cap.
-        leads: For local models, words that open an output, by the output's name.
+        leads: For small local models, words that open an output, by the output's name.
     """
 
     def __init__(

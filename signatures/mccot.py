@@ -24,7 +24,7 @@ class AssignTasks(dspy.Signature):
 
 
 ASSIGN_LEADS = {"rationale": "To answer the question,", "task": "Identify", "shortlist": 'The question "{question}" is a question of'}
-"""Dictated to local models. Without them, small ones copy the list of specialists instead of planning."""
+"""Dictated to small local models, which otherwise copy the list of specialists instead of planning."""
 
 
 def with_tasks(signature: type[dspy.Signature], specialists: Iterable[str]) -> type[dspy.Signature]:
@@ -40,6 +40,10 @@ class WriteGuide(dspy.Signature):
     question: str = dspy.InputField()
     task: str = dspy.InputField()
     guide: str = dspy.OutputField(desc="what to look for, and what it means")
+
+
+GUIDE_LEADS = {"guide": "To find out, look at"}
+"""Dictated to small local models, which otherwise guess the answer or repeat the task."""
 
 
 class ObserveImage(dspy.Signature):

@@ -7,7 +7,7 @@ from cachetools import LRUCache
 
 from backends.local.attention import Place
 
-BLOCK = 16
+BLOCK = 8
 
 
 def block_keys(tokens: list[int], images: dict[int, str]) -> list[bytes]:

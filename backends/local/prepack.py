@@ -1,4 +1,6 @@
-"""Linear layers whose weights are laid out once for the CPU's matrix kernels."""
+"""Faster stand-ins for a model's layers, above all linear ones whose weights are laid out once for the CPU."""
+
+from typing import Any
 
 import torch
 
@@ -16,12 +18,25 @@ class PrepackedLinear(torch.nn.Module):
         return outputs
 
 
+class FusedNorm(torch.nn.Module):
+    """Llama's RMS norm in one kernel instead of six."""
+
+    def __init__(self, norm: Any) -> None:
+        super().__init__()
+        self._weight, self._epsilon = norm.weight, norm.variance_epsilon
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.rms_norm(inputs, self._weight.shape, self._weight, self._epsilon)
+
+
 def prepack(module: torch.nn.Module) -> torch.nn.Module:
-    """`module` with its linear layers replaced, where the hardware gains by it."""
+    """`module` with its linear layers and norms replaced, where the hardware gains by it."""
     if type(module) is torch.nn.Linear:
         suitable = module.weight.device.type == "cpu" and module.weight.dtype == torch.bfloat16
         if suitable and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
             return PrepackedLinear(module)
+    if type(module).__name__ == "LlamaRMSNorm":
+        return FusedNorm(module)
     for name, child in module.named_children():
         setattr(module, name, prepack(child))
     return module

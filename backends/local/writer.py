@@ -80,7 +80,7 @@ class Writer:
         if slot.kind == "list":
             return (yield from self._list(slot, count))
         text = yield from self._text(slot.max_tokens, one_line=True)
-        return f"{slot.lead} {text}".strip()
+        return f"{slot.lead}{text}".strip()
 
     def _is_needed(self, slot: Slot) -> Script[bool]:
         if slot.shortlist is None:
@@ -105,7 +105,10 @@ class Writer:
                 if upcoming.strip() != str(number):
                     break
             self._start_line(f"{number}.")
-            items.append((yield from self._text(slot.max_tokens, one_line=True)))
+            item = (yield from self._text(slot.max_tokens, one_line=True)).strip()
+            if count is None and item in items:
+                break  # A model that repeats itself has run out of items.
+            items.append(item)
         return items
 
     def _choice(self, choices: tuple[str, ...]) -> Script[str]:
@@ -126,6 +129,7 @@ class Writer:
 
     def _text(self, limit: int, *, one_line: bool) -> Script[str]:
         tokens: list[int] = []
+        before = self._written[-1:]
         self._logprobs = []
         started = False
         for _ in range(limit):
@@ -146,7 +150,8 @@ class Writer:
                 break
         else:
             self._truncated = True
-        return self._decode(tokens).strip()
+        # SentencePiece drops a leading space unless a token comes before it.
+        return self._decode(before + tokens).removeprefix(self._decode(before)).rstrip()
 
     def _pick(self, logits: torch.Tensor) -> int:
         if self._call.temperature <= 0:

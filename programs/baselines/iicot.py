@@ -6,6 +6,7 @@ from backends.roles import LLM, MLLM
 from programs.method import Method
 from programs.stage import Stage
 from signatures.baselines.iicot import Analyse, AnswerFromAnalysis, WriteLayGuide
+from signatures.mccot import GUIDE_LEADS
 
 
 class IICoT(Method):
@@ -14,7 +15,7 @@ class IICoT(Method):
     def __init__(self, expert: str | None = None) -> None:
         super().__init__()
         self.expert = expert or ""
-        self.guide = Stage("iicot_guide", WriteLayGuide, LLM)
+        self.guide = Stage("iicot_guide", WriteLayGuide, LLM, leads=GUIDE_LEADS)
         self.analyse = Stage("iicot_analyse", Analyse, MLLM)
         self.answer = Stage("iicot_answer", AnswerFromAnalysis, MLLM)
 

@@ -10,7 +10,7 @@ from backends.steps import annotate
 from backends.roles import MLLM
 from programs.method import Method
 from programs.stage import Stage
-from signatures.baselines.visual_cot import AnswerFromCrop, LocateRegion
+from signatures.baselines.visual_cot import BOX_LEADS, AnswerFromCrop, LocateRegion
 
 
 _SMALLEST_HALF_SIDE = 112
@@ -22,7 +22,7 @@ class VisualCoT(Method):
     def __init__(self, join_images: bool = False) -> None:
         super().__init__()
         self.join_images = join_images
-        self.locate = Stage("visual_cot_locate", LocateRegion, MLLM)
+        self.locate = Stage("visual_cot_locate", LocateRegion, MLLM, leads=BOX_LEADS)
         self.answer = Stage("visual_cot_answer", AnswerFromCrop, MLLM)
 
     def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:

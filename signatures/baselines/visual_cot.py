@@ -11,6 +11,10 @@ class LocateRegion(dspy.Signature):
     box: str = dspy.OutputField(desc="the box")
 
 
+BOX_LEADS = {"box": "[left, top, right, bottom] = [0."}
+"""Dictated to small local models, which otherwise answer the question instead."""
+
+
 class AnswerFromCrop(dspy.Signature):
     """You are shown a whole image and then a close-up of the box. Use both views to answer the question."""
 

@@ -1,0 +1,84 @@
+"""Command: score a run again, or make a scored run from a file of predictions."""
+
+from pathlib import Path
+
+from backends.budget import Budget
+from backends.errors import UserError
+from eval.command import parser, run_command
+from eval.files import write_lines
+from eval.records import Settings, fingerprint
+from eval.settings import compose
+from eval.store import RunFolder
+
+_HELP = """Scores a run again and logs it to MLflow, or makes a scored run from a file of predictions.
+
+A run keeps its judge unless judge= names another. A file has the columns question, answer (the reference) and pred,
+and perhaps id and image. Its settings: out=FOLDER, name=LABEL, columns.pred=HEADING."""
+
+
+def main() -> bool:
+    arguments = parser("eval.score", _HELP)
+    arguments.add_argument("source", metavar="RUN_OR_FILE")
+    arguments.add_argument("overrides", nargs="*", metavar="key=value")
+    parsed = arguments.parse_args()
+    source, overrides = Path(parsed.source).expanduser(), parsed.overrides
+    if not source.exists():
+        raise UserError(f"{source} does not exist. Name a run folder or a file of predictions.")
+    if source.name in ("answers.jsonl", "run.json") and RunFolder(source.parent).exists:
+        source = source.parent
+    settings = _settings_for_run(RunFolder(source), overrides) if source.is_dir() else compose("score", overrides)
+
+    from backends.preflight import announce
+    from eval.experiment import conclude
+    from eval.judges import open_judge
+
+    announce(settings, ["judge"])
+    folder = RunFolder(source if source.is_dir() else str(settings["out"] or Path("runs") / source.stem))
+    judge = open_judge(settings, Budget(settings["max_calls"], settings["max_cost"]))
+    with folder.locked():
+        if source.is_dir():
+            folder.repair()
+        else:
+            import_predictions(source, folder, settings)
+        return conclude(folder, judge, settings)
+
+
+def _settings_for_run(folder: RunFolder, overrides: list[str]) -> Settings:
+    """The run's own judge, tracking and `local_only`, under whatever the command line says of them."""
+    stored = folder.manifest["settings"]
+    named = {word.partition("=")[0].lstrip("+~") for word in overrides}
+    own_judge = "judge" not in named
+    settings = compose("score", [f"judge={stored['choices']['judge']}"] * own_judge + overrides)
+    if settings["out"]:
+        raise UserError("A run is scored in its own folder, so out= is only for a file of predictions. To keep the old scores, copy the folder first.")
+    for group in ["judge"] * own_judge + ["tracking"]:
+        changed = {name.split(".")[1] for name in named if name.startswith(f"{group}.")} | {"enabled"}
+        settings[group] |= {key: value for key, value in stored[group].items() if key not in changed}
+    if "local_only" not in named:
+        settings["local_only"] = stored["local_only"]
+    return settings
+
+
+def import_predictions(file: Path, folder: RunFolder, settings: Settings) -> None:
+    from eval.loaders.question_file import read_predictions
+    from eval.runner import blank_result
+
+    rows = read_predictions(file, settings["columns"])
+    digest = fingerprint([(q.id, q.image, q.question, q.reference, q.context) for q, _ in rows])
+    labels = {"method": str(settings["name"] or file.stem), "dataset": None, "swapped": False}
+    folder.begin(
+        {"predictions": fingerprint([digest, [answer for _, answer in rows]])},
+        settings=settings,
+        labels={**dict.fromkeys(("prompts", "model", "llm", "split")), **labels},
+        imported=True,
+        revisions={},
+        prompt_fingerprint=None,
+        dataset_fingerprint=digest,
+        prompts={},
+        question_ids=[question.id for question, _ in rows],
+    )
+    write_lines(folder.answers.file, ({**blank_result(question), "answer": answer} for question, answer in rows))
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,81 @@
+"""Adaptive MC-CoT: the MLLM answers first, and the specialists are consulted only when it is unsure."""
+
+import re
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+
+import dspy
+
+from backends.errors import UserError
+from backends.parsing import is_refusal
+from backends.roles import LLM, MLLM
+from backends.steps import recording, side_by_side
+from programs.mccot import MCCoT
+from programs.stage import Stage
+from signatures.adaptive import FirstLook, WeighFirstAnswer
+
+_SAMPLING_TEMPERATURE = 0.7
+
+
+class AdaptiveMCCoT(MCCoT):
+    """Its prediction has a `confidence` from 0 to 1, which ranks answers and is no calibrated probability.
+
+    Args:
+        specialists: Abilities by name. The paper's three by default.
+        without: Specialists that are not offered.
+        caption: Whether a caption is made for the specialists.
+        guide: Whether a specialist's task comes with a guide.
+        threshold: A first answer of this confidence stands.
+        samples: Further first answers to compare, for a model that gives no token probabilities.
+    """
+
+    def __init__(
+        self,
+        specialists: Mapping[str, str] | None = None,
+        without: Iterable[str] = (),
+        caption: bool = True,
+        guide: bool = True,
+        threshold: float = 0.5,
+        samples: int = 2,
+    ) -> None:
+        super().__init__(specialists, without, caption, guide)
+        if samples < 1:
+            raise UserError("method.samples must be at least 1.")
+        self.threshold = threshold
+        self.samples = samples
+        self.first_look = Stage("first_look", FirstLook, MLLM, (1, 1 + samples))
+        self.synthesize = Stage("synthesize", WeighFirstAnswer, LLM)
+        for stage in (self.caption, self.assign, self.synthesize):
+            if stage is not None:
+                stage.times = (0, 1)
+
+    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+        first, confidence = self.look(image, question)
+        # The first look has not read the patient's history, so with one it never has the last word.
+        if confidence >= self.threshold and not context:
+            return dspy.Prediction(answer=first, rationale="The vision model was sure of its first answer.", confidence=confidence)
+        caption, findings = self.investigate(image, question, context)
+        final = self.synthesize(question=question, caption=caption, findings=findings, patient_history=context, first_answer=first)
+        final.confidence = confidence * (1 + agreement(first, final.answer)) / 2
+        return final
+
+    def look(self, image: dspy.Image, question: str) -> tuple[str, float]:
+        """The first answer, and how sure the MLLM is of it: by token probabilities, or else by agreement."""
+        with recording() as steps:
+            first = self.first_look(image=image, question=question, config={"confidence": True}).answer
+        if is_refusal(first):
+            return first, 0.0
+        if steps[-1].confidence is not None:
+            return first, steps[-1].confidence
+
+        def again(seed: int) -> float:
+            sampling = {"temperature": _SAMPLING_TEMPERATURE, "seed": seed}
+            return agreement(first, self.first_look(image=image, question=question, config=sampling).answer)
+
+        return first, fmean(side_by_side(again, range(1, self.samples + 1)))
+
+
+def agreement(one: str, other: str) -> float:
+    """The share of their words that two answers have in common."""
+    first, second = (set(re.findall(r"\w+", text.casefold())) - {"a", "an", "the"} for text in (one, other))
+    return len(first & second) / max(len(first | second), 1)
