@@ -143,7 +143,7 @@ class _Exchange:
         config = Config(
             max_tokens=limit,
             temperature=self.options.get("temperature"),
-            seed=self.options.get("seed"),
+            seed=self.options.get("seed", self.options.get("rollout_id")),
             logprobs=0 if self.options.get("confidence") else None,
             extensions={"form": [{**asdict(slot), "choices": list(slot.choices)} for slot in constraint]},
         )

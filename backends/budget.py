@@ -1,6 +1,7 @@
 """Caps on what one command may spend."""
 
 import threading
+from typing import NoReturn
 
 from backends.errors import StopRun
 
@@ -17,6 +18,8 @@ class Budget:
         self.calls = 0
         self.cost = 0.0
         self.unpriced_calls = 0
+        self.refusal: str | None = None
+        """Why a call was last turned away."""
         self._reserved = 0.0
         self._in_flight = 0
         self._changed = threading.Condition()
@@ -26,19 +29,23 @@ class Budget:
         with self._changed:
             while self.max_cost is not None and most > 0 and self.cost + self._reserved + most > self.max_cost:
                 if not self._in_flight:
-                    raise StopRun(
+                    self._refuse(
                         f"max_cost={self.max_cost:g} is reached: ${self.cost:.4f} is spent, and the next call could "
                         f"cost ${most:.4f}. Repeat the command to spend that much again, or raise max_cost."
                     )
                 self._changed.wait()
             if self.max_calls is not None and self.calls >= self.max_calls:
-                raise StopRun(
+                self._refuse(
                     f"max_calls={self.max_calls} is reached. Repeat the command to make as many calls again, "
                     "or raise max_calls."
                 )
             self.calls += 1
             self._in_flight += 1
             self._reserved += most
+
+    def _refuse(self, reason: str) -> NoReturn:
+        self.refusal = reason
+        raise StopRun(reason)
 
     def settle(self, most: float, cost: float | None) -> None:
         """Replace a call's reservation with what it cost."""

@@ -11,7 +11,6 @@ limit: 100 # Questions, both parts together.
 seed: 0
 choose_share: 0.5 # The share of the images on whose questions the best prompts are chosen.
 reflection_tokens: 400 # The longest instruction that the reflection model may write.
-stages: null # The stages to tune, as in [caption,synthesize]. null: all.
 out: null # The folder for prompts.json. null: under runs/.
 
 hydra:

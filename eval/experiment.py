@@ -5,8 +5,6 @@ import time
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 
-from tqdm import tqdm
-
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
 from backends.images import View
@@ -18,6 +16,7 @@ from eval.estimate import affordable_concurrency
 from eval.judges import Judge, open_judge
 from eval.overlap import count_overlap
 from eval.plan import Plan
+from eval.progress import progress_bar
 from eval.records import Question, Record, Settings, fingerprint
 from eval.runner import answer_locally, stop_reason
 from eval.scoring import score_run
@@ -107,17 +106,16 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
     """Append each result to the plan's folder as it finishes. `models` are stopped afterwards."""
     folder, total = plan.folder, len(plan.dataset.questions)
     started, stopped, failed = time.monotonic(), None, 0
-    bar = tqdm(desc="Answering", total=total, initial=total - len(pending), unit="question", mininterval=1, smoothing=0)
+    progress = progress_bar(total, total - len(pending), lambda: {"calls": budget.calls, "failed": failed})
     try:
-        with bar, closing(_results(plan, models, pending, budget)) as results:
+        with progress as bar, closing(_results(plan, models, pending, budget)) as results:
             for result in results:
                 if reason := stop_reason(result):
                     stopped = stopped or reason
                     if not any(step["cost"] != 0 for step in result["steps"]):
                         continue  # Its line would hold neither an answer nor an expense.
                 folder.answers.append(result)
-                if result["error"]:
-                    bar.set_postfix(failed=(failed := failed + 1), refresh=False)
+                failed += bool(result["error"])
                 bar.update(not reason)
     finally:
         models.stop("The run has ended.")

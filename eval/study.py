@@ -31,8 +31,10 @@ class Run:
         if missing := len(folder.manifest["question_ids"]) - folder.metrics["n"]:
             raise UserError(f"{path} has {missing} questions left to answer. Repeat the command that started it.")
         scores = folder.scores_by_id()
-        kept = ("id", "image", "question", "reference", "confidence")
-        rows = [{**scores[result["id"]], **{key: result[key] for key in kept}} for result in folder.results()]
+        rows = []
+        for result in folder.results():
+            specialists = sorted({step["specialist"] for step in result.pop("steps")} - {None})
+            rows.append({**result, **scores[result["id"]], "specialists": specialists})
         return cls(path, folder, rows)
 
 

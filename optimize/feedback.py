@@ -1,0 +1,70 @@
+"""The metric that optimisers climb: the judge's grade, or F1 where there is no judge."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dspy
+
+from backends.errors import CallFailed, StopRun
+from eval.judges import Case, Judge
+from eval.metrics import word_scores, words
+from eval.runner import concurrently
+from programs.method import Method
+
+_VERDICTS = {1: "is wrong", 2: "offers several guesses instead of one", 3: "is only partly right", 4: "is right"}
+_WORDY = 3
+"""An answer of this many times the reference's length is called wordy."""
+
+
+class Metric:
+    """Scores from 0 to 1."""
+
+    def __init__(self, judge: Judge | None) -> None:
+        self._judge = judge
+        self._grades: dict[Case, int] = {}
+        self.name = "accuracy" if judge else "f1"
+        self.stopped: str | None = None
+        """Why judging had to stop. DSPy's evaluators swallow errors, so it is kept here."""
+        self.unjudged = 0
+
+    def __call__(self, example: dspy.Example, prediction: dspy.Prediction, trace: Any = None) -> float:
+        return float(self.with_feedback(example, prediction).score)
+
+    def with_feedback(self, example: dspy.Example, prediction: dspy.Prediction, *_: Any) -> dspy.Prediction:
+        """The form that GEPA takes."""
+        answer, reference = prediction.get("answer") or "", example.answer
+        if self._judge:
+            grade = self._grade(self._judge, self._judge.case(example.question, reference, answer, prediction.get("rationale") or ""))
+            score, verdict = (grade - 1) / 3, _VERDICTS[grade]
+        else:
+            score = word_scores(reference, answer)["f1"] / 100
+            verdict = "is right" if score == 1 else "is only partly right" if score else "is wrong"
+        wordy = " It is much longer than the reference." * (score < 1 and len(words(answer)) > _WORDY * len(words(reference)))
+        return dspy.Prediction(score=score, feedback=f'The final answer "{answer}" {verdict}. The reference is "{reference}".{wordy}')
+
+    def _grade(self, judge: Judge, case: Case) -> int:
+        if not case.answer.strip():
+            return 1
+        if case not in self._grades:
+            (verdict,) = judge.grade([case])
+            if verdict.stopped:
+                self.stopped = verdict.stopped
+                raise StopRun(verdict.stopped)
+            if verdict.grade is None:
+                self.unjudged += 1
+                return 1
+            self._grades[case] = verdict.grade
+        return self._grades[case]
+
+
+def evaluate(program: Method, examples: Sequence[dspy.Example], metric: Metric, concurrency: int) -> list[float | None]:
+    """Each example's score, or None where the question failed."""
+
+    def score(index: int) -> tuple[int, float | None]:
+        with dspy.context(trace=None):
+            try:
+                return index, metric(examples[index], program(**examples[index].inputs()))
+            except CallFailed:
+                return index, None
+
+    return [value for _, value in sorted(concurrently(score, range(len(examples)), concurrency))]

@@ -1,0 +1,132 @@
+"""DSPy's three optimisers, set up so that the reflection model gets no image and its failures are not swallowed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import cycle
+from typing import Any
+
+import dspy
+
+from backends.errors import CallFailed, UserError
+from backends.prompts import as_text, label_of
+from backends.roles import Model
+from optimize.feedback import Metric, evaluate
+from programs.method import Method
+from signatures.reflection import ImproveInstruction
+
+_REFLECTION_TEMPERATURE = 0.7
+
+
+@dataclass
+class Task:
+    """What an optimiser works with."""
+
+    program: Method
+    learn: list[dspy.Example]
+    choose: list[dspy.Example]
+    metric: Metric
+    reflection: Model | None
+    config: Mapping[str, Any]
+    concurrency: int
+    seed: int
+    reflection_failures: list[str] = field(default_factory=list)
+
+
+def gepa(task: Task) -> Method:
+    attributes = {stage.name: attribute for attribute, stage in task.program.named_predictors()}
+    # The last stage comes first, since it bears most directly on the score.
+    wanted = task.config["stages"] or list(reversed(attributes))
+    wanted = [wanted] if isinstance(wanted, str) else wanted
+    if unknown := [name for name in wanted if name not in attributes]:
+        raise UserError(f"optimizer.stages names {unknown[0]}, but this method's stages are: {', '.join(attributes)}.")
+    turns = cycle(attributes[name] for name in wanted)
+    optimizer = dspy.GEPA(
+        task.metric.with_feedback,
+        max_metric_calls=task.config["budget"],
+        reflection_minibatch_size=min(task.config["minibatch"], len(task.learn)),
+        instruction_proposer=_TextOnlyProposer(task),
+        component_selector=lambda *_, **__: [next(turns)],
+        num_threads=task.concurrency,
+        seed=task.seed,
+    )
+    compiled: Method = optimizer.compile(task.program, trainset=task.learn, valset=task.choose)
+    return compiled
+
+
+class _TextOnlyProposer:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._improve = dspy.Predict(ImproveInstruction, temperature=_REFLECTION_TEMPERATURE, keep_whole=("current_instruction",))
+        self._seed = task.seed
+
+    def __call__(
+        self, candidate: dict[str, str], reflective_dataset: Mapping[str, Sequence[Mapping[str, Any]]], components_to_update: list[str]
+    ) -> dict[str, str]:
+        assert self._task.reflection
+        proposals = {}
+        for name in components_to_update:
+            self._seed += 1
+            cases = [_as_case(entry) for entry in reflective_dataset.get(name, ())]
+            try:
+                with self._task.reflection.active(), dspy.context(trace=None):
+                    proposal = self._improve(cases=cases, current_instruction=candidate[name], config={"seed": self._seed})
+            except Exception as error:
+                self._task.reflection_failures.append(str(error))
+                raise
+            proposals[name] = proposal.new_instruction.strip('`" \n') or candidate[name]
+        return proposals
+
+
+def _as_case(entry: Mapping[str, Any]) -> str:
+    outputs = entry["Generated Outputs"]
+    values = {**entry["Inputs"], **(outputs if isinstance(outputs, Mapping) else {"reply": outputs}), "feedback": entry["Feedback"]}
+    return "\n".join(f"{label_of(name)}: {as_text(value)}" for name, value in values.items() if value and not isinstance(value, dspy.Image))
+
+
+def mipro(task: Task) -> Method:
+    assert task.reflection
+    budget = task.config["budget"]
+    # Bootstrapping goes through the learning part once for each candidate at worst, and gets a third of the budget.
+    learn = task.learn[: max(1, budget // 3 // task.config["candidates"])]
+    trials = max(1, (budget - len(learn) * task.config["candidates"]) // len(task.choose) - 1)
+    optimizer = dspy.MIPROv2(
+        task.metric,
+        prompt_model=task.reflection.lm,
+        task_model=task.reflection.lm,  # Never called: each stage takes its role's model.
+        auto=None,
+        num_candidates=task.config["candidates"],
+        max_bootstrapped_demos=task.config["demos"],
+        max_labeled_demos=0,
+        metric_threshold=0.5,
+        init_temperature=_REFLECTION_TEMPERATURE,
+        num_threads=task.concurrency,
+        max_errors=budget + len(task.choose),
+        seed=task.seed,
+    )
+    try:
+        with task.reflection.active():
+            # The summaries of code and data would fill a small model's context, and describe images that it cannot see.
+            compiled: Method = optimizer.compile(
+                task.program, trainset=learn, valset=task.choose, num_trials=trials, minibatch=False, program_aware_proposer=False, data_aware_proposer=False
+            )
+    except CallFailed as error:
+        task.reflection_failures.append(str(error))
+        return task.program
+    return compiled
+
+
+def bootstrap(task: Task) -> Method:
+    # DSPy tries one example at a time. Finding the good ones side by side first is many times faster.
+    learn = task.learn[: max(1, task.config["budget"] - task.config["demos"])]
+    scores = evaluate(task.program, learn, task.metric, task.concurrency)
+    good = [example for example, score in zip(learn, scores, strict=True) if score and score >= task.config["threshold"]]
+    if not good:
+        return task.program
+    optimizer = dspy.BootstrapFewShot(
+        task.metric, task.config["threshold"], max_bootstrapped_demos=task.config["demos"], max_labeled_demos=0, max_errors=len(good) + 1
+    )
+    compiled: Method = optimizer.compile(task.program, trainset=good)
+    return compiled
+
+
+OPTIMIZERS: dict[str, Callable[[Task], Method]] = {"gepa": gepa, "mipro": mipro, "bootstrap": bootstrap}

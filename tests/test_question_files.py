@@ -1,0 +1,127 @@
+"""Question files as people save them."""
+
+import csv
+import json
+from pathlib import Path
+
+import openpyxl
+import pyarrow
+import pytest
+from PIL import Image
+from pyarrow import parquet
+
+from backends.errors import UserError
+from eval.loaders.question_file import read_questions
+from tests.commands import answers, call, metrics, run
+
+HEADER = ["id", "image", "question", "answer", "context", "Site"]
+ROWS = [
+    ["007", "scans/a.png", "Où est la lésion, à gauche?", "None", "Âge 61; fumeur", "Zürich"],
+    ["8", "scans/b.png", 'Is the "mass" large,\nor small?', "NA", "", "Genève"],
+    ["9", "scans/a.png", "How many?", "007", "", "Bern"],
+]
+
+
+@pytest.fixture(autouse=True)
+def scans():
+    Path("scans").mkdir()
+    for name in "ab":
+        Image.new("L", (4, 4), ord(name)).save(f"scans/{name}.png")
+
+
+def delimited(rows=(HEADER, *ROWS), name="q.csv", encoding="utf-8", before="", **dialect):
+    with open(name, "w", encoding=encoding, newline="") as stream:
+        stream.write(before)
+        csv.writer(stream, **dialect).writerows(rows)
+    return name
+
+
+def workbook(rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save("q.xlsx")
+    return "q.xlsx"
+
+
+def text(name, content):
+    Path(name).write_text(content, encoding="utf-8")
+    return name
+
+
+OBJECTS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+VARIANTS = {
+    "csv": delimited,
+    "semicolons in cp1252": lambda: delimited(delimiter=";", encoding="cp1252"),
+    "byte-order mark": lambda: delimited(encoding="utf-8-sig"),
+    "excel's unicode text": lambda: delimited(name="q.txt", delimiter="\t", encoding="utf-16"),
+    "tsv": lambda: delimited(name="Q.TSV", delimiter="\t", lineterminator="\n"),
+    "sep line": lambda: delimited(before="sep=;\r\n", delimiter=";"),
+    "title and blank rows": lambda: delimited([["Study 4, final"], [], HEADER, [], ROWS[0], [""] * 6, *ROWS[1:], []]),
+    "letter case and spaces": lambda: delimited([[" ID", "Image ", "QUESTION", "Answer", "Context", "Site"], *ROWS]),
+    "windows paths": lambda: delimited([HEADER, *([row[0], row[1].replace("/", "\\").upper(), *row[2:]] for row in ROWS)]),
+    "all quoted": lambda: delimited(quoting=csv.QUOTE_ALL),
+    "xlsx": lambda: workbook([["Study 4"], [], HEADER, *ROWS]),
+    "json": lambda: text("q.json", json.dumps(OBJECTS)),
+    "json under a key": lambda: text("q.json", json.dumps({"questions": OBJECTS})),
+    "json lines": lambda: text("q.jsonl", "\n\n".join(json.dumps(row, ensure_ascii=False) for row in OBJECTS)),
+    "parquet": lambda: parquet.write_table(pyarrow.Table.from_pylist(OBJECTS), "q.parquet") or "q.parquet",
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_variants_read_alike(variant):
+    questions = read_questions(Path(VARIANTS[variant]()))
+    assert [[q.id, q.image, q.question, q.reference, q.context, q.extra["Site"]] for q in questions] == ROWS
+
+
+def test_mapped_columns_and_a_folder_of_images():
+    file = delimited([["Scan", "Frage"], ["https://example.org/x/a.png", "Wo?"], [r"D:\old\B.PNG", "Was?"]])
+    questions = read_questions(Path(file), {"image": "scan", "question": "Frage"}, "scans")
+    assert [(q.image, q.reference) for q in questions] == [("a.png", None), ("b.png", None)]
+    with pytest.raises(UserError, match="never fetched"):
+        read_questions(Path(file), {"image": "scan", "question": "Frage"})
+    with pytest.raises(UserError, match="Its columns are: Scan, Frage"):
+        read_questions(Path(file))
+
+
+def test_all_problems_are_listed_before_any_model_loads(monkeypatch):
+    monkeypatch.setattr("backends.local.engine.resolve_revision", None)
+    delimited([HEADER[:3], ["1", "scans/a.png", ""], ["2", "gone.png", "Q"], [], ["2", "scans/a.png", "Q"], ["4", "scans/a.png", "x" * 10_001], ["5", "scans/a.png", "a", "b"]])
+    with pytest.raises(UserError, match="(?s)row 2: .*empty.*row 3: .*gone.png.*row 5: repeats.*row 6: .*limit.*row 7: has more cells"):
+        run("dataset=file", "dataset.path=q.csv")
+
+
+def test_a_file_over_the_size_limit_is_refused_unread():
+    with open("q.csv", "wb") as stream:
+        stream.truncate(2**30)
+    with pytest.raises(UserError, match="over the limit"):
+        read_questions(Path("q.csv"))
+
+
+def test_the_official_vqa_rad_spreadsheet(data):
+    (file,) = (data / "vqa-rad").glob("*.xlsx")
+    questions = read_questions(file, images=str(data / "vqa-rad"))
+    assert (len(questions), sum(not question.closed for question in questions)) == (2248, 949)
+
+
+def test_without_references_questions_are_answered_and_not_scored(provider, served):
+    delimited([row[:3] for row in (HEADER, *ROWS)])
+    assert run(*served, *provider.plays("judge"), "dataset=file", "dataset.path=q.csv")
+    assert all(record["answer"] for record in answers().values())
+    assert (metrics()["f1"], metrics()["accuracy"], metrics()["n_unjudged"]) == (None, None, 0)
+
+
+@pytest.mark.parametrize("answer", ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "#N/A"])
+def test_no_exported_cell_is_a_formula(provider, served, answer):
+    provider.reply = lambda request: answer
+    run(*served, "method=direct", "dataset=file", f"dataset.path={delimited()}")
+    assert call("eval.export", "run", "out=a.csv") and call("eval.export", "run", "out=a.xlsx")
+    with open("a.csv", encoding="utf-8-sig", newline="") as stream:
+        first = next(csv.DictReader(stream))
+    assert (first["answer"].removeprefix("'"), first["Site"]) == (answer, "Zürich") and first["answer"][0] not in "=+-@"
+    header, cells = list(openpyxl.load_workbook("a.xlsx").active.rows)[:2]
+    row = {title.value: (cell.value, cell.data_type) for title, cell in zip(header, cells, strict=True)}
+    assert (row["answer"], row["id"]) == ((answer, "s"), ("007", "s"))
+    with pytest.raises(UserError, match="overwritten"):
+        call("eval.export", "run", "out=q.csv")
