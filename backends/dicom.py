@@ -60,7 +60,9 @@ def _colours(values: Pixels) -> Pixels:
     return to_levels(values, 0, 65535 if int(values.max()) > 255 else 255)
 
 
-def _greys(stored: Pixels, dataset: pydicom.Dataset, index: int, window: tuple[float, float] | None) -> tuple[Pixels, str | None]:
+def _greys(
+    stored: Pixels, dataset: pydicom.Dataset, index: int, window: tuple[float, float] | None
+) -> tuple[Pixels, str | None]:
     values = pixels.apply_modality_lut(stored, _for_frame(dataset, index, "PixelValueTransformationSequence"))
     voi = _for_frame(dataset, index, "FrameVOILUTSequence")
     centre, width = _first(voi.get("WindowCenter")), _first(voi.get("WindowWidth"))
@@ -92,7 +94,10 @@ def _file_window(values: Pixels, centre: float, width: float, function: str) -> 
 
 def _for_frame(dataset: pydicom.Dataset, index: int, sequence: str) -> Any:
     """Enhanced files keep rescale and window in functional groups, for each frame or for all."""
-    groups = [*dataset.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1], *dataset.get("SharedFunctionalGroupsSequence", [])]
+    groups = [
+        *dataset.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1],
+        *dataset.get("SharedFunctionalGroupsSequence", []),
+    ]
     return next((group.get(sequence)[0] for group in groups if group.get(sequence)), dataset)
 
 

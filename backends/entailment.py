@@ -40,7 +40,12 @@ def entailment(pairs: list[tuple[str, str]], name: str, revision: str | None, de
             batch = distinct[start : start + _BATCH]
             texts = [[text.encode("utf-8", "replace").decode() for text in side] for side in zip(*batch, strict=True)]
             inputs = tokenizer(
-                *texts, padding=True, truncation=True, max_length=_LONGEST, split_special_tokens=True, return_tensors="pt"
+                *texts,
+                padding=True,
+                truncation=True,
+                max_length=_LONGEST,
+                split_special_tokens=True,
+                return_tensors="pt",
             )
             probabilities = model(**inputs.to(device)).logits.float().softmax(-1)[:, label]
             found.update(zip(batch, probabilities.tolist(), strict=True))

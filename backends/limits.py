@@ -23,7 +23,9 @@ def check_file(file: Path, kind: str, max_bytes: int) -> None:
 
 def check_size(size: int, subject: str, max_bytes: int) -> None:
     if size > max_bytes:
-        raise UserError(f"{subject} holds {size / 2**20:,.0f} MB, over the limit of {max_bytes / 2**20:,.0f} MB. Split it.")
+        raise UserError(
+            f"{subject} holds {size / 2**20:,.0f} MB, over the limit of {max_bytes / 2**20:,.0f} MB. Split it."
+        )
 
 
 def check_pixels(width: int, height: int) -> None:
@@ -34,6 +36,9 @@ def check_pixels(width: int, height: int) -> None:
 def check_question(question: str, context: str = "") -> None:
     if not question.strip():
         raise UserError("The question is empty.")
-    for name, text, limit in (("question", question, MAX_QUESTION_CHARACTERS), ("context", context, MAX_CONTEXT_CHARACTERS)):
+    for name, text, limit in (
+        ("question", question, MAX_QUESTION_CHARACTERS),
+        ("context", context, MAX_CONTEXT_CHARACTERS),
+    ):
         if len(text) > limit:
             raise UserError(f"The {name} has {len(text):,} characters, over the limit of {limit:,}. Shorten it.")

@@ -32,7 +32,8 @@ def preflight(settings: Mapping[str, Any], used: Iterable[str]) -> list[tuple[in
         engine.check_key()
         if settings.get("max_cost") is not None and engine.price(1, 1) is None:
             raise UserError(
-                f"max_cost cannot be enforced: the price of {engine.identity['name']} is unknown. Give {name}.input_price "
+                f"max_cost cannot be enforced: the price of {engine.identity['name']} is unknown. Give "
+                f"{name}.input_price "
                 f"and {name}.output_price in dollars per million tokens, or use max_calls."
             )
     staying = [(logging.INFO, "All models run on this machine: no text or image is sent to a provider.")]

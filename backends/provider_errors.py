@@ -10,15 +10,22 @@ import litellm
 Fault = Literal["passing", "key", "quota", "model", "too_long", "content_filter", "rejected"]
 
 # OpenAI-compatible providers agree on status codes far less than on these words.
-_QUOTA = re.compile(r"insufficient[_ ](quota|balance|credits?|funds)|credit balance|arrearage|check your plan and billing", re.I)
+_QUOTA = re.compile(
+    r"insufficient[_ ](quota|balance|credits?|funds)|credit balance|arrearage|check your plan and billing", re.I
+)
 _KEY = re.compile(r"invalid[_ -](x-)?api[_ -]?key|incorrect api key|api key not valid", re.I)
 _MODEL = re.compile(
     r"model[_ ]not[_ ](found|exist)|model_decommissioned|"
-    r"\bmodel\b.{0,80}(does not exist|(been|is|was) (deprecated|retired|decommissioned|shut down)|no longer (available|supported))",
+    r"\bmodel\b.{0,80}(does not exist|(been|is|was) (deprecated|retired|decommissioned|shut down)|"
+    r"no longer (available|supported))",
     re.I,
 )
-_TOO_LONG = re.compile(r"context[_ ](length|window|size)|maximum model length|prompt is too long|range of input length", re.I)
-_FILTERED = re.compile(r"content[_ ](filter|policy|management policy)|data_?inspection_?failed|content exists risk", re.I)
+_TOO_LONG = re.compile(
+    r"context[_ ](length|window|size)|maximum model length|prompt is too long|range of input length", re.I
+)
+_FILTERED = re.compile(
+    r"content[_ ](filter|policy|management policy)|data_?inspection_?failed|content exists risk", re.I
+)
 
 
 def classify(error: Exception) -> Fault:
@@ -49,7 +56,9 @@ def retry_after(error: BaseException | None) -> float:
     if hint is None:
         return 0.0
     try:
-        seconds = float(hint) if re.fullmatch(r"\d+(\.\d+)?", hint) else parsedate_to_datetime(hint).timestamp() - time.time()
+        seconds = (
+            float(hint) if re.fullmatch(r"\d+(\.\d+)?", hint) else parsedate_to_datetime(hint).timestamp() - time.time()
+        )
     except ValueError:
         return 0.0
     return max(0.0, seconds)

@@ -80,7 +80,11 @@ def from_pil(image: Image.Image, window: Window) -> Rendered:
 def from_array(values: Pixels, window: Window) -> Rendered:
     if values.ndim == 3 and values.shape[2] == 1:
         values = values[..., 0]
-    if not (values.size and values.dtype.kind in "buif" and (values.ndim == 2 or (values.ndim == 3 and values.shape[2] <= 4))):
+    if not (
+        values.size
+        and values.dtype.kind in "buif"
+        and (values.ndim == 2 or (values.ndim == 3 and values.shape[2] <= 4))
+    ):
         raise ValueError(f"an array of shape {values.shape} and type {values.dtype} is not height x width (x channels)")
     check_pixels(*values.shape[1::-1])
     if values.dtype in (np.uint8, np.bool_):

@@ -66,9 +66,13 @@ class RoutedEngine(Engine):
         self.address = settings.api_base or _address_from_environment(self.provider)
         """None for the provider's own servers."""
         if self.address and not re.match(r"https?://[^/@\s]+(/|$)", self.address):
-            raise UserError(f"{settings.setting}.api_base must look like http://127.0.0.1:8000/v1, with no login in it.")
+            raise UserError(
+                f"{settings.setting}.api_base must look like http://127.0.0.1:8000/v1, with no login in it."
+            )
         if self.provider == "hosted_vllm" and not self.address:
-            raise UserError(f"{settings.name} needs its server's address: {settings.setting}.api_base=http://127.0.0.1:8000/v1")
+            raise UserError(
+                f"{settings.name} needs its server's address: {settings.setting}.api_base=http://127.0.0.1:8000/v1"
+            )
         identity = {"name": settings.name, "api_base": self.address, "seed": settings.seed, "params": settings.params}
         super().__init__(identity, cache, budget)
         self._throttle = throttle_of(self.provider, self.address, budget)
@@ -142,7 +146,9 @@ class RoutedEngine(Engine):
         try:
             with self._throttle.turn():
                 self.check_running()
-                reply = self._read(litellm.completion(**self.arguments(call), **({"logprobs": True} if logprobs else {})))
+                reply = self._read(
+                    litellm.completion(**self.arguments(call), **({"logprobs": True} if logprobs else {}))
+                )
         except StopRun:
             raise
         except Exception as error:
@@ -205,9 +211,14 @@ class RoutedEngine(Engine):
         match classify(error):
             case "key":
                 variable = f"{self.provider.upper()}_API_KEY"
-                return self.stop(f"The key for {name} was rejected. Set a valid one in {variable}. The provider said: {detail}")
+                return self.stop(
+                    f"The key for {name} was rejected. Set a valid one in {variable}. The provider said: {detail}"
+                )
             case "quota":
-                return self.stop(f"The quota or credit for {name} is used up. Top it up, then repeat the command. The provider said: {detail}")
+                return self.stop(
+                    f"The quota or credit for {name} is used up. Top it up, then repeat the command. The provider "
+                    f"said: {detail}"
+                )
             case "model":
                 return self.stop(
                     f"The model {name} was not found; it may be retired, or {setting}.api_base may lack its /v1. "
@@ -259,7 +270,9 @@ def _prices(settings: RoutedSettings) -> tuple[float, float] | None:
 
 
 def _is_passing(error: BaseException) -> bool:
-    return isinstance(error, Exception) and not isinstance(error, (StopRun, CallFailed)) and classify(error) == "passing"
+    return (
+        isinstance(error, Exception) and not isinstance(error, (StopRun, CallFailed)) and classify(error) == "passing"
+    )
 
 
 def _url(picture: Picture) -> str:

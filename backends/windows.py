@@ -22,7 +22,9 @@ def parse_window(window: str | Sequence[float] | None) -> tuple[float, float] | 
     if isinstance(window, str) and (name := re.sub(r"[ -]", "_", window.strip().lower())) in NAMED_WINDOWS:
         return NAMED_WINDOWS[name]
     try:
-        centre, width = map(float, re.split(r"\s*[,/:]\s*", window.strip("[]() ")) if isinstance(window, str) else window)
+        centre, width = map(
+            float, re.split(r"\s*[,/:]\s*", window.strip("[]() ")) if isinstance(window, str) else window
+        )
     except (TypeError, ValueError):
         centre = width = math.nan
     if not (math.isfinite(centre) and 1 <= width < math.inf):

@@ -25,7 +25,11 @@ def by_column(group: Group, metric: str) -> dict[str, list[Record]]:
             members.setdefault(extra.get(column) or "(empty)", []).append(index)
         if 1 < len(members) <= _MOST_VALUES and len(members) < len(extras):
             tables[column] = [
-                {"value": value, "n": len(indices), "scores": [_score(group, run, metric, indices) for run in group.runs]}
+                {
+                    "value": value,
+                    "n": len(indices),
+                    "scores": [_score(group, run, metric, indices) for run in group.runs],
+                }
                 for value, indices in sorted(members.items(), key=lambda item: -len(item[1]))
             ]
     return tables

@@ -47,7 +47,9 @@ def best_thresholds(pairs: Sequence[Pair], evidence: Sequence[Evidence]) -> tupl
     """Of equally good thresholds, those nearest one half."""
 
     def merit(thresholds: tuple[float, ...]) -> tuple[float, ...]:
-        return *agreement(pairs, [item.grade(*thresholds) for item in evidence]), -sum(abs(value - 0.5) for value in thresholds)
+        return *agreement(pairs, [item.grade(*thresholds) for item in evidence]), -sum(
+            abs(value - 0.5) for value in thresholds
+        )
 
     return max(product(_THRESHOLDS, repeat=2), key=merit)
 

@@ -28,13 +28,17 @@ _idle_actors: list[Any] = []
 """Kept between the runs of a sweep."""
 
 
-def answer_on_ray(plan: Plan, models: Models, questions: list[Question], budget: Budget, width: int) -> Iterator[Record]:
+def answer_on_ray(
+    plan: Plan, models: Models, questions: list[Question], budget: Budget, width: int
+) -> Iterator[Record]:
     """Results as they finish. `width` questions are in flight on all workers together."""
     ray = _connect(plan.settings["executor"])
     try:
         yield from _Dispatch(ray, plan, models, questions, budget, width).results()
     except (ray.exceptions.RayError, ConnectionError) as error:
-        raise StopRun(f"Ray failed: {describe_error(error)}. The answers so far are saved, and the same command resumes.") from error
+        raise StopRun(
+            f"Ray failed: {describe_error(error)}. The answers so far are saved, and the same command resumes."
+        ) from error
 
 
 def _connect(executor: Settings) -> Any:
@@ -52,7 +56,9 @@ def _connect(executor: Settings) -> Any:
         else:
             start_local_ray(math.ceil(executor["workers"] * _cpus(executor)))
     except Exception as error:
-        raise UserError(f"Ray could not be started or joined ({describe_error(error)}). Check executor.address.") from error
+        raise UserError(
+            f"Ray could not be started or joined ({describe_error(error)}). Check executor.address."
+        ) from error
     return ray
 
 
@@ -63,7 +69,14 @@ def start_local_ray(cpus: int) -> None:
     # Ray's API server asks cloud metadata addresses where it runs, even with the dashboard and usage statistics off.
     # So does its TPU detection.
     with mock.patch.object(Node, "start_api_server"):
-        ray.init("local", num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(
+            "local",
+            num_cpus=cpus,
+            resources={"TPU": 0},
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
 
 
 def _cpus(executor: Settings) -> float:
@@ -82,7 +95,9 @@ class _Seat:
 
 
 class _Dispatch:
-    def __init__(self, ray: Any, plan: Plan, models: Models, questions: list[Question], budget: Budget, width: int) -> None:
+    def __init__(
+        self, ray: Any, plan: Plan, models: Models, questions: list[Question], budget: Budget, width: int
+    ) -> None:
         from eval.cluster_worker import Ledger
 
         self._ray, self._plan, self._budget = ray, plan, budget
@@ -144,7 +159,12 @@ class _Dispatch:
         self._groups.extendleft(by_image(question for question in owed if self._tries[question.id] < _MOST_TRIES))
         for question in owed:
             if self._tries[question.id] >= _MOST_TRIES:
-                yield {**blank_result(question), "error": f"Its Ray worker died {_MOST_TRIES} times. Lower concurrency, or give the workers more memory."}
+                yield {
+                    **blank_result(question),
+                    "error": (
+                        f"Its Ray worker died {_MOST_TRIES} times. Lower concurrency, or give the workers more memory."
+                    ),
+                }
 
     def _hire(self, number: int) -> list[_Seat]:
         from eval.cluster_worker import Worker
@@ -154,14 +174,23 @@ class _Dispatch:
             any_local = any(self._settings[name]["backend"] == "local" for name in self._plan.sources)
             gpus = int(any_local and self._ray.cluster_resources().get("GPU", 0) >= self._workers)
         kind = self._ray.remote(num_cpus=_cpus(self._executor), num_gpus=gpus, max_concurrency=_THREADS)(Worker)
-        seats = [_Seat(next(self._numbers), _idle_actors.pop() if _idle_actors else kind.remote()) for _ in range(number)]
-        begun = [seat.actor.begin.remote(self._settings, self._plan.recipe.build, self._ledger, seat.number) for seat in seats]
+        seats = [
+            _Seat(next(self._numbers), _idle_actors.pop() if _idle_actors else kind.remote()) for _ in range(number)
+        ]
+        begun = [
+            seat.actor.begin.remote(self._settings, self._plan.recipe.build, self._ledger, seat.number)
+            for seat in seats
+        ]
         try:
             processes = self._ray.get(begun, timeout=_START_SECONDS)
         except self._ray.exceptions.GetTimeoutError:
-            raise StopRun("Ray found no room for the workers. Lower executor.workers, executor.cpus or executor.gpus.") from None
+            raise StopRun(
+                "Ray found no room for the workers. Lower executor.workers, executor.cpus or executor.gpus."
+            ) from None
         except self._ray.exceptions.RayTaskError as error:
-            raise StopRun(f"A Ray worker could not start: {describe_error(error.cause)} Each node needs MC-CoT and the keys.") from None
+            raise StopRun(
+                f"A Ray worker could not start: {describe_error(error.cause)} Each node needs MC-CoT and the keys."
+            ) from None
         for seat, process in zip(seats, processes, strict=True):
             logger.info("Ray worker %d is process %d.", seat.number, process)
         return seats
@@ -176,5 +205,8 @@ def _worker_settings(settings: Settings, models: Models, workers: int) -> Settin
         if config["backend"] == "local":
             own[name] = config | {key: model.identity[key] for key in ("revision", "dtype")}
         else:
-            own[name] = config | {"rpm": config["rpm"] and config["rpm"] / workers, "max_in_flight": config["max_in_flight"] and max(1, config["max_in_flight"] // workers)}
+            own[name] = config | {
+                "rpm": config["rpm"] and config["rpm"] / workers,
+                "max_in_flight": config["max_in_flight"] and max(1, config["max_in_flight"] // workers),
+            }
     return own

@@ -19,13 +19,17 @@ _INTERRUPTED = 130
 
 class _Redacting(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        prefix = "Warning: " if record.levelno == logging.WARNING else "Error: " if record.levelno > logging.WARNING else ""
+        prefix = (
+            "Warning: " if record.levelno == logging.WARNING else "Error: " if record.levelno > logging.WARNING else ""
+        )
         return prefix + printable(redact(record.getMessage()))
 
 
 def printable(text: str) -> str:
     """Without the control characters by which a model's reply or a file's cell could steer the terminal."""
-    return "".join(letter if letter in "\n\t" or not (letter < " " or "\x7f" <= letter <= "\x9f") else "?" for letter in text)
+    return "".join(
+        letter if letter in "\n\t" or not (letter < " " or "\x7f" <= letter <= "\x9f") else "?" for letter in text
+    )
 
 
 def run_command(main: Callable[[], bool]) -> NoReturn:
@@ -59,7 +63,10 @@ def run_command(main: Callable[[], bool]) -> NoReturn:
 
 def parser(module: str, description: str) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(
-        f"python -m {module}", description=description, epilog=NOTICE, formatter_class=argparse.RawDescriptionHelpFormatter
+        f"python -m {module}",
+        description=description,
+        epilog=NOTICE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
 
 

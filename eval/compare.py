@@ -18,14 +18,18 @@ _PAPER_TABLES = ("3", "4", "5", "6")
 def main() -> bool:
     arguments = parser("eval.compare", _HELP)
     arguments.add_argument("words", nargs="+", metavar="RUN")
-    paths, options = paths_and_options(arguments.parse_args().words, {"out": "", "published": "false", "metrics": "accuracy,paper_recall,f1"})
+    paths, options = paths_and_options(
+        arguments.parse_args().words, {"out": "", "published": "false", "metrics": "accuracy,paper_recall,f1"}
+    )
     out, published = Path(options["out"]).expanduser(), options["published"].lower()
     if len(paths) < 2:
         raise UserError("Name at least two runs: python -m eval.compare FIRST SECOND")
     if options["out"] and out.suffix.lower() not in (".json", ".csv", ".md", ".tex"):
         raise UserError(f"out={out} must end in .json, .csv, .md or .tex.")
     if published not in ("true", "false", *_PAPER_TABLES):
-        raise UserError(f"published={published} is unknown. Choose true, false, or a table: {', '.join(_PAPER_TABLES)}.")
+        raise UserError(
+            f"published={published} is unknown. Choose true, false, or a table: {', '.join(_PAPER_TABLES)}."
+        )
 
     from eval import tables
     from eval.differences import differences

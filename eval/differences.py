@@ -8,7 +8,18 @@ from eval.study import METRICS, Group, Run
 
 MEAN = "mean"
 """Stands for the dataset in rows that average over all datasets."""
-_USAGE = ("n", "n_failed", "n_unjudged", "calls", "calls_per_question", "input_tokens", "output_tokens", "cost", "answer_words", "paper_recall_floor")
+_USAGE = (
+    "n",
+    "n_failed",
+    "n_unjudged",
+    "calls",
+    "calls_per_question",
+    "input_tokens",
+    "output_tokens",
+    "cost",
+    "answer_words",
+    "paper_recall_floor",
+)
 
 
 def differences(groups: Sequence[Group]) -> list[Record]:
@@ -34,7 +45,13 @@ def _averaged(by_dataset: list[list[tuple[Run, Mean, Mean | None]]]) -> list[tup
         own = [entry for entries in by_dataset for entry in entries if entry[0].label == first.label]
         deltas = [delta for _, _, delta in own if delta]
         if len(own) == len(by_dataset):
-            averaged.append(([run for run, _, _ in own], average([score for _, score, _ in own]), average(deltas) if len(deltas) == len(own) else None))
+            averaged.append(
+                (
+                    [run for run, _, _ in own],
+                    average([score for _, score, _ in own]),
+                    average(deltas) if len(deltas) == len(own) else None,
+                )
+            )
     return averaged
 
 
@@ -54,7 +71,13 @@ def _family(dataset: str, metric: str, entries: list[tuple[list[Run], Mean, Mean
             "score_high": None if high is None else min(high, 100.0),
             "delta": delta and delta.value,
             **dict(zip(("low", "high"), delta.interval() if delta else (None, None), strict=True)),
-            **dict(zip(("low_corrected", "high_corrected"), delta.interval(comparisons) if delta else (None, None), strict=True)),
+            **dict(
+                zip(
+                    ("low_corrected", "high_corrected"),
+                    delta.interval(comparisons) if delta else (None, None),
+                    strict=True,
+                )
+            ),
             "p": p,
             "p_uncorrected": delta and delta.p,
             "comparisons": comparisons,

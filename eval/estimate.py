@@ -25,11 +25,15 @@ class Estimate:
     """None if a price is unknown."""
 
     def __mul__(self, times: int) -> "Estimate":
-        return Estimate((self.calls[0] * times, self.calls[1] * times), self.cost and (self.cost[0] * times, self.cost[1] * times))
+        return Estimate(
+            (self.calls[0] * times, self.calls[1] * times), self.cost and (self.cost[0] * times, self.cost[1] * times)
+        )
 
     def __add__(self, other: "Estimate") -> "Estimate":
         calls = self.calls[0] + other.calls[0], self.calls[1] + other.calls[1]
-        return Estimate(calls, self.cost and other.cost and (self.cost[0] + other.cost[0], self.cost[1] + other.cost[1]))
+        return Estimate(
+            calls, self.cost and other.cost and (self.cost[0] + other.cost[0], self.cost[1] + other.cost[1])
+        )
 
 
 NOTHING = Estimate((0, 0), (0.0, 0.0))

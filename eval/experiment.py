@@ -79,7 +79,12 @@ def run(plan: Plan, budget: Budget) -> bool:
             question_ids=ids,
         )
         if len(pending) < len(questions):
-            logger.info("Resuming %s: %d of %d questions are answered.", folder.path, len(questions) - len(pending), len(questions))
+            logger.info(
+                "Resuming %s: %d of %d questions are answered.",
+                folder.path,
+                len(questions) - len(pending),
+                len(questions),
+            )
         if pending:
             answer_pending(plan, models, pending, budget)
         return conclude(folder, judge, settings)

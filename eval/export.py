@@ -30,7 +30,9 @@ def answer_rows(folder: RunFolder) -> Iterator[Record]:
 
 def main() -> bool:
     arguments = parser("eval.export", "Writes a run's answers and scores as CSV or XLSX.")
-    arguments.add_argument("words", nargs="+", metavar="RUN [out=FILE]", help="FILE ends in .csv or .xlsx. Default: RUN/answers.xlsx")
+    arguments.add_argument(
+        "words", nargs="+", metavar="RUN [out=FILE]", help="FILE ends in .csv or .xlsx. Default: RUN/answers.xlsx"
+    )
     paths, options = paths_and_options(arguments.parse_args().words, {"out": ""})
     if len(paths) != 1:
         raise UserError("Name one run folder: python -m eval.export RUN out=answers.xlsx")

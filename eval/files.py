@@ -58,7 +58,9 @@ class Journal:
                         yield offset, json.loads(line)
                 except ValueError:
                     if stream.read().strip():
-                        raise UserError(f"Line {number} of {self.file} is damaged. Delete that line, and repeat the command.") from None
+                        raise UserError(
+                            f"Line {number} of {self.file} is damaged. Delete that line, and repeat the command."
+                        ) from None
                 offset += len(line)
 
     def at(self, offsets: Iterable[int]) -> Iterator[Record]:
@@ -96,4 +98,7 @@ def _line(record: Record) -> bytes:
 
 
 def _cannot_write(file: Path, error: OSError) -> StopRun:
-    return StopRun(f"{file} cannot be written: {error.strerror or error}. Free some space or check the folder, then repeat the command.")
+    return StopRun(
+        f"{file} cannot be written: {error.strerror or error}. Free some space or check the folder, then repeat "
+        "the command."
+    )

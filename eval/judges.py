@@ -58,7 +58,14 @@ class EntailmentJudge(Judge):
         self._thresholds = covers, follows
         revision, device = resolve_revision(name, revision), choose_device(device)
         self._model = name, revision, device, choose_precision(dtype, device)
-        self.identity = {"kind": "nli", "name": name, "revision": revision, "rules": nli_judge.RULES_VERSION, "covers": covers, "follows": follows}
+        self.identity = {
+            "kind": "nli",
+            "name": name,
+            "revision": revision,
+            "rules": nli_judge.RULES_VERSION,
+            "covers": covers,
+            "follows": follows,
+        }
 
     def weigh(self, cases: Sequence[Case]) -> list[nli_judge.Evidence]:
         from backends.entailment import entailment
@@ -70,8 +77,15 @@ class EntailmentJudge(Judge):
         for start in range(0, len(cases), _NLI_CHUNK):
             chunk = cases[start : start + _NLI_CHUNK]
             for case, evidence in zip(chunk, self.weigh(chunk), strict=True):
-                reason = f"The answer entails the reference at {evidence.covers:.2f}, and follows from it at {evidence.follows:.2f}."
-                yield Verdict(case, evidence.grade(*self._thresholds), "Decided by the words alone." if evidence.settled else reason)
+                reason = (
+                    f"The answer entails the reference at {evidence.covers:.2f}, and follows from it at "
+                    f"{evidence.follows:.2f}."
+                )
+                yield Verdict(
+                    case,
+                    evidence.grade(*self._thresholds),
+                    "Decided by the words alone." if evidence.settled else reason,
+                )
 
 
 class ChatJudge(Judge):
@@ -84,7 +98,12 @@ class ChatJudge(Judge):
         self._model = open_model("judge", config, cache, budget)
         self._predict = dspy.Predict(GradeAnswer, stage="grade", keep_whole=("question", "reference", "answer"))
         self._concurrency = concurrency
-        self.identity = {"kind": "llm", **self._model.engine.identity, "reads_rationale": self.reads_rationale, "prompt": fingerprint(GradeAnswer.instructions)}
+        self.identity = {
+            "kind": "llm",
+            **self._model.engine.identity,
+            "reads_rationale": self.reads_rationale,
+            "prompt": fingerprint(GradeAnswer.instructions),
+        }
 
     def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
         return concurrently(self._grade, cases, self._concurrency, lambda verdict: verdict.stopped)

@@ -10,9 +10,14 @@ from backends.local.weights import model_folder
 PAPER_TOKENIZER = "google-bert/bert-base-uncased"
 
 _ARTICLES = {"a", "an", "the"}
-_UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_UNITS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
+    "eighteen nineteen"
+)
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_NUMBERS = {word: value for value, word in enumerate(_UNITS.split())} | {word: 20 + 10 * index for index, word in enumerate(_TENS.split())}
+_NUMBERS = {word: value for value, word in enumerate(_UNITS.split())} | {
+    word: 20 + 10 * index for index, word in enumerate(_TENS.split())
+}
 _COMPOUND = re.compile(rf"\b({'|'.join(_TENS.split())})[ -]({'|'.join(_UNITS.split()[1:10])})\b")
 
 
@@ -46,7 +51,9 @@ def paper_tokenizer() -> Any:
 
 def paper_recall(reference: str, answer: str) -> float:
     """The paper's recall: over BERT token ids, with [CLS] and [SEP], which always match."""
-    wanted, given = (set(paper_tokenizer().encode(text.encode("utf-8", "replace").decode()).ids) for text in (reference, answer))
+    wanted, given = (
+        set(paper_tokenizer().encode(text.encode("utf-8", "replace").decode()).ids) for text in (reference, answer)
+    )
     return 100 * len(wanted & given) / len(wanted)
 
 
@@ -59,7 +66,9 @@ def closed_is_right(question: str, reference: str, answer: str) -> bool:
     wanted, given = words(reference), words(answer)
     if is_yes_or_no(reference):
         # In "Yes, there is no fluid" the "no" is not a second answer. In "yes and no" and "Yes. No." it is.
-        standalone = re.findall(r"(?:^|[.,;:!?/]|\b(?:and|or|but)\b)\W*(yes|no)\s*(?=$|[^\w\s]|(?:and|or|but)\b)", answer.casefold())
+        standalone = re.findall(
+            r"(?:^|[.,;:!?/]|\b(?:and|or|but)\b)\W*(yes|no)\s*(?=$|[^\w\s]|(?:and|or|but)\b)", answer.casefold()
+        )
         said = {*standalone, given[0]} if given and given[0] in ("yes", "no") else set(given)
         return said & {"yes", "no"} == set(wanted)
     if not wanted or not set(wanted) <= set(given):
@@ -69,4 +78,6 @@ def closed_is_right(question: str, reference: str, answer: str) -> bool:
     asked = words(question)
     offered = {asked[side] for at, word in enumerate(asked[1:-1], 1) if word == "or" for side in (at - 1, at + 1)}
     # "Left or right lung?" answered with both sides is no answer.
-    return not (offered & set(wanted) and (offered - set(wanted)) & set(given)) and ("or" in wanted or "or" not in given)
+    return not (offered & set(wanted) and (offered - set(wanted)) & set(given)) and (
+        "or" in wanted or "or" not in given
+    )

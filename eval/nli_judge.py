@@ -12,7 +12,12 @@ RULES_VERSION = 1
 
 Entailment = Callable[[list[tuple[str, str]]], list[float]]
 
-_FILLER = set("is are was were be this that these it its in on of to for and by with at as image picture shown shows show seen here there what which answer question".split())
+_FILLER = set(
+    (
+        "is are was were be this that these it its in on of to for and by with at as image picture shown shows show "
+        "seen here there what which answer question"
+    ).split()
+)
 _OPPOSITES = ({"left", "right"}, {"upper", "lower"}, {"anterior", "posterior"}, {"t1", "t2"})
 _GUESS_BREAK = re.compile(r",?\s+or\s+|\s*,\s+", re.IGNORECASE)
 _MOST_GUESSES = 6
@@ -48,12 +53,19 @@ def weigh(items: Sequence[tuple[str, str, str]], entailment: Entailment) -> list
     evidence = []
     for item, grade, own in zip(items, settled, pairs, strict=True):
         found = [next(probabilities) for _ in own]
-        evidence.append(Evidence(grade) if grade else Evidence(None, max(found[::2]), max(found[1::2]), len(own) > 2, _shares_words(*item)))
+        evidence.append(
+            Evidence(grade)
+            if grade
+            else Evidence(None, max(found[::2]), max(found[1::2]), len(own) > 2, _shares_words(*item))
+        )
     return evidence
 
 
 def _shares_words(question: str, reference: str, answer: str) -> bool:
-    asked, wanted, given = ({word.removesuffix("s") for word in words(text) if word not in _FILLER} for text in (question, reference, answer))
+    asked, wanted, given = (
+        {word.removesuffix("s") for word in words(text) if word not in _FILLER}
+        for text in (question, reference, answer)
+    )
     return bool((wanted - asked or wanted) & given)
 
 

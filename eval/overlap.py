@@ -28,6 +28,9 @@ def count_overlap(tuned_on: frozenset[str], questions: Sequence[Question], view:
     if shared:
         logger.warning(
             "These prompts were tuned on %d of this run's images, which carry %d of its %d questions. "
-            "The overlap may flatter the scores, and is logged with them.", len(shared), asked, len(questions),
+            "The overlap may flatter the scores, and is logged with them.",
+            len(shared),
+            asked,
+            len(questions),
         )
     return {"overlap_images": len(shared), "overlap_questions": asked}

@@ -14,7 +14,18 @@ from eval.records import Program, Question, Recipe, Settings, fingerprint
 from eval.runner import file_digest
 from eval.store import RunFolder
 
-_DECIDING = ("name", "api_base", "dtype", "context", "processor", "seed", "params", "max_tokens", "shortlist", "field_by_field")
+_DECIDING = (
+    "name",
+    "api_base",
+    "dtype",
+    "context",
+    "processor",
+    "seed",
+    "params",
+    "max_tokens",
+    "shortlist",
+    "field_by_field",
+)
 """The settings of a model that can change its replies."""
 
 
@@ -61,7 +72,9 @@ class Plan:
         if out and not self.in_sweep:
             return RunFolder(str(out))
         labels = self.labels
-        parts = [labels[key] for key in ("dataset", "method", "prompts", "model", "llm")] + ["swapped"] * labels["swapped"]
+        parts = [labels[key] for key in ("dataset", "method", "prompts", "model", "llm")] + ["swapped"] * labels[
+            "swapped"
+        ]
         name = "-".join(re.sub(r"[^\w.]+", "_", part)[:40] for part in parts if part)
         models = {name: {key: self.settings[name].get(key) for key in _DECIDING} for name in self.sources}
         pinned = [self.settings[name].get("revision") for name in self.sources]
@@ -69,11 +82,17 @@ class Plan:
 
     def identity(self, models: Models) -> dict[str, Any]:
         """All that decides the answers. A run cannot be resumed under another."""
-        return {**self._inputs(), **{source_of(role, self.settings): model.identity for role, model in models.by_role.items()}}
+        return {
+            **self._inputs(),
+            **{source_of(role, self.settings): model.identity for role, model in models.by_role.items()},
+        }
 
     def pending(self) -> list[Question]:
         """The questions with no answer yet, or with a failed one."""
-        last = {result["id"]: (result["error"], (result["scan"] or {}).get("file_sha256")) for _, result in self.folder.answers.entries()}
+        last = {
+            result["id"]: (result["error"], (result["scan"] or {}).get("file_sha256"))
+            for _, result in self.folder.answers.entries()
+        }
         done = {id_: digest for id_, (error, digest) in last.items() if not error}
         seen = {(question.path, done[question.id]) for question in self.dataset.questions if question.id in done}
         if changed := sorted(path for path, digest in seen if Path(path).is_file() and file_digest(path) != digest):

@@ -48,7 +48,9 @@ def write_report(paths: Sequence[str], out: Path, *, images: bool = True) -> Non
         page.write(head + _block("index", _packed(index)))
         page.writelines(_block(f"image-{number}", data) for number, data in enumerate(gallery.images))
         for number, group in enumerate(groups):
-            page.writelines(_block(f"steps-{number}-{at}", _packed(chunk)) for at, chunk in enumerate(_step_chunks(group)))
+            page.writelines(
+                _block(f"steps-{number}-{at}", _packed(chunk)) for at, chunk in enumerate(_step_chunks(group))
+            )
         page.write(tail)
 
 
@@ -104,7 +106,10 @@ def _describe(group: "Group", metric: str, gallery: _Gallery) -> Record:
 
     return {
         "name": group.name,
-        "questions": [{key: row[key] for key in ("id", "image", "question", "reference", "context", "extra")} for row in group.runs[0].rows],
+        "questions": [
+            {key: row[key] for key in ("id", "image", "question", "reference", "context", "extra")}
+            for row in group.runs[0].rows
+        ],
         "breakdowns": breakdowns.by_column(group, metric),
         "runs": [
             {
@@ -127,7 +132,12 @@ def _step_chunks(group: "Group") -> Iterator[list[list[Record]]]:
         for run, own in zip(group.runs, offsets, strict=True):
             rows = run.rows[start : start + _QUESTIONS_PER_CHUNK]
             results = run.folder.answers.at(own[row["id"]] for row in rows)
-            chunk.append([{"steps": result["steps"], "scan": result["scan"], "verdict": row.get("verdict")} for result, row in zip(results, rows, strict=True)])
+            chunk.append(
+                [
+                    {"steps": result["steps"], "scan": result["scan"], "verdict": row.get("verdict")}
+                    for result, row in zip(results, rows, strict=True)
+                ]
+            )
         yield chunk
 
 

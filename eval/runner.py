@@ -59,7 +59,9 @@ def answer_one(
             scan = scans(question.path)
             result["scan"] = scan.details
             prediction = program(dspy.Image(scan.url), question.question, question.context)
-            result.update(answer=prediction.answer, rationale=prediction.rationale, confidence=prediction.get("confidence"))
+            result.update(
+                answer=prediction.answer, rationale=prediction.rationale, confidence=prediction.get("confidence")
+            )
         except StopRun as error:
             result["error"] = f"{STOPPED}{error}"
         except (CallFailed, UserError) as error:
@@ -108,11 +110,16 @@ def answer_locally(
     """Results as they finish. One image's questions go together, so that its decoding and features are reused."""
     scans = scan_loader(view)
     ordered = (question for group in by_image(questions) for question in group)
-    return concurrently(lambda question: answer_one(program, models, question, scans), ordered, concurrency, stop_reason)
+    return concurrently(
+        lambda question: answer_one(program, models, question, scans), ordered, concurrency, stop_reason
+    )
 
 
 def concurrently(
-    work: Callable[[Item], Output], items: Iterable[Item], width: int, halts: Callable[[Output], object] = lambda _: False
+    work: Callable[[Item], Output],
+    items: Iterable[Item],
+    width: int,
+    halts: Callable[[Output], object] = lambda _: False,
 ) -> Iterator[Output]:
     """Outputs as they finish, with `width` items in flight. After one that `halts`, no further item is begun."""
     waiting = iter(items)

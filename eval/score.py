@@ -50,7 +50,10 @@ def _settings_for_run(folder: RunFolder, overrides: list[str]) -> Settings:
     own_judge = "judge" not in named
     settings = compose("score", [f"judge={stored['choices']['judge']}"] * own_judge + overrides)
     if settings["out"]:
-        raise UserError("A run is scored in its own folder, so out= is only for a file of predictions. To keep the old scores, copy the folder first.")
+        raise UserError(
+            "A run is scored in its own folder, so out= is only for a file of predictions. To keep the old scores, "
+            "copy the folder first."
+        )
     for group in ["judge"] * own_judge + ["tracking"]:
         changed = {name.split(".")[1] for name in named if name.startswith(f"{group}.")} | {"enabled"}
         settings[group] |= {key: value for key, value in stored[group].items() if key not in changed}

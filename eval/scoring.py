@@ -42,7 +42,9 @@ def _grade(folder: RunFolder, judge: Judge) -> dict[str, Record]:
     cases = dict.fromkeys(filter(None, (_case(result, judge) for result in folder.results())))
     ungraded = [case for case in cases if grades.get(judge.key(case), {}).get("grade") is None]
     stopped = None
-    for verdict in tqdm(judge.grade(ungraded), "Judging", len(ungraded), disable=not ungraded, unit="answer", mininterval=1):
+    for verdict in tqdm(
+        judge.grade(ungraded), "Judging", len(ungraded), disable=not ungraded, unit="answer", mininterval=1
+    ):
         stopped = stopped or verdict.stopped
         if not verdict.stopped:
             key = judge.key(verdict.case)
@@ -58,7 +60,11 @@ def _score(result: Record, judge: Judge | None, grades: dict[str, Record]) -> Re
     score: Record = {"id": result["id"], "grade": None, **dict.fromkeys(SCORES), "answer_words": len(answer.split())}
     if reference is None:
         return score
-    score.update(word_scores(reference, answer), paper_recall=paper_recall(reference, answer), paper_recall_floor=paper_recall(reference, ""))
+    score.update(
+        word_scores(reference, answer),
+        paper_recall=paper_recall(reference, answer),
+        paper_recall_floor=paper_recall(reference, ""),
+    )
     if result["closed"]:
         score["closed_accuracy"] = 100.0 * closed_is_right(result["question"], reference, answer)
     if judge:

@@ -26,15 +26,23 @@ from eval.records import Settings, flattened
 CONF = Path(__file__).parent.parent / "conf"
 
 _TEXT = re.compile(r"out|name|context|add_specialists|.*\.(path|root|images|sheet)|(dataset\.)?columns\..*")
-_OPTIONAL = re.compile(r"limit|max_calls|max_cost|latency|repeat_to|.*\.(max_tokens\..*|rpm|max_in_flight|context|\w+_price|cpus|gpus|seed)")
+_OPTIONAL = re.compile(
+    r"limit|max_calls|max_cost|latency|repeat_to|.*\.(max_tokens\..*|rpm|max_in_flight|context|\w+_price|cpus|gpus|seed)"
+)
 # The pattern of a setting's name, its type, and its least value.
 _NUMBERS = (
-    (r"limit|concurrency|repeat_to|reflection_tokens|\w+\.(max_tokens\..*|batch_size|max_in_flight|context|workers|rounds|budget|minibatch|candidates)", int, 1),
+    (
+        r"limit|concurrency|repeat_to|reflection_tokens|\w+\.(max_tokens\..*|batch_size|max_in_flight|context|workers|rounds|budget|minibatch|candidates)",
+        int,
+        1,
+    ),
     (r"max_calls|baseline_limit|(\w+\.)?seed|\w+\.(retries|demos)", int, 0),
     (r"max_cost|latency|\w+\.(\w+_price|backoff|max_wait|cpus|gpus|threshold)", float, 0),
     (r"choose_share|\w+\.(timeout|rpm)", float, 0.001),
-)  # fmt: skip
-_SWITCH = re.compile(r"cache|local_only|dry_run|tracking\.(enabled|traces)|\w+\.(swap_images|trust_remote_code|field_by_field|reads_rationale|caption|guide|join_images)")
+)
+_SWITCH = re.compile(
+    r"cache|local_only|dry_run|tracking\.(enabled|traces)|\w+\.(swap_images|trust_remote_code|field_by_field|reads_rationale|caption|guide|join_images)"
+)
 
 
 def compose(config: str, overrides: Sequence[str]) -> Settings:
@@ -79,8 +87,15 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 def _prepared(word: str, sweep: bool) -> str:
     """Refuse keys, and quote the paths and texts that Hydra's grammar would reject or turn into something else."""
     key, equals, value = word.partition("=")
-    if SECRET_NAME.search(key) or re.search(r"api_?key|authorization|://[^/\s]*@", value, re.IGNORECASE) and not _TEXT.fullmatch(key):
-        raise UserError(f"{key} would put a key into the settings. Set the provider's variable instead, as in: export OPENAI_API_KEY=...")
+    if (
+        SECRET_NAME.search(key)
+        or re.search(r"api_?key|authorization|://[^/\s]*@", value, re.IGNORECASE)
+        and not _TEXT.fullmatch(key)
+    ):
+        raise UserError(
+            f"{key} would put a key into the settings. Set the provider's variable instead, as in: export "
+            "OPENAI_API_KEY=..."
+        )
     if key == "reflection":
         return f"llm@reflection={value}"
     if not equals or value == "null" or re.fullmatch(r"""'.*'|".*"|\[.*\]""", value) and _parses(word):
@@ -102,7 +117,9 @@ def _parses(word: str) -> bool:
 def _resolved(config: DictConfig, runtime: Any) -> Settings:
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     settings: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-    settings["choices"] = {group.removeprefix("llm@"): choice for group, choice in runtime.runtime.choices.items() if "/" not in group}
+    settings["choices"] = {
+        group.removeprefix("llm@"): choice for group, choice in runtime.runtime.choices.items() if "/" not in group
+    }
     for key, value in flattened(settings).items():
         _check(key, value)
     return dict(settings)
@@ -110,7 +127,10 @@ def _resolved(config: DictConfig, runtime: Any) -> Settings:
 
 def _check(key: str, value: Any) -> None:
     if SECRET_NAME.search(key.rpartition(".")[2]) and isinstance(value, str):
-        raise UserError(f"{key} would put a key into the settings. Set the provider's variable instead, as in: export OPENAI_API_KEY=...")
+        raise UserError(
+            f"{key} would put a key into the settings. Set the provider's variable instead, as in: export "
+            "OPENAI_API_KEY=..."
+        )
     if key.startswith(("prompts.", "choices.")) or (value is None and _OPTIONAL.fullmatch(key)):
         return
     if _SWITCH.fullmatch(key) and not isinstance(value, bool):
@@ -127,5 +147,8 @@ def _explained() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         message = (str(error) or str(error.__cause__)).split("Config search path")[0].strip()
         if unknown := re.match(r"Could not override '(.*?)'", message):
-            raise UserError(f"There is no setting {unknown[1]} under these choices. See --help, or add a new entry with a leading +.") from error
+            raise UserError(
+                f"There is no setting {unknown[1]} under these choices. See --help, or add a new entry with "
+                "a leading +."
+            ) from error
         raise UserError(f"The settings cannot be read. {message}") from error

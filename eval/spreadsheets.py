@@ -15,7 +15,10 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 def write_csv(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe. The byte-order mark is for Excel."""
     with replacing(file) as draft, draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as stream:
-        csv.writer(stream).writerows([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in _grid(rows))
+        csv.writer(stream).writerows(
+            [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+            for row in _grid(rows)
+        )
 
 
 def write_xlsx(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -59,7 +59,9 @@ def average(means: Sequence[Mean]) -> Mean:
     if len(variances) < len(means):
         return Mean(value, None, 0)
     scale = sum(variance**2 / mean.freedom for variance, mean in zip(variances, means, strict=True))
-    return Mean(value, math.sqrt(sum(variances)), sum(variances) ** 2 / scale if scale else sum(mean.freedom for mean in means))
+    return Mean(
+        value, math.sqrt(sum(variances)), sum(variances) ** 2 / scale if scale else sum(mean.freedom for mean in means)
+    )
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

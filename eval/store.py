@@ -17,7 +17,18 @@ from eval.files import Journal, write_json
 from eval.records import Record, flattened
 
 FORMAT_VERSION = 1
-_PACKAGES = ("mccot", "dspy", "litellm", "transformers", "torch", "pillow", "pydicom", "datasets", "mlflow", "hydra-core")
+_PACKAGES = (
+    "mccot",
+    "dspy",
+    "litellm",
+    "transformers",
+    "torch",
+    "pillow",
+    "pydicom",
+    "datasets",
+    "mlflow",
+    "hydra-core",
+)
 
 
 class RunFolder:
@@ -34,7 +45,10 @@ class RunFolder:
     @cached_property
     def manifest(self) -> dict[str, Any]:
         if not self.exists:
-            raise UserError(f"{self.path} is not a run folder: it has no run.json. Make one with programs.run, or from a file of predictions with eval.score.")
+            raise UserError(
+                f"{self.path} is not a run folder: it has no run.json. Make one with programs.run, or from a file of "
+                "predictions with eval.score."
+            )
         manifest = self._read_json("run.json")
         if manifest.get("format_version") != FORMAT_VERSION:
             raise UserError(
@@ -46,7 +60,10 @@ class RunFolder:
     @property
     def metrics(self) -> dict[str, Any]:
         if self.manifest and not (self.path / "metrics.json").is_file():
-            raise UserError(f"{self.path} is not scored yet. Repeat the command that started it, or: python -m eval.score {self.path}")
+            raise UserError(
+                f"{self.path} is not scored yet. Repeat the command that started it, or: python -m "
+                f"eval.score {self.path}"
+            )
         return self._read_json("metrics.json")
 
     @contextmanager
@@ -57,9 +74,13 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
-            raise UserError(f"Another process is using {self.path}. Wait for it, or choose another folder with out=.") from None
+            raise UserError(
+                f"Another process is using {self.path}. Wait for it, or choose another folder with out=."
+            ) from None
         except OSError as error:
-            raise UserError(f"The run folder {self.path} cannot be used: {error.strerror}. Choose another with out=.") from error
+            raise UserError(
+                f"The run folder {self.path} cannot be used: {error.strerror}. Choose another with out=."
+            ) from error
         try:
             yield
         finally:
@@ -72,7 +93,12 @@ class RunFolder:
             self.repair()
         else:
             created = datetime.now(UTC).isoformat(timespec="seconds")
-            self.manifest = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex, "created": created, "packages": _versions()}
+            self.manifest = {
+                "format_version": FORMAT_VERSION,
+                "id": uuid.uuid4().hex,
+                "created": created,
+                "packages": _versions(),
+            }
         self.update(identity=identity, **details)
 
     @property
@@ -113,7 +139,15 @@ class RunFolder:
         changed = [key for key in sorted(before.keys() | now.keys()) if before.get(key) != now.get(key)]
         if changed and next(self.answers.entries(), None):
             lines = [f"  {key}: was {before.get(key)}, now {now.get(key)}" for key in changed]
-            raise UserError("\n".join([f"{self.path} cannot be resumed, because this changed:", *lines, "Change it back, or choose another folder with out=."]))
+            raise UserError(
+                "\n".join(
+                    [
+                        f"{self.path} cannot be resumed, because this changed:",
+                        *lines,
+                        "Change it back, or choose another folder with out=.",
+                    ]
+                )
+            )
 
     def _read_json(self, name: str) -> dict[str, Any]:
         try:

@@ -49,13 +49,19 @@ class Group:
     def clusters(self) -> list[str]:
         """The image of each question, from the first run that names one. Without any, a question stands alone."""
         by_question = zip(*(run.rows for run in self.runs), strict=True)
-        return [next((row["image"] for row in rows if row["image"]), f"\0{index}") for index, rows in enumerate(by_question)]
+        return [
+            next((row["image"] for row in rows if row["image"]), f"\0{index}") for index, rows in enumerate(by_question)
+        ]
 
     def mean(self, run: Run, metric: str, minus: Run | None = None) -> Mean | None:
         """Of a run's scores or, with `minus`, of the paired differences where both runs have a score."""
         values = [row.get(metric) for row in run.rows]
         others = [row.get(metric) for row in minus.rows] if minus else [0.0] * len(values)
-        known = [(a - b, cluster) for a, b, cluster in zip(values, others, self.clusters, strict=True) if a is not None and b is not None]
+        known = [
+            (a - b, cluster)
+            for a, b, cluster in zip(values, others, self.clusters, strict=True)
+            if a is not None and b is not None
+        ]
         return clustered_mean([value for value, _ in known], [cluster for _, cluster in known]) if known else None
 
 
@@ -75,7 +81,9 @@ def open_study(paths: Sequence[str], *, paired: bool = True) -> list[Group]:
         else:
             groups.append(Group(dataset, [run]))
     for later, group in enumerate(groups[1:], 1):
-        rival = next((other for other in groups[:later] if other.name == group.name or not (other.name and group.name)), None)
+        rival = next(
+            (other for other in groups[:later] if other.name == group.name or not (other.name and group.name)), None
+        )
         if paired and (rival or len(group.runs) < 2 or len(groups[0].runs) < 2):
             raise UserError(_mismatch((rival or groups[0]).runs[0], group.runs[0]))
     for number, group in enumerate(groups, 1):
@@ -97,7 +105,8 @@ def _check_judges(runs: Sequence[Run]) -> None:
         judge = flattened(run.folder.manifest["judge"] or {"name": "none"})
         if key := next((key for key in ("name", *first, *judge) if first.get(key) != judge.get(key)), None):
             raise UserError(
-                f"{runs[0].given} and {run.given} had different judges ({key}: {first.get(key)} against {judge.get(key)}), so their "
+                f"{runs[0].given} and {run.given} had different judges ({key}: {first.get(key)} against "
+                f"{judge.get(key)}), so their "
                 "accuracies cannot be compared. Score both with one: python -m eval.score RUN judge=..."
             )
 
@@ -113,7 +122,7 @@ def _same_image(one: str, other: str) -> bool:
 
 
 def _aligned(first: Run, run: Run) -> list[Record] | None:
-    """`run`'s rows in `first`'s order, or None if its questions are others. Ids only settle ties, as files differ in them."""
+    """`run`'s rows in `first`'s order, or None if its questions are others. Ids only settle ties."""
     if len(first.rows) != len(run.rows):
         return None
     candidates: dict[tuple[str, str], list[Record]] = {}
@@ -135,7 +144,10 @@ def _mismatch(one: Run, other: Run) -> str:
     reason = f"they have {len(one.rows)} and {len(other.rows)}, and share {shared}"
     if shared == len(one.rows) == len(other.rows):
         reason = "the texts agree, but the images' names do not"
-    return f"{one.given} and {other.given} are on different questions: {reason}. Run both with the same dataset, limit and seed."
+    return (
+        f"{one.given} and {other.given} are on different questions: {reason}. Run both with the same dataset, "
+        "limit and seed."
+    )
 
 
 def _label(groups: Sequence[Group]) -> None:

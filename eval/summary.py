@@ -59,7 +59,12 @@ def print_run(folder: RunFolder) -> None:
     if metrics["n"] <= _MOST_ANSWERS_SHOWN:
         scores = folder.scores_by_id()
         rows = [
-            (result["question"][:120], result["reference"] or "-", "(failed)" if result["error"] else result["answer"][:160], scores[result["id"]]["grade"] or "-")
+            (
+                result["question"][:120],
+                result["reference"] or "-",
+                "(failed)" if result["error"] else result["answer"][:160],
+                scores[result["id"]]["grade"] or "-",
+            )
             for result in folder.results()
         ]
         print_table(("Question", "Reference", "Answer", "Grade"), rows)
@@ -69,7 +74,11 @@ def print_run(folder: RunFolder) -> None:
         rows += [("unjudged", metrics["n_unjudged"]), ("cost of judging", dollars(metrics["judge_cost"]))]
     if metrics["calls"] is not None:
         rows += [("calls", metrics["calls"]), ("cost of answering", dollars(metrics["cost"]))]
-    rows += [(f"calls marked {name}", metrics[f"n_{name}"]) for name in ("cached", "truncated", "shortened", *COUNTED_OUTCOMES) if metrics[f"n_{name}"]]
+    rows += [
+        (f"calls marked {name}", metrics[f"n_{name}"])
+        for name in ("cached", "truncated", "shortened", *COUNTED_OUTCOMES)
+        if metrics[f"n_{name}"]
+    ]
     print_table((folder.name, ""), rows)
 
 
@@ -78,9 +87,17 @@ def print_next_steps(folder: RunFolder, judged: bool) -> None:
     if metrics["n_failed"]:
         errors = Counter(result["error"] for result in folder.results() if result["error"])
         listed = "".join(f"\n  {count} x {error}" for error, count in errors.most_common(5))
-        logger.error("%d questions failed, and score as empty answers. The same command tries them again.%s", metrics["n_failed"], listed)
+        logger.error(
+            "%d questions failed, and score as empty answers. The same command tries them again.%s",
+            metrics["n_failed"],
+            listed,
+        )
     if judged and metrics["n_unjudged"]:
-        logger.error("%d answers are unjudged. `verdict` in scores.jsonl says why. To try again: python -m eval.score %s", metrics["n_unjudged"], path)
+        logger.error(
+            "%d answers are unjudged. `verdict` in scores.jsonl says why. To try again: python -m eval.score %s",
+            metrics["n_unjudged"],
+            path,
+        )
     if missing := len(folder.manifest["question_ids"]) - metrics["n"]:
         logger.error("%d questions are not answered yet. Repeat the command that started this run.", missing)
     if not metrics["n_scored"]:
@@ -91,7 +108,13 @@ def print_next_steps(folder: RunFolder, judged: bool) -> None:
 
 def print_sweep(folders: Sequence[RunFolder]) -> None:
     names = ("accuracy", "f1", "paper_recall", "paper_recall_floor")
-    print_table(("Run", *names, "failed"), [(folder.name, *(number(folder.metrics[name]) for name in names), folder.metrics["n_failed"]) for folder in folders])
+    print_table(
+        ("Run", *names, "failed"),
+        [
+            (folder.name, *(number(folder.metrics[name]) for name in names), folder.metrics["n_failed"])
+            for folder in folders
+        ],
+    )
     print("Compare them: python -m eval.compare", shlex.join(str(folder.path) for folder in folders))
 
 
@@ -111,4 +134,6 @@ def print_dry_run(plans: Sequence[Plan]) -> None:
         answering, judging, questions = answering + answers, judging + grades, questions + count
     rows.append(("Total", f"{questions:,}", *cells(answering), *cells(judging)))
     print_table(("Run", "Questions left", "Calls", "Estimated cost", "Judge calls", "Judge cost"), rows)
-    print("Nothing was called. Costs assume 200 tokens a reply and 600 an image, and that no reply comes from the cache.")
+    print(
+        "Nothing was called. Costs assume 200 tokens a reply and 600 an image, and that no reply comes from the cache."
+    )

@@ -14,7 +14,16 @@ from eval.summary import dollars, number
 _TITLES = {"path_vqa": "PathVQA", "vqa_rad": "VQA-RAD", "slake": "SLAKE", MEAN: "Mean"}
 _PAPER_METRICS = {"paper_recall": "recall", "accuracy": "accuracy"}
 _PAPER_JUDGE = "DeepSeek-V2"
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,14 @@ def published_rows(groups: Sequence[Group], tables: Sequence[str]) -> list[Recor
         for dataset in datasets + [MEAN] * (len(datasets) == 3):
             for metric, column in _PAPER_METRICS.items():
                 score = float(entry[f"{dataset}_{column}"])
-                rows[label, dataset, metric] = {"run": label, "label": label, "dataset": dataset, "metric": metric, "score": score, "published": True}
+                rows[label, dataset, metric] = {
+                    "run": label,
+                    "label": label,
+                    "dataset": dataset,
+                    "metric": metric,
+                    "score": score,
+                    "published": True,
+                }
     return list(rows.values())
 
 
@@ -44,7 +60,11 @@ def paper_layout(groups: Sequence[Group], rows: Sequence[Record]) -> Table:
     """A row for each method, and recall and accuracy for each dataset."""
     judge = groups[0].runs[0].folder.manifest["judge"]
     metrics = ["paper_recall", "accuracy" if judge else "f1"]
-    columns = [(dataset, metric) for dataset in sorted(dict.fromkeys(row["dataset"] for row in rows), key=MEAN.__eq__) for metric in metrics]
+    columns = [
+        (dataset, metric)
+        for dataset in sorted(dict.fromkeys(row["dataset"] for row in rows), key=MEAN.__eq__)
+        for metric in metrics
+    ]
     cells = {(row["label"], row["dataset"], row["metric"]): row["score"] for row in rows}
     own = [row for row in rows if row["metric"] == "f1"]
     body = []
@@ -52,12 +72,25 @@ def paper_layout(groups: Sequence[Group], rows: Sequence[Record]) -> Table:
         usage = next((row for row in reversed(own) if row["label"] == label), None)
         body.append([label, *(number(cells.get((label, *column))) for column in columns), *_usage(usage)])
     floors = {(row["dataset"], "paper_recall"): row["paper_recall_floor"] for row in own}
-    body.insert(len({row["label"] for row in own}), ["an empty answer (the floor)", *(number(floors.get(column)) for column in columns), *_usage(None)])
+    body.insert(
+        len({row["label"] for row in own}),
+        ["an empty answer (the floor)", *(number(floors.get(column)) for column in columns), *_usage(None)],
+    )
     sizes = ", ".join(f"{_TITLES.get(group.name, group.name)} {len(group.runs[0].rows)}" for group in groups)
     caption = f"Scores from 0 to 100. Questions: {sizes}. Judge: {judge['name'] if judge else 'none'}."
     if any(row.get("published") for row in rows):
-        caption += " Published rows are from Wei et al. 2024, on the paper's full lists. Accuracies from different judges are not comparable."
-    header = ["Method", *(f"{_TITLES.get(dataset, dataset)} {metric}" for dataset, metric in columns), "Calls per question", "Tokens per question", "Cost", "Failed"]
+        caption += (
+            " Published rows are from Wei et al. 2024, on the paper's full lists. Accuracies from different judges "
+            "are not comparable."
+        )
+    header = [
+        "Method",
+        *(f"{_TITLES.get(dataset, dataset)} {metric}" for dataset, metric in columns),
+        "Calls per question",
+        "Tokens per question",
+        "Cost",
+        "Failed",
+    ]
     return Table(caption, header, body)
 
 
@@ -79,8 +112,13 @@ def difference_table(rows: Sequence[Record], metrics: Sequence[str]) -> Table:
         for row in rows
         if row["metric"] in metrics and not row.get("published")
     ]
-    caption = "Paired differences from the first run, with 95% intervals clustered by image. P-values are Holm-corrected within each dataset and metric."
-    return Table(caption, ["Dataset", "Metric", "Method", "Score", "Difference", "p", "Words per answer", "Unjudged"], body)
+    caption = (
+        "Paired differences from the first run, with 95% intervals clustered by image. P-values are Holm-corrected "
+        "within each dataset and metric."
+    )
+    return Table(
+        caption, ["Dataset", "Metric", "Method", "Score", "Difference", "p", "Words per answer", "Unjudged"], body
+    )
 
 
 def _usage(row: Record | None) -> list[str]:
@@ -103,6 +141,20 @@ def latex(table: Table) -> str:
         return re.sub(r"[\\~^<>|\[\]&%$#_{}]", lambda mark: _LATEX.get(mark[0], f"\\{mark[0]}"), " ".join(text.split()))
 
     header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (table.header, *table.rows))
-    opening = [r"% Needs \usepackage{booktabs,graphicx}", r"\begin{table}", r"\centering", rf"\caption{{{escaped(table.caption)}}}", r"\resizebox{\linewidth}{!}{%"]
-    tabular = [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}"]
+    opening = [
+        r"% Needs \usepackage{booktabs,graphicx}",
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{escaped(table.caption)}}}",
+        r"\resizebox{\linewidth}{!}{%",
+    ]
+    tabular = [
+        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        r"\toprule",
+        header,
+        r"\midrule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}}",
+    ]
     return "\n".join([*opening, *tabular, r"\end{table}", ""])

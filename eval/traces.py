@@ -48,7 +48,15 @@ class _Trace:
         feedback = []
         if judge and score["grade"] is not None:
             source = AssessmentSource("LLM_JUDGE", judge["name"])
-            feedback.append(Feedback(name="grade", value=score["grade"], source=source, rationale=self._cut(score["verdict"]), trace_id=self._id))
+            feedback.append(
+                Feedback(
+                    name="grade",
+                    value=score["grade"],
+                    source=source,
+                    rationale=self._cut(score["verdict"]),
+                    trace_id=self._id,
+                )
+            )
         return TraceInfo(
             trace_id=self._id,
             trace_location=TraceLocation.from_experiment_id(experiment),
@@ -78,10 +86,14 @@ class _Trace:
                 **{name: step[name] for name in ("role", "outcome", "cached", "truncated", "shortened")},
             }
             name = f"{step['stage']} ({step['specialist']})" if step["specialist"] else step["stage"]
-            spans.append(self._span(number, name, step["started"], step["seconds"], step["outcome"] != "ok", attributes))
+            spans.append(
+                self._span(number, name, step["started"], step["seconds"], step["outcome"] != "ok", attributes)
+            )
         return spans
 
-    def _span(self, number: int, name: str, start: float, seconds: float, failed: bool, attributes: dict[str, Any]) -> Span:
+    def _span(
+        self, number: int, name: str, start: float, seconds: float, failed: bool, attributes: dict[str, Any]
+    ) -> Span:
         def encoded(raw: bytes) -> str:
             return base64.b64encode(raw).decode()
 
@@ -94,7 +106,9 @@ class _Trace:
                 "start_time_unix_nano": int(start * 1e9),
                 "end_time_unix_nano": int((start + seconds) * 1e9),
                 "status": {"code": "STATUS_CODE_ERROR" if failed else "STATUS_CODE_OK"},
-                "attributes": {key: json.dumps(value) for key, value in {"mlflow.traceRequestId": self._id, **attributes}.items()},
+                "attributes": {
+                    key: json.dumps(value) for key, value in {"mlflow.traceRequestId": self._id, **attributes}.items()
+                },
             }
         )
 

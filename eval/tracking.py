@@ -41,14 +41,18 @@ def track_run(folder: RunFolder, config: Mapping[str, Any]) -> bool:
     except Exception as error:
         logger.error(
             "MLflow could not log the run (%s). Nothing is lost. Check MLFLOW_TRACKING_URI, then log it with: "
-            "python -m eval.score %s", describe_error(error, 300), shlex.quote(str(folder.path)),
+            "python -m eval.score %s",
+            describe_error(error, 300),
+            shlex.quote(str(folder.path)),
         )
         return False
-    print(f"MLflow:      experiment {config['experiment']}, run \"{folder.name}\". To browse: make ui")
+    print(f'MLflow:      experiment {config["experiment"]}, run "{folder.name}". To browse: make ui')
     return True
 
 
-def track_compilation(config: Mapping[str, Any], name: str, settings: Mapping[str, Any], metrics: Mapping[str, Any], file: Path) -> bool:
+def track_compilation(
+    config: Mapping[str, Any], name: str, settings: Mapping[str, Any], metrics: Mapping[str, Any], file: Path
+) -> bool:
     try:
         with _experiment(config["experiment"]) as (client, experiment):
             run = client.create_run(experiment, run_name=name, tags={"mccot.kind": "compilation"}).info.run_id
@@ -56,7 +60,11 @@ def track_compilation(config: Mapping[str, Any], name: str, settings: Mapping[st
             client.log_artifact(run, str(file))
             client.set_terminated(run)
     except Exception as error:
-        logger.error("MLflow could not log the compilation (%s). The prompts and scores are saved in %s.", describe_error(error, 300), file)
+        logger.error(
+            "MLflow could not log the compilation (%s). The prompts and scores are saved in %s.",
+            describe_error(error, 300),
+            file,
+        )
         return False
     return True
 
@@ -123,7 +131,11 @@ def _log_values(client: mlflow.MlflowClient, run: str, params: Mapping[str, Any]
     client.log_batch(
         run,
         [Metric(name, float(value), now, 0) for name, value in metrics.items() if value is not None],
-        [Param(re.sub(r"[^\w.-]", "_", name), _printable(redact(str(value)))[:_LONGEST_PARAM]) for name, value in params.items() if value is not None],
+        [
+            Param(re.sub(r"[^\w.-]", "_", name), _printable(redact(str(value)))[:_LONGEST_PARAM])
+            for name, value in params.items()
+            if value is not None
+        ],
     )
 
 

@@ -35,7 +35,9 @@ def compile_prompts(settings: Settings) -> bool:
     started, name, method = time.monotonic(), settings["optimizer"]["name"], settings["choices"]["method"]
     recipe, view, questions = recipe_of(settings), View(**settings["image"]), tuning_questions(settings)
     program: Method = recipe.build()  # type: ignore[assignment]
-    reflector = None if name == "bootstrap" else "reflection" if settings.get("reflection") else source_of(LLM, settings)
+    reflector = (
+        None if name == "bootstrap" else "reflection" if settings.get("reflection") else source_of(LLM, settings)
+    )
     if reflector == "reflection" and settings["reflection"]["backend"] == "same":
         reflector = "model"
     announce(settings, [*(source_of(role, settings) for role in program.roles()), "judge", *filter(None, [reflector])])
@@ -47,13 +49,26 @@ def compile_prompts(settings: Settings) -> bool:
         learn, choose = divide(questions, view, settings["choose_share"], settings["seed"])
         logger.info("Learning from %d questions, and choosing on %d about other images.", len(learn), len(choose))
         reflection = _reflection_model(settings, reflector, budget) if reflector else None
-        task = Task(program, learn, choose, Metric(open_judge(settings, budget)), reflection, settings["optimizer"], settings["concurrency"], settings["seed"])
+        task = Task(
+            program,
+            learn,
+            choose,
+            Metric(open_judge(settings, budget)),
+            reflection,
+            settings["optimizer"],
+            settings["concurrency"],
+            settings["seed"],
+        )
         with models.active():
             before = _score(program, task)
             proposed = stage_prompts(OPTIMIZERS[name](task))
             _check(task, models, budget)
             # Scored as it will be loaded: from plain text, without the images in its worked examples.
-            after = before if proposed == recipe.prompts else _score(build_program(recipe.options, _as_variant(proposed)), task)
+            after = (
+                before
+                if proposed == recipe.prompts
+                else _score(build_program(recipe.options, _as_variant(proposed)), task)
+            )
         improved = after > before
         prompts = proposed if improved else recipe.prompts
         metrics = {
@@ -65,15 +80,38 @@ def compile_prompts(settings: Settings) -> bool:
             "cost": None if budget.unpriced_calls else budget.cost,
             "seconds": round(time.monotonic() - started, 1),
         }
-        images = recipe.tuned_on.union(*(image_hashes(path, view) for path in {question.path for question in questions}))
-        tuned_on = {"dataset": settings["dataset"]["name"], "split": settings["dataset"]["split"] or "validation", "images": sorted(images)}
-        write_json(file, {"format_version": FORMAT_VERSION, "method": method, "optimizer": name, "improved": improved, "metrics": metrics, "stages": prompts, "tuned_on": tuned_on})
+        images = recipe.tuned_on.union(
+            *(image_hashes(path, view) for path in {question.path for question in questions})
+        )
+        tuned_on = {
+            "dataset": settings["dataset"]["name"],
+            "split": settings["dataset"]["split"] or "validation",
+            "images": sorted(images),
+        }
+        write_json(
+            file,
+            {
+                "format_version": FORMAT_VERSION,
+                "method": method,
+                "optimizer": name,
+                "improved": improved,
+                "metrics": metrics,
+                "stages": prompts,
+                "tuned_on": tuned_on,
+            },
+        )
     _print_changes(recipe.prompts, prompts)
-    outcome = f"rose from {before:.1f} to {after:.1f}" if improved else f"stays at {before:.1f}. Nothing improved, so the prompts are unchanged"
+    outcome = (
+        f"rose from {before:.1f} to {after:.1f}"
+        if improved
+        else f"stays at {before:.1f}. Nothing improved, so the prompts are unchanged"
+    )
     print(f"On the {len(choose)} questions to choose on, {task.metric.name} {outcome}.")
     if improved:
         print("Those questions chose the prompts, so expect a smaller gain on others.")
-    print(f"{budget.calls} calls, cost {dollars(metrics['cost'])}. Use the prompts with: prompts=file prompts.path={file}")
+    print(
+        f"{budget.calls} calls, cost {dollars(metrics['cost'])}. Use the prompts with: prompts=file prompts.path={file}"
+    )
     if not settings["tracking"]["enabled"]:
         return True
     from eval.tracking import track_compilation
@@ -87,13 +125,17 @@ def _reflection_model(settings: Settings, setting: str, budget: Budget) -> Model
 
 
 def _as_variant(prompts: Prompts) -> Variant:
-    return Variant("compiled", *({stage: prompt[key] for stage, prompt in prompts.items()} for key in ("instructions", "demos")))
+    return Variant(
+        "compiled", *({stage: prompt[key] for stage, prompt in prompts.items()} for key in ("instructions", "demos"))
+    )
 
 
 def _score(program: Method, task: Task) -> float:
     scores = evaluate(program, task.choose, task.metric, task.concurrency)
     if program is task.program and all(score is None for score in scores):
-        raise UserError("Every question failed, so there is nothing to compile. Run programs.run with these models to see why.")
+        raise UserError(
+            "Every question failed, so there is nothing to compile. Run programs.run with these models to see why."
+        )
     if failed := scores.count(None):
         logger.warning("%d questions failed, and score 0.", failed)
     return 100 * fmean(score or 0.0 for score in scores)
@@ -107,7 +149,10 @@ def _check(task: Task, models: Models, budget: Budget) -> None:
     for model in models.by_role.values():
         model.engine.check_running()
     if task.reflection_failures:
-        raise UserError(f"Reflection failed, so no prompts were written: {task.reflection_failures[0]}\nChoose another model with reflection=. {again}")
+        raise UserError(
+            f"Reflection failed, so no prompts were written: {task.reflection_failures[0]}\nChoose another model "
+            f"with reflection=. {again}"
+        )
     if task.metric.unjudged:
         logger.warning("The judge gave no grade %d times. Those answers counted as wrong.", task.metric.unjudged)
 

@@ -16,26 +16,35 @@ def tuning_questions(settings: Settings) -> list[Question]:
     dataset = settings["dataset"]
     if dataset["split"] in ("paper", "test"):
         raise UserError(
-            f"dataset.split={dataset['split']} holds test questions, and prompts tuned on them would flatter every later score. "
+            f"dataset.split={dataset['split']} holds test questions, and prompts tuned on them would flatter every "
+            "later score. "
             "Use dataset.split=validation or train."
         )
-    questions = load_dataset({**dataset, "split": dataset["split"] or "validation"}, settings["limit"], settings["seed"]).questions
+    questions = load_dataset(
+        {**dataset, "split": dataset["split"] or "validation"}, settings["limit"], settings["seed"]
+    ).questions
     if not (referenced := [question for question in questions if question.reference is not None]):
         raise UserError("Compiling needs reference answers. Add an `answer` column.")
     return referenced
 
 
-def divide(questions: Sequence[Question], view: View, choose_share: float, seed: int) -> tuple[list[dspy.Example], list[dspy.Example]]:
+def divide(
+    questions: Sequence[Question], view: View, choose_share: float, seed: int
+) -> tuple[list[dspy.Example], list[dspy.Example]]:
     """A part to learn from and a part to choose on. No image, by its pixels, is in both."""
     scans = scan_loader(view)
     by_pixels: dict[str, list[dspy.Example]] = {}
     for question in questions:
         scan = scans(question.path)
-        example = dspy.Example(image=dspy.Image(scan.url), question=question.question, context=question.context, answer=question.reference)
+        example = dspy.Example(
+            image=dspy.Image(scan.url), question=question.question, context=question.context, answer=question.reference
+        )
         by_pixels.setdefault(scan.details["sha256"], []).append(example.with_inputs("image", "question", "context"))
     images = sorted(by_pixels, key=lambda digest: fingerprint([seed, digest]))
     if len(images) < 2:
         raise UserError("Compiling needs questions on at least two images. Raise limit.")
     cut = min(max(round(len(images) * choose_share), 1), len(images) - 1)
-    learn, choose = ([example for digest in part for example in by_pixels[digest]] for part in (images[cut:], images[:cut]))
+    learn, choose = (
+        [example for digest in part for example in by_pixels[digest]] for part in (images[cut:], images[:cut])
+    )
     return learn, choose

@@ -34,13 +34,19 @@ class Metric:
         """The form that GEPA takes."""
         answer, reference = prediction.get("answer") or "", example.answer
         if self._judge:
-            grade = self._grade(self._judge, self._judge.case(example.question, reference, answer, prediction.get("rationale") or ""))
+            grade = self._grade(
+                self._judge, self._judge.case(example.question, reference, answer, prediction.get("rationale") or "")
+            )
             score, verdict = (grade - 1) / 3, _VERDICTS[grade]
         else:
             score = word_scores(reference, answer)["f1"] / 100
             verdict = "is right" if score == 1 else "is only partly right" if score else "is wrong"
-        wordy = " It is much longer than the reference." * (score < 1 and len(words(answer)) > _WORDY * len(words(reference)))
-        return dspy.Prediction(score=score, feedback=f'The final answer "{answer}" {verdict}. The reference is "{reference}".{wordy}')
+        wordy = " It is much longer than the reference." * (
+            score < 1 and len(words(answer)) > _WORDY * len(words(reference))
+        )
+        return dspy.Prediction(
+            score=score, feedback=f'The final answer "{answer}" {verdict}. The reference is "{reference}".{wordy}'
+        )
 
     def _grade(self, judge: Judge, case: Case) -> int:
         if not case.answer.strip():

@@ -56,11 +56,16 @@ def gepa(task: Task) -> Method:
 class _TextOnlyProposer:
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._improve = dspy.Predict(ImproveInstruction, temperature=_REFLECTION_TEMPERATURE, keep_whole=("current_instruction",))
+        self._improve = dspy.Predict(
+            ImproveInstruction, temperature=_REFLECTION_TEMPERATURE, keep_whole=("current_instruction",)
+        )
         self._seed = task.seed
 
     def __call__(
-        self, candidate: dict[str, str], reflective_dataset: Mapping[str, Sequence[Mapping[str, Any]]], components_to_update: list[str]
+        self,
+        candidate: dict[str, str],
+        reflective_dataset: Mapping[str, Sequence[Mapping[str, Any]]],
+        components_to_update: list[str],
     ) -> dict[str, str]:
         assert self._task.reflection
         proposals = {}
@@ -69,7 +74,9 @@ class _TextOnlyProposer:
             cases = [_as_case(entry) for entry in reflective_dataset.get(name, ())]
             try:
                 with self._task.reflection.active(), dspy.context(trace=None):
-                    proposal = self._improve(cases=cases, current_instruction=candidate[name], config={"seed": self._seed})
+                    proposal = self._improve(
+                        cases=cases, current_instruction=candidate[name], config={"seed": self._seed}
+                    )
             except Exception as error:
                 self._task.reflection_failures.append(str(error))
                 raise
@@ -79,8 +86,16 @@ class _TextOnlyProposer:
 
 def _as_case(entry: Mapping[str, Any]) -> str:
     outputs = entry["Generated Outputs"]
-    values = {**entry["Inputs"], **(outputs if isinstance(outputs, Mapping) else {"reply": outputs}), "feedback": entry["Feedback"]}
-    return "\n".join(f"{label_of(name)}: {as_text(value)}" for name, value in values.items() if value and not isinstance(value, dspy.Image))
+    values = {
+        **entry["Inputs"],
+        **(outputs if isinstance(outputs, Mapping) else {"reply": outputs}),
+        "feedback": entry["Feedback"],
+    }
+    return "\n".join(
+        f"{label_of(name)}: {as_text(value)}"
+        for name, value in values.items()
+        if value and not isinstance(value, dspy.Image)
+    )
 
 
 def mipro(task: Task) -> Method:
@@ -107,7 +122,13 @@ def mipro(task: Task) -> Method:
         with task.reflection.active():
             # The summaries of code and data would fill a small model's context, and describe images that it cannot see.
             compiled: Method = optimizer.compile(
-                task.program, trainset=learn, valset=task.choose, num_trials=trials, minibatch=False, program_aware_proposer=False, data_aware_proposer=False
+                task.program,
+                trainset=learn,
+                valset=task.choose,
+                num_trials=trials,
+                minibatch=False,
+                program_aware_proposer=False,
+                data_aware_proposer=False,
             )
     except CallFailed as error:
         task.reflection_failures.append(str(error))
@@ -119,11 +140,17 @@ def bootstrap(task: Task) -> Method:
     # DSPy tries one example at a time. Finding the good ones side by side first is many times faster.
     learn = task.learn[: max(1, task.config["budget"] - task.config["demos"])]
     scores = evaluate(task.program, learn, task.metric, task.concurrency)
-    good = [example for example, score in zip(learn, scores, strict=True) if score and score >= task.config["threshold"]]
+    good = [
+        example for example, score in zip(learn, scores, strict=True) if score and score >= task.config["threshold"]
+    ]
     if not good:
         return task.program
     optimizer = dspy.BootstrapFewShot(
-        task.metric, task.config["threshold"], max_bootstrapped_demos=task.config["demos"], max_labeled_demos=0, max_errors=len(good) + 1
+        task.metric,
+        task.config["threshold"],
+        max_bootstrapped_demos=task.config["demos"],
+        max_labeled_demos=0,
+        max_errors=len(good) + 1,
     )
     compiled: Method = optimizer.compile(task.program, trainset=good)
     return compiled

@@ -15,8 +15,12 @@ def main() -> bool:
     # DSPy logs whole examples with each error. What matters of them is reported afterwards.
     logging.getLogger("dspy").setLevel(logging.CRITICAL)
     if len(runs) > 1:
-        runs = [{**settings, "out": settings["out"] and f"{settings['out']}/{number}"} for number, settings in enumerate(runs, 1)]
-    return all([compile_prompts(settings) for settings in runs])
+        runs = [
+            {**settings, "out": settings["out"] and f"{settings['out']}/{number}"}
+            for number, settings in enumerate(runs, 1)
+        ]
+    logged = [compile_prompts(settings) for settings in runs]
+    return all(logged)
 
 
 if __name__ == "__main__":

@@ -53,9 +53,13 @@ class AdaptiveMCCoT(MCCoT):
         first, confidence = self.look(image, question)
         # The first look has not read the patient's history, so with one it never has the last word.
         if confidence >= self.threshold and not context:
-            return dspy.Prediction(answer=first, rationale="The vision model was sure of its first answer.", confidence=confidence)
+            return dspy.Prediction(
+                answer=first, rationale="The vision model was sure of its first answer.", confidence=confidence
+            )
         caption, findings = self.investigate(image, question, context)
-        final = self.synthesize(question=question, caption=caption, findings=findings, patient_history=context, first_answer=first)
+        final = self.synthesize(
+            question=question, caption=caption, findings=findings, patient_history=context, first_answer=first
+        )
         final.confidence = confidence * (1 + agreement(first, final.answer)) / 2
         return final
 

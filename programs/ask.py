@@ -58,16 +58,25 @@ def ask(question: Question, settings: Settings) -> Record:
     details = scans(question.path).details
     program = ready_program(settings)
     if question.context and not program.reads_context:
-        raise UserError(f"method={settings['choices']['method']} does not read a context. Leave it out, or choose method=mccot.")
-    print(f"{printable(question.image)}: frame {details['frame']} of {details['frames']}, window: {details['window']}\n")
+        raise UserError(
+            f"method={settings['choices']['method']} does not read a context. Leave it out, or choose method=mccot."
+        )
+    print(
+        f"{printable(question.image)}: frame {details['frame']} of {details['frames']}, window: {details['window']}\n"
+    )
     assert program.models
     return answer_one(program, program.models, question, scans, _show)
 
 
 def _show(step: Step) -> None:
     title = f"{step.stage} ({step.specialist})" if step.specialist else step.stage
-    marks = ["cut at its token limit"] * step.truncated + ["cached"] * step.cached + [step.outcome] * (step.outcome != "ok")
-    print(f"{title} [{', '.join([step.role, f'{step.seconds:.1f} s', *marks])}]\n{textwrap.indent(printable(step.reply), '    ')}\n")
+    marks = (
+        ["cut at its token limit"] * step.truncated + ["cached"] * step.cached + [step.outcome] * (step.outcome != "ok")
+    )
+    print(
+        f"{title} "
+        f"[{', '.join([step.role, f'{step.seconds:.1f} s', *marks])}]\n{textwrap.indent(printable(step.reply), '    ')}\n"
+    )
 
 
 def _write(out: Path, result: Record, settings: Settings) -> None:

@@ -55,8 +55,16 @@ def measure(settings: Settings) -> dict[str, Any]:
 
 def sequential(settings: Settings) -> Settings:
     """One question, and one plain `generate` or HTTP call, at a time."""
-    one_at_a_time: dict[str, Settings] = {"local": {"batching": "plain", "batch_size": 1}, "routed": {"max_in_flight": 1}, "same": {}}
-    return {**settings, "concurrency": 1, **{name: settings[name] | one_at_a_time[settings[name]["backend"]] for name in ("model", "llm")}}
+    one_at_a_time: dict[str, Settings] = {
+        "local": {"batching": "plain", "batch_size": 1},
+        "routed": {"max_in_flight": 1},
+        "same": {},
+    }
+    return {
+        **settings,
+        "concurrency": 1,
+        **{name: settings[name] | one_at_a_time[settings[name]["backend"]] for name in ("model", "llm")},
+    }
 
 
 def _in_own_process(settings: Settings, limit: int | None) -> dict[str, Any]:
@@ -70,7 +78,11 @@ def report(figures: dict[str, Any], out: str | None) -> None:
     from eval.summary import print_table
 
     arms = [name for name in ("product", "sequential") if name in figures]
-    rows = [(label, *(format(figures[arm][key], form) for arm in arms)) for key, (label, form) in _ROWS.items() if key in figures["product"]]
+    rows = [
+        (label, *(format(figures[arm][key], form) for arm in arms))
+        for key, (label, form) in _ROWS.items()
+        if key in figures["product"]
+    ]
     print_table(("", *arms), rows)
     if figures["machine_gflops"]:
         print(f"This machine's matrix throughput: {figures['machine_gflops']:,.0f} GFLOP/s")

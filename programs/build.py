@@ -50,7 +50,9 @@ def recipe_of(settings: Settings) -> Recipe:
 
 def build_program(options: dict[str, Any], variant: Variant) -> Method:
     """A program without models, from a `method` config."""
-    program: Method = get_class(options["_target_"])(**{key: value for key, value in options.items() if key != "_target_"})
+    program: Method = get_class(options["_target_"])(
+        **{key: value for key, value in options.items() if key != "_target_"}
+    )
     variant.apply(program, _known_stages)
     return program
 
@@ -58,7 +60,9 @@ def build_program(options: dict[str, Any], variant: Variant) -> Method:
 @cache
 def _known_stages() -> frozenset[str]:
     configs = (read_mapping(file, "method") for file in (CONF / "method").glob("*.yaml"))
-    return frozenset(name for config in configs if "_target_" in config for name in get_class(config["_target_"])().stages())
+    return frozenset(
+        name for config in configs if "_target_" in config for name in get_class(config["_target_"])().stages()
+    )
 
 
 def _as_list(value: Any) -> list[str]:

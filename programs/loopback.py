@@ -18,14 +18,24 @@ def prompt_of(request: dict[str, Any]) -> str:
 def filler(prompt: str) -> str:
     """Text that differs with the prompt, so that later calls are not merged as equal."""
     text = f"Filler {hashlib.sha256(prompt.encode()).hexdigest()[:12]}."
-    lines = [f"{label}: {hint.split(' or ')[-1] if re.fullmatch(r'(?:[^ ]+ or )+[^ ]+', hint) else text}" for label, hint in _LAYOUT_LINE.findall(prompt)]
+    lines = [
+        f"{label}: {hint.split(' or ')[-1] if re.fullmatch(r'(?:[^ ]+ or )+[^ ]+', hint) else text}"
+        for label, hint in _LAYOUT_LINE.findall(prompt)
+    ]
     return "\n".join(lines) or text
 
 
 def completion(text: str | None, prompt: str, **choice: Any) -> dict[str, Any]:
     tokens = {"prompt_tokens": len(prompt) // 4 + 1, "completion_tokens": len(text or "") // 4 + 1}
     choices = [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop", **choice}]
-    return {"id": "loopback", "object": "chat.completion", "created": 0, "model": "loopback", "choices": choices, "usage": {**tokens, "total_tokens": sum(tokens.values())}}
+    return {
+        "id": "loopback",
+        "object": "chat.completion",
+        "created": 0,
+        "model": "loopback",
+        "choices": choices,
+        "usage": {**tokens, "total_tokens": sum(tokens.values())},
+    }
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -44,7 +54,11 @@ class Handler(BaseHTTPRequestHandler):
     def send(self, status: int, body: dict[str, Any], headers: dict[str, str] | None = None) -> None:
         data = json.dumps(body).encode()
         self.send_response(status)
-        for name, value in {"Content-Type": "application/json", "Content-Length": str(len(data)), **(headers or {})}.items():
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": str(len(data)),
+            **(headers or {}),
+        }.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)

@@ -56,7 +56,9 @@ class MCCoT(Method):
         self.assign = Stage("assign", with_tasks(AssignTasks, self.specialists), LLM, leads=ASSIGN_LEADS)
         self.guide = Stage("guide", WriteGuide, LLM, per_specialist, GUIDE_LEADS) if guide else None
         self.observe = Stage("observe", ObserveImage, MLLM, per_specialist)
-        self.synthesize = Stage("synthesize", SynthesizeAnswer if synthesizer == LLM else SynthesizeWithImage, synthesizer)
+        self.synthesize = Stage(
+            "synthesize", SynthesizeAnswer if synthesizer == LLM else SynthesizeWithImage, synthesizer
+        )
 
     def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
         caption, findings = self.investigate(image, question, context)

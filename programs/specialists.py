@@ -16,7 +16,11 @@ def load_specialists(sources: Iterable[str] = PAPER_SPECIALISTS) -> dict[str, st
     specialists: dict[str, str] = {}
     for source in sources:
         path = CONF / "specialist" / f"{source}.yaml" if source in PAPER_SPECIALISTS else Path(source).expanduser()
-        files = sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml")) if path.is_dir() else [path]
+        files = (
+            sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml"))
+            if path.is_dir()
+            else [path]
+        )
         if not files:
             raise UserError(f"{path} holds no specialist's .yaml file.")
         specialists.update(_read(file) for file in files)
@@ -32,5 +36,7 @@ def _read(file: Path) -> tuple[str, str]:
         raise UserError(f"{file} needs `abilities:`, a sentence or a list that says what this specialist can do.")
     name = re.sub(r"[\W_]+", "_", str(entries.get("name") or file.stem).lower()).strip("_")
     if not name.isidentifier() or name in _TAKEN_NAMES:
-        raise UserError(f"{file}: a specialist cannot be called {name!r}. Give another `name:` that starts with a letter.")
+        raise UserError(
+            f"{file}: a specialist cannot be called {name!r}. Give another `name:` that starts with a letter."
+        )
     return name, " ".join(abilities.split())

@@ -63,7 +63,10 @@ def time_arm(settings: Settings, limit: int | None) -> dict[str, Any]:
 
         if local[0].device.type == "cuda":
             figures["peak_gpu_memory_gb"] = torch.cuda.max_memory_allocated() / 1e9
-        figures |= {"gflops": operations[0] / seconds / 1e9, "machine_gflops": _matrix_throughput(local[0].device, local[0].dtype)}
+        figures |= {
+            "gflops": operations[0] / seconds / 1e9,
+            "machine_gflops": _matrix_throughput(local[0].device, local[0].dtype),
+        }
     return figures
 
 

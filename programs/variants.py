@@ -31,8 +31,14 @@ class Variant:
                 stages[name].signature = stages[name].signature.with_instructions(instructions)
                 stages[name].demos = list(self.demos.get(name, []))
             elif name not in known_stages():
-                guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, [*stages, *known_stages()], 1))
-                raise UserError(f"The prompt variant {self.name} names a stage {name}, which no method has.{guess} This method's stages are: {', '.join(stages)}.")
+                guess = "".join(
+                    f" Did you mean {close}?"
+                    for close in difflib.get_close_matches(name, [*stages, *known_stages()], 1)
+                )
+                raise UserError(
+                    f"The prompt variant {self.name} names a stage {name}, which no method has.{guess} This method's "
+                    f"stages are: {', '.join(stages)}."
+                )
 
 
 def read_variant(name: str, config: Mapping[str, Any]) -> Variant:
@@ -65,7 +71,10 @@ def stage_prompts(program: Method) -> dict[str, dict[str, Any]]:
 
 def _compiled(file: Path, content: dict[str, Any]) -> Variant:
     if content["format_version"] != FORMAT_VERSION:
-        raise UserError(f"{file} has format version {content['format_version']}, and this release reads version {FORMAT_VERSION}. Upgrade MC-CoT.")
+        raise UserError(
+            f"{file} has format version {content['format_version']}, and this release reads version "
+            f"{FORMAT_VERSION}. Upgrade MC-CoT."
+        )
     try:
         stages = content["stages"]
         return Variant(

@@ -18,7 +18,9 @@ def read_mapping(file: Path, kind: str) -> dict[str, Any]:
     try:
         content = json.loads(text) if file.suffix.lower() == ".json" else yaml.safe_load(text)
     except (ValueError, yaml.YAMLError) as error:
-        raise UserError(f"The {kind} file {file} cannot be read: {error}\nPut quotes around text that has a colon.") from error
+        raise UserError(
+            f"The {kind} file {file} cannot be read: {error}\nPut quotes around text that has a colon."
+        ) from error
     if not isinstance(content, dict):
         raise UserError(f"The {kind} file {file} must hold `key: value` entries.")
     return {str(key): value for key, value in content.items()}

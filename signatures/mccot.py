@@ -23,7 +23,11 @@ class AssignTasks(dspy.Signature):
     rationale: str = dspy.OutputField(desc="your plan")
 
 
-ASSIGN_LEADS = {"rationale": "To answer the question,", "task": "Identify", "shortlist": 'The question "{question}" is a question of'}
+ASSIGN_LEADS = {
+    "rationale": "To answer the question,",
+    "task": "Identify",
+    "shortlist": 'The question "{question}" is a question of',
+}
 """Dictated to small local models, which otherwise copy the list of specialists instead of planning."""
 
 

@@ -63,6 +63,15 @@ def make_questions(count=6, images=3, **columns):
     """Writes questions.csv with its images, and returns the overrides that choose it."""
     for number in range(images):
         Image.fromarray(np.random.default_rng(number).integers(0, 255, (24, 32), dtype=np.uint8)).save(f"{number}.png")
-    rows = [{"id": f"q{n}", "image": f"{n % images}.png", "question": f"What is number {n}?", "answer": f"truth{n}", **columns} for n in range(count)]
+    rows = [
+        {
+            "id": f"q{n}",
+            "image": f"{n % images}.png",
+            "question": f"What is number {n}?",
+            "answer": f"truth{n}",
+            **columns,
+        }
+        for n in range(count)
+    ]
     write_rows("questions.csv", rows)
     return ["dataset=file", "dataset.path=questions.csv"]

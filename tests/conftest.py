@@ -9,7 +9,9 @@ from backends.local.weights import model_folder
 from eval.metrics import paper_tokenizer
 from tests.fakes import Provider
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 
@@ -25,7 +27,9 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MCCOT_CACHE", str(tmp_path / "cache"))
     for name in list(os.environ):
-        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name.startswith(("MLFLOW_TRACKING", "MLFLOW_EXPERIMENT")):
+        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name.startswith(
+            ("MLFLOW_TRACKING", "MLFLOW_EXPERIMENT")
+        ):
             monkeypatch.delenv(name)
     return tmp_path
 

@@ -43,7 +43,12 @@ class Request:
 
     @property
     def images(self):
-        parts = [part for message in self.body["messages"] if isinstance(message["content"], list) for part in message["content"]]
+        parts = [
+            part
+            for message in self.body["messages"]
+            if isinstance(message["content"], list)
+            for part in message["content"]
+        ]
         urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
         return [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) for url in urls]
 
@@ -58,13 +63,17 @@ class _Handler(Handler):
         if reply is DROP:
             self.close_connection = True
         elif isinstance(reply, Failure):
-            self.send(reply.status, {"error": {"message": reply.message, "type": reply.code, "code": reply.code}}, reply.headers)
+            self.send(
+                reply.status,
+                {"error": {"message": reply.message, "type": reply.code, "code": reply.code}},
+                reply.headers,
+            )
         else:
             self.send(200, completion(reply, request.prompt) if isinstance(reply, str) else reply)
 
 
 class Provider(LoopbackServer):
-    """Set `reply` to a function of the request. It returns text, a whole completion, a Failure, DROP, or None for filler."""
+    """Set `reply` to a function of the request. It returns text, a completion, a Failure, DROP, or None."""
 
     def __init__(self):
         super().__init__(handler=_Handler)

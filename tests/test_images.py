@@ -61,7 +61,10 @@ def tiff(values, **options):
 
 
 RAMPS = {
-    **{suffix: lambda suffix=suffix: saved(Image.fromarray(RAMP), f"a.{suffix}", lossless=True, quality=100) for suffix in ("png", "jpg", "tif", "bmp", "webp")},
+    **{
+        suffix: lambda suffix=suffix: saved(Image.fromarray(RAMP), f"a.{suffix}", lossless=True, quality=100)
+        for suffix in ("png", "jpg", "tif", "bmp", "webp")
+    },
     "12 bits in a png": lambda: saved(Image.fromarray(DEEP), "a.png"),
     "big-endian tiff": lambda: tiff(DEEP, byteorder=">"),
     "signed tiff": lambda: tiff(DEEP.astype(np.int16) - 2000),
@@ -75,7 +78,9 @@ RAMPS = {
     "dicom signed": lambda: dicom(DEEP.astype(np.int16) - 2000),
     "dicom monochrome1": lambda: dicom(4080 - DEEP, photometric="MONOCHROME1"),
     "dicom rle": lambda: dicom(DEEP, syntax=pydicom.uid.RLELossless),
-    "dicom rescaled through its window": lambda: dicom(DEEP, RescaleSlope=0.5, RescaleIntercept=-1000, WindowCenter=20, WindowWidth=2041),
+    "dicom rescaled through its window": lambda: dicom(
+        DEEP, RescaleSlope=0.5, RescaleIntercept=-1000, WindowCenter=20, WindowWidth=2041
+    ),
     "array": lambda: RAMP,
     "deep array": lambda: DEEP,
     "pil": lambda: Image.fromarray(DEEP),
@@ -83,7 +88,9 @@ RAMPS = {
 COLOURED = {
     "png": lambda: saved(Image.fromarray(COLOURS), "a.png"),
     "deep png": lambda: written("a.png", imagecodecs.png_encode(COLOURS.astype(np.uint16) * 16)),
-    "deep planar tiff": lambda: tiff(np.moveaxis(COLOURS.astype(np.uint16) * 16, -1, 0), photometric="rgb", planarconfig="separate"),
+    "deep planar tiff": lambda: tiff(
+        np.moveaxis(COLOURS.astype(np.uint16) * 16, -1, 0), photometric="rgb", planarconfig="separate"
+    ),
     "cmyk jpeg": lambda: saved(Image.fromarray(COLOURS).convert("CMYK"), "a.jpg", quality=100),
     "dicom": lambda: dicom(COLOURS, photometric="RGB"),
 }
@@ -103,11 +110,19 @@ def test_colours_arrive(seen, kind):
 def test_orientation_is_applied_and_no_exif_is_sent(provider, seen, suffix):
     exif = Image.Exif()
     exif.update({274: 6, 270: "Secret"})
-    assert np.abs(seen(saved(Image.fromarray(RAMP), f"a.{suffix}", exif=exif, quality=100, lossless=True)) - np.rot90(RAMP, -1)).max() <= 1
+    assert (
+        np.abs(
+            seen(saved(Image.fromarray(RAMP), f"a.{suffix}", exif=exif, quality=100, lossless=True))
+            - np.rot90(RAMP, -1)
+        ).max()
+        <= 1
+    )
     assert not provider.requests[-1].images[0].info
 
 
-@pytest.mark.parametrize(("window", "levels"), [("lung", [59, 230, 236, 255]), ("brain", [0, 0, 129, 255]), ("[40,400]", [0, 102, 128, 255])])
+@pytest.mark.parametrize(
+    ("window", "levels"), [("lung", [59, 230, 236, 255]), ("brain", [0, 0, 129, 255]), ("[40,400]", [0, 102, 128, 255])]
+)
 def test_the_users_window_overrides_the_files(seen, window, levels):
     units = np.array([[-1000, 0, 40, 1000]], dtype=np.int16)
     assert seen(dicom(units, WindowCenter=0, WindowWidth=10), f"image.window={window}").tolist() == [levels]
@@ -127,13 +142,22 @@ def test_a_large_image_is_scaled(seen):
 def test_bad_images_fail_their_own_questions_quickly_and_by_name(provider):
     whole = Path(saved(Image.effect_noise((200, 200), 60), "good.png")).read_bytes()
     scan = Path(dicom(DEEP, WindowCenter=40, WindowWidth=400)).read_bytes()
-    names = [written("cut.png", whole[:9000]), written("cut.dcm", scan[:-2000]), written("notes.jpg", b"text"), written("empty.png", b""), saved(Image.new("1", (11000, 10000)), "huge.png")]
+    names = [
+        written("cut.png", whole[:9000]),
+        written("cut.dcm", scan[:-2000]),
+        written("notes.jpg", b"text"),
+        written("empty.png", b""),
+        saved(Image.new("1", (11000, 10000)), "huge.png"),
+    ]
     write_rows("q.csv", [{"id": name, "image": name, "question": "What?"} for name in (*names, "good.png", "scan.dcm")])
     started = time.monotonic()
     assert not run(*provider.plays("model"), "method=direct", "dataset=file", "dataset.path=q.csv")
     assert time.monotonic() - started < 30
     assert all(name in answers()[name]["error"] for name in names) and "limit" in answers()["huge.png"]["error"]
-    assert answers()["scan.dcm"]["scan"] | {"window": "centre 40, width 400 (the file's)", "frame": 1} == answers()["scan.dcm"]["scan"]
+    assert (
+        answers()["scan.dcm"]["scan"] | {"window": "centre 40, width 400 (the file's)", "frame": 1}
+        == answers()["scan.dcm"]["scan"]
+    )
     assert len(provider.requests) == 2 and "Secret" not in Path("run/answers.jsonl").read_text()
 
 
@@ -149,6 +173,8 @@ def test_each_pydicom_sample_loads_or_is_refused_with_its_cause():
         except UserError as error:
             refused[file.name] = str(error)
     assert set(loaded) == {"L", "RGB"} and len(loaded) >= 80
-    assert all(name in message and len(message.partition("cannot be read: ")[2]) > 10 for name, message in refused.items())
+    assert all(
+        name in message and len(message.partition("cannot be read: ")[2]) > 10 for name, message in refused.items()
+    )
     print(len(loaded), refused)
     assert len(refused) <= 8

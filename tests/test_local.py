@@ -18,8 +18,15 @@ from programs.build import load
 from tests.commands import answers, finish, make_questions, metrics, run, start
 from tests.tiny_models import save_tiny
 
-SMOLVLM = {"name": "HuggingFaceTB/SmolVLM-256M-Instruct", "processor": {"do_image_splitting": False, "size": {"longest_edge": 512}}}
-FORM = (Slot("why", "Why", max_tokens=4), Slot("task", "Anatomy", "optional", 3), Slot("sure", "Sure", "choice", choices=("Yes", "No")))
+SMOLVLM = {
+    "name": "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "processor": {"do_image_splitting": False, "size": {"longest_edge": 512}},
+}
+FORM = (
+    Slot("why", "Why", max_tokens=4),
+    Slot("task", "Anatomy", "optional", 3),
+    Slot("sure", "Sure", "choice", choices=("Yes", "No")),
+)
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +47,10 @@ def picture(seed):
 def calls(sees, images=((0,), (1,), (0,), (), (1, 0), (2,))):
     """Of unequal length, with shared beginnings and mixed images."""
     text = "Say what you know about the {} in this picture. "
-    turns = [Turn("user", text.format("lung") * 2 + text.format(n) * (n * n), tuple(map(picture, own)) if sees else ()) for n, own in enumerate(images)]
+    turns = [
+        Turn("user", text.format("lung") * 2 + text.format(n) * (n * n), tuple(map(picture, own)) if sees else ())
+        for n, own in enumerate(images)
+    ]
     return [Call((turn,), 5 + n) for n, turn in enumerate(turns)]
 
 
@@ -58,7 +68,9 @@ def by_generate(checkpoint, call):
 
 @pytest.mark.parametrize("architecture", ["llava", "deepseek_vl", "gpt2", "smolvlm", "smollm"])
 def test_batched_output_equals_unbatched(tiny, architecture):
-    settings = {"smolvlm": SMOLVLM, "smollm": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct"}}.get(architecture) or {"name": tiny[architecture]}
+    settings = {"smolvlm": SMOLVLM, "smollm": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct"}}.get(architecture) or {
+        "name": tiny[architecture]
+    }
     plain, batched = engine(**settings, batching="plain"), engine(**settings)
     checkpoint = plain.load().checkpoint
     batch = calls(checkpoint.sees, ((0,), (), (1,))) if architecture.startswith("smol") else calls(checkpoint.sees)
@@ -69,7 +81,9 @@ def test_batched_output_equals_unbatched(tiny, architecture):
         assert [reply.text for reply in together(batched, batch)] == expected
     if not architecture.startswith("smol"):
         same_limit = [Call(call.turns, 5) for call in batch]
-        assert [reply.text for reply in together(plain, same_limit)] == [by_generate(checkpoint, call) for call in same_limit]
+        assert [reply.text for reply in together(plain, same_limit)] == [
+            by_generate(checkpoint, call) for call in same_limit
+        ]
 
 
 def test_forms_are_filled_alike_by_both_batchers(tiny):
@@ -90,7 +104,10 @@ def test_an_image_is_encoded_once(tiny):
 @pytest.mark.parametrize("batching", ["auto", "plain"])
 def test_one_bad_request_fails_alone(tiny, batching):
     model = engine(tiny["llava"], batching=batching)
-    batch = [Call((Turn("user", f"Question {n}", (Picture("bm8gaW1hZ2U=") if n == 2 else picture(n),)),), 4) for n in range(5)]
+    batch = [
+        Call((Turn("user", f"Question {n}", (Picture("bm8gaW1hZ2U=") if n == 2 else picture(n),)),), 4)
+        for n in range(5)
+    ]
     with ThreadPoolExecutor(5) as pool:
         errors = [future.exception() for future in [pool.submit(model.reply, call) for call in batch]]
     assert [isinstance(error, CallFailed) for error in errors] == [False, False, True, False, False]
@@ -123,7 +140,9 @@ def test_the_papers_architectures_run_mccot(tiny, model):
 
 
 def test_a_long_prompt_is_shortened_in_its_supporting_material(tiny):
-    program = load("model=hf", f"model.name={tiny['llava']}", "llm=same", "model.max_tokens.default=4", "model.context=512")
+    program = load(
+        "model=hf", f"model.name={tiny['llava']}", "llm=same", "model.max_tokens.default=4", "model.context=512"
+    )
     last = program(Image.new("L", (9, 9)), "Where is the lesion?", "The patient coughs. " * 500).steps[-1]
     assert last.shortened and last.input_tokens < 512 and "Question: Where is the lesion?" in last.prompt
 

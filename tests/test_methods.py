@@ -77,13 +77,20 @@ def test_an_ablated_specialist_is_not_offered(served, name):
 
 
 def test_with_no_specialist_the_caption_decides_and_the_record_says_so(provider, served):
-    provider.reply = lambda request: "Rationale: Easy.\nRadiology: none\nAnatomy: Not needed.\nPathology: N/A" if "Specialists:" in request.prompt else None
+    provider.reply = lambda request: (
+        "Rationale: Easy.\nRadiology: none\nAnatomy: Not needed.\nPathology: N/A"
+        if "Specialists:" in request.prompt
+        else None
+    )
     steps = ask(served).steps
     assert [step.stage for step in steps] == ["caption", "assign", "synthesize"] and "No specialist" in steps[1].note
 
 
 def test_history_reaches_assign_and_synthesize_only(served):
-    assert {step.stage for step in ask(served, context="Smoker, 61").steps if "Smoker" in step.prompt} == {"assign", "synthesize"}
+    assert {step.stage for step in ask(served, context="Smoker, 61").steps if "Smoker" in step.prompt} == {
+        "assign",
+        "synthesize",
+    }
 
 
 def test_a_new_specialist_is_one_file(served):
@@ -100,9 +107,14 @@ def test_llm_same_uses_the_vision_model_without_an_image(provider):
 
 @pytest.mark.parametrize(
     ("size", "box", "region"),
-    [((512, 512), "[0.4, 0.4, 0.5, 0.5]", (118, 118, 342, 342)), ((800, 600), "[0, 0.125, 0.1, 0.25]", (0, 0, 224, 224)),
-     ((1000, 600), "Box: [0.5, 0.3, 0.9, 0.5]", (500, 0, 900, 400)), ((512, 512), "[0.5, 0.5, 0.1, 0.1]", None), ((512, 512), "the liver", None)],
-)  # fmt: skip
+    [
+        ((512, 512), "[0.4, 0.4, 0.5, 0.5]", (118, 118, 342, 342)),
+        ((800, 600), "[0, 0.125, 0.1, 0.25]", (0, 0, 224, 224)),
+        ((1000, 600), "Box: [0.5, 0.3, 0.9, 0.5]", (500, 0, 900, 400)),
+        ((512, 512), "[0.5, 0.5, 0.1, 0.1]", None),
+        ((512, 512), "the liver", None),
+    ],
+)
 def test_crop_regions(size, box, region):
     assert crop_region(box, *size) == region
 
@@ -127,7 +139,9 @@ def test_qd_caption_keeps_five_keywords(served):
 @pytest.mark.parametrize(("logprob", "consults"), [(-0.01, False), (-3.0, True)])
 def test_adaptive_consults_only_when_unsure(provider, served, logprob, consults):
     logprobs = {"content": [{"token": "Liver", "logprob": logprob, "bytes": None, "top_logprobs": []}]}
-    provider.reply = lambda request: completion("Liver", "", logprobs=logprobs) if request.body.get("logprobs") else None
+    provider.reply = lambda request: (
+        completion("Liver", "", logprobs=logprobs) if request.body.get("logprobs") else None
+    )
     prediction = ask(served, "method=mccot_adaptive")
     assert (len(prediction.steps) > 1) == consults == (prediction.confidence < 0.5)
     assert "First answer: Liver" in prediction.steps[-1].prompt if consults else prediction.answer == "Liver"
@@ -135,7 +149,9 @@ def test_adaptive_consults_only_when_unsure(provider, served, logprob, consults)
 
 @pytest.mark.parametrize(("sampled", "consults"), [("The liver", False), ("Spleen", True)])
 def test_adaptive_falls_back_on_agreement(provider, served, sampled, consults):
-    provider.reply = lambda request: sampled if request.body["temperature"] else "Liver" if request.body.get("logprobs") else None
+    provider.reply = lambda request: (
+        sampled if request.body["temperature"] else "Liver" if request.body.get("logprobs") else None
+    )
     assert (ask(served, "method=mccot_adaptive").steps[-1].stage == "synthesize") == consults
 
 

@@ -22,7 +22,9 @@ LAYOUTS = [
     "<rationale>{}</rationale><answer>{}</answer>",
     "{}\r\nAnswer: {}",
 ]
-phrases = st.lists(st.sampled_from(["left", "lung", "3.5 cm", "T2-weighted", "(CT)", "No", "é", "answer"]), min_size=1, max_size=6).map(" ".join)
+phrases = st.lists(
+    st.sampled_from(["left", "lung", "3.5 cm", "T2-weighted", "(CT)", "No", "é", "answer"]), min_size=1, max_size=6
+).map(" ".join)
 
 
 @given(st.sampled_from(LAYOUTS), phrases, phrases)
@@ -42,19 +44,35 @@ def test_no_text_raises(reply):
         assert set(read_form(reply, form)) <= {slot.name for slot in form}
 
 
-@pytest.mark.parametrize("reply", ["4", "**Result:** 4", "Result:[4]", "Result: 4/4", "It matches.\nResult: 4 - the same", '{"result": 4}'])
+@pytest.mark.parametrize(
+    "reply", ["4", "**Result:** 4", "Result:[4]", "Result: 4/4", "It matches.\nResult: 4 - the same", '{"result": 4}']
+)
 def test_readable_grades(reply):
     assert read_form(reply, GRADE) == {"result": "4"}
 
 
-@pytest.mark.parametrize("reply", ["90", "Looks fine", "3 or 4", "3.5", "Result: 40", "2/10", "4 lesions are seen", "0", ""])
+@pytest.mark.parametrize(
+    "reply", ["90", "Looks fine", "3 or 4", "3.5", "Result: 40", "2/10", "4 lesions are seen", "0", ""]
+)
 def test_unreadable_grades(reply):
     assert read_form(reply, GRADE) == {}
 
 
-@pytest.mark.parametrize(("task", "needed"), [("None.", False), ("Not needed for this question", False), ("N/A", False), ("Nodule count.", True), ("Note the plane.", True), ("No more than two lesions? Count them.", True)])
+@pytest.mark.parametrize(
+    ("task", "needed"),
+    [
+        ("None.", False),
+        ("Not needed for this question", False),
+        ("N/A", False),
+        ("Nodule count.", True),
+        ("Note the plane.", True),
+        ("No more than two lesions? Count them.", True),
+    ],
+)
 def test_not_needed_is_told_from_a_task(task, needed):
-    assert read_form(f"Rationale: x\nRadiology Module: {task}\nAnatomy: none", TASKS)["radiology"] == (task if needed else None)
+    assert read_form(f"Rationale: x\nRadiology Module: {task}\nAnatomy: none", TASKS)["radiology"] == (
+        task if needed else None
+    )
 
 
 def test_refusals():

@@ -22,13 +22,19 @@ def direct(served):
 
 @pytest.mark.parametrize(
     ("setting", "variable", "model", "method"),
-    [("llm=gpt35", "OPENAI", "gpt-3.5-turbo", "blind"), ("llm=qwen2", "DASHSCOPE", "qwen2-72b-instruct", "blind"),
-     ("llm=deepseek", "DEEPSEEK", "deepseek-v4-flash", "blind"), ("model=qwen_vl_max", "DASHSCOPE", "qwen-vl-max", "direct"),
-     ("model=qwen_vl", "HOSTED_VLLM", "Qwen/Qwen-VL-Chat", "direct")],
-)  # fmt: skip
+    [
+        ("llm=gpt35", "OPENAI", "gpt-3.5-turbo", "blind"),
+        ("llm=qwen2", "DASHSCOPE", "qwen2-72b-instruct", "blind"),
+        ("llm=deepseek", "DEEPSEEK", "deepseek-v4-flash", "blind"),
+        ("model=qwen_vl_max", "DASHSCOPE", "qwen-vl-max", "direct"),
+        ("model=qwen_vl", "HOSTED_VLLM", "Qwen/Qwen-VL-Chat", "direct"),
+    ],
+)
 def test_hosted_settings_go_to_chat_completions(provider, monkeypatch, setting, variable, model, method):
     monkeypatch.setenv(f"{variable}_API_KEY", "sk-for-the-test")
-    assert run(setting, f"{setting.partition('=')[0]}.api_base={provider.address}", f"method={method}", *make_questions(1))
+    assert run(
+        setting, f"{setting.partition('=')[0]}.api_base={provider.address}", f"method={method}", *make_questions(1)
+    )
     (request,) = provider.requests
     assert (request.path, request.model, request.key) == ("/v1/chat/completions", model, "Bearer sk-for-the-test")
     assert request.body["temperature"] == 0 and len(request.images) == (method == "direct")
@@ -41,7 +47,9 @@ def test_a_missing_key_is_reported_before_any_weights_are_touched(provider, monk
         run("model=llava", "llm=gpt35", f"llm.api_base={provider.address}")
 
 
-@pytest.mark.parametrize("fault", [Failure(429), Failure(500), Failure(503), DROP, "timeout"], ids=["429", "500", "503", "drop", "timeout"])
+@pytest.mark.parametrize(
+    "fault", [Failure(429), Failure(500), Failure(503), DROP, "timeout"], ids=["429", "500", "503", "drop", "timeout"]
+)
 def test_passing_faults_are_retried(provider, served, fault):
     def reply(request):
         if len(provider.requests) > 5:
@@ -56,17 +64,23 @@ def test_passing_faults_are_retried(provider, served, fault):
 @pytest.mark.parametrize(("asked", "cap"), [("1", 60), ("3600", 1)])
 def test_retry_after_is_honoured_up_to_a_cap(provider, served, asked, cap):
     times = []
-    provider.reply = lambda request: times.append(time.monotonic()) or (Failure(429, headers={"Retry-After": asked}) if len(times) == 1 else None)
+    provider.reply = lambda request: (
+        times.append(time.monotonic()) or (Failure(429, headers={"Retry-After": asked}) if len(times) == 1 else None)
+    )
     assert run(*served, *make_questions(1), "method=direct", f"model.max_wait={cap}")
     assert 1 <= times[1] - times[0] < 30
 
 
 @pytest.mark.parametrize(
     ("failure", "remedy"),
-    [(Failure(401, "Incorrect API key"), "Set a valid one"), (Failure(429, "You exceeded your quota", "insufficient_quota"), "Top it up"),
-     (Failure(402, "Insufficient Balance"), "Top it up"), (Failure(404, "The model `x` has been deprecated", "model_not_found"), "Choose another"),
-     (Failure(400, "Model Not Exist"), "Choose another")],
-)  # fmt: skip
+    [
+        (Failure(401, "Incorrect API key"), "Set a valid one"),
+        (Failure(429, "You exceeded your quota", "insufficient_quota"), "Top it up"),
+        (Failure(402, "Insufficient Balance"), "Top it up"),
+        (Failure(404, "The model `x` has been deprecated", "model_not_found"), "Choose another"),
+        (Failure(400, "Model Not Exist"), "Choose another"),
+    ],
+)
 def test_hopeless_faults_stop_the_run_within_a_few_calls(provider, served, failure, remedy):
     provider.reply = lambda request: failure
     words = [*served, *make_questions(80), "method=direct"]
@@ -95,7 +109,14 @@ def test_each_kind_of_reply_is_recorded_counted_and_only_cached_if_usable(provid
     ]
     provider.reply = lambda request: replies[int(request.question[-2])]
     assert not run(*direct)
-    assert [answers()[f"q{n}"]["steps"][0]["outcome"] for n in range(6)] == ["refusal", "refusal", "content_filter", "content_filter", "empty", "ok"]
+    assert [answers()[f"q{n}"]["steps"][0]["outcome"] for n in range(6)] == [
+        "refusal",
+        "refusal",
+        "content_filter",
+        "content_filter",
+        "empty",
+        "ok",
+    ]
     assert metrics() | {"n_refusal": 2, "n_content_filter": 2, "n_empty": 1, "n_truncated": 1} == metrics()
     assert answers()["q5"]["answer"] == "truth5 and"
     provider.requests.clear()
@@ -125,7 +146,9 @@ def test_an_unreadable_assignment_is_an_error_and_is_not_cached(provider, served
 
 
 def test_a_prompt_too_long_loses_supporting_material_and_keeps_its_question(provider, served):
-    provider.reply = lambda request: Failure(400, "maximum context length", "context_length_exceeded") if len(request.prompt) > 3000 else None
+    provider.reply = lambda request: (
+        Failure(400, "maximum context length", "context_length_exceeded") if len(request.prompt) > 3000 else None
+    )
     assert run(*served, *make_questions(1, context="cough " * 2000))
     step = answers()["q0"]["steps"][-1]
     assert step["shortened"] and "What is number 0?" in step["prompt"] and "cough" in step["prompt"]
@@ -136,7 +159,16 @@ def test_the_cache_tells_servers_settings_and_images_apart(provider, direct):
     run(*direct, *PRICED, "out=same")
     assert len(provider.requests) == 6 and metrics()["cost"] > 0
     assert (metrics("same")["cost"], metrics("same")["n_cached"]) == (0, 6)
-    for number, change in enumerate(["model.max_tokens.answer=5", "model.seed=1", "+model.params.top_p=0.5", "dataset.swap_images=true", "cache=false"], 2):
+    for number, change in enumerate(
+        [
+            "model.max_tokens.answer=5",
+            "model.seed=1",
+            "+model.params.top_p=0.5",
+            "dataset.swap_images=true",
+            "cache=false",
+        ],
+        2,
+    ):
         run(*direct, *PRICED, change, f"out=run{number}")
         assert len(provider.requests) == 6 * number
     other = Provider()
@@ -157,7 +189,12 @@ def test_max_calls_stops_cleanly_and_each_repeat_gets_further(provider, served):
 
 
 def test_max_cost_is_never_passed(provider, served):
-    words = [*provider.plays("llm"), *make_questions(60), "method=blind", *(word.replace("model.", "llm.") for word in PRICED)]
+    words = [
+        *provider.plays("llm"),
+        *make_questions(60),
+        "method=blind",
+        *(word.replace("model.", "llm.") for word in PRICED),
+    ]
     with pytest.raises(StopRun, match="max_cost"):
         run(*words, "max_cost=0.1")
     assert 0.05 < sum(step["cost"] for record in answers().values() for step in record["steps"]) <= 0.1

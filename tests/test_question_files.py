@@ -59,7 +59,9 @@ VARIANTS = {
     "sep line": lambda: delimited(before="sep=;\r\n", delimiter=";"),
     "title and blank rows": lambda: delimited([["Study 4, final"], [], HEADER, [], ROWS[0], [""] * 6, *ROWS[1:], []]),
     "letter case and spaces": lambda: delimited([[" ID", "Image ", "QUESTION", "Answer", "Context", "Site"], *ROWS]),
-    "windows paths": lambda: delimited([HEADER, *([row[0], row[1].replace("/", "\\").upper(), *row[2:]] for row in ROWS)]),
+    "windows paths": lambda: delimited(
+        [HEADER, *([row[0], row[1].replace("/", "\\").upper(), *row[2:]] for row in ROWS)]
+    ),
     "all quoted": lambda: delimited(quoting=csv.QUOTE_ALL),
     "xlsx": lambda: workbook([["Study 4"], [], HEADER, *ROWS]),
     "json": lambda: text("q.json", json.dumps(OBJECTS)),
@@ -87,8 +89,20 @@ def test_mapped_columns_and_a_folder_of_images():
 
 def test_all_problems_are_listed_before_any_model_loads(monkeypatch):
     monkeypatch.setattr("backends.local.engine.resolve_revision", None)
-    delimited([HEADER[:3], ["1", "scans/a.png", ""], ["2", "gone.png", "Q"], [], ["2", "scans/a.png", "Q"], ["4", "scans/a.png", "x" * 10_001], ["5", "scans/a.png", "a", "b"]])
-    with pytest.raises(UserError, match="(?s)row 2: .*empty.*row 3: .*gone.png.*row 5: repeats.*row 6: .*limit.*row 7: has more cells"):
+    delimited(
+        [
+            HEADER[:3],
+            ["1", "scans/a.png", ""],
+            ["2", "gone.png", "Q"],
+            [],
+            ["2", "scans/a.png", "Q"],
+            ["4", "scans/a.png", "x" * 10_001],
+            ["5", "scans/a.png", "a", "b"],
+        ]
+    )
+    with pytest.raises(
+        UserError, match="(?s)row 2: .*empty.*row 3: .*gone.png.*row 5: repeats.*row 6: .*limit.*row 7: has more cells"
+    ):
         run("dataset=file", "dataset.path=q.csv")
 
 

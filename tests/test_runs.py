@@ -21,7 +21,11 @@ def test_a_run_records_every_step_and_score(provider, served, capsys):
     assert [(step["stage"], step["specialist"], step["role"]) for step in record["steps"]] == [
         ("caption", None, "mllm"),
         ("assign", None, "llm"),
-        *((stage, name, role) for name in ("radiology", "anatomy", "pathology") for stage, role in (("guide", "llm"), ("observe", "mllm"))),
+        *(
+            (stage, name, role)
+            for name in ("radiology", "anatomy", "pathology")
+            for stage, role in (("guide", "llm"), ("observe", "mllm"))
+        ),
         ("synthesize", None, "llm"),
     ]
     assert all(step["input_tokens"] and step["output_tokens"] and step["prompt"] for step in record["steps"])
@@ -55,9 +59,15 @@ def test_raising_the_limit_extends_the_default_folder(provider, served):
 
 @pytest.mark.parametrize(
     ("change", "named"),
-    [("prompts=concise", "prompts.synthesize"), ("llm.max_tokens.guide=9", "llm.max_tokens.guide"), ("method=mccot_no_guide", "method.guide"),
-     ("image.window=lung", "image.window"), ("dataset.swap_images=true", "swap_images"), ("model.seed=4", "model.seed")],
-)  # fmt: skip
+    [
+        ("prompts=concise", "prompts.synthesize"),
+        ("llm.max_tokens.guide=9", "llm.max_tokens.guide"),
+        ("method=mccot_no_guide", "method.guide"),
+        ("image.window=lung", "image.window"),
+        ("dataset.swap_images=true", "swap_images"),
+        ("model.seed=4", "model.seed"),
+    ],
+)
 def test_resuming_under_other_settings_is_refused_by_name(served, change, named):
     words = [*served, *make_questions(2, 2)]
     run(*words)
@@ -106,16 +116,28 @@ def test_a_sweep_shares_calls_and_checks_all_keys_first(provider, served):
     assert len(list(Path("run").iterdir())) == 2 and len(provider.requests) == 2 * 9 + 2
     provider.requests.clear()
     with pytest.raises(UserError, match="DEEPSEEK_API_KEY"):
-        run(*provider.plays("model"), *questions, "-m", "llm=api,deepseek", "llm.name=deepseek/x", f"llm.api_base={provider.address}", "method=qvix")
+        run(
+            *provider.plays("model"),
+            *questions,
+            "-m",
+            "llm=api,deepseek",
+            "llm.name=deepseek/x",
+            f"llm.api_base={provider.address}",
+            "method=qvix",
+        )
     assert not provider.requests
 
 
-@pytest.mark.parametrize(("experiment", "runs"), [("table3", 39), ("table4", 12), ("table5", 36), ("table6", 36), ("modules", 12)])
+@pytest.mark.parametrize(
+    ("experiment", "runs"), [("table3", 39), ("table4", 12), ("table5", 36), ("table6", 36), ("modules", 12)]
+)
 def test_a_dry_run_counts_and_calls_nothing(provider, experiment, runs, capsys, monkeypatch):
     monkeypatch.setattr("litellm.completion", None)
     assert call("programs.run", f"experiment={experiment}", "dry_run=true", f"judge.api_base={provider.address}")
     output = capsys.readouterr().out
-    assert sum(line.split()[0] in ("slake", "vqa_rad", "path_vqa") for line in output.splitlines() if line.strip()) == runs
+    assert (
+        sum(line.split()[0] in ("slake", "vqa_rad", "path_vqa") for line in output.splitlines() if line.strip()) == runs
+    )
     assert f"{2219 * runs // 3:,}" in output and "1,935 to 5,805" in output and "$" in output
     assert not provider.requests and not Path("runs").exists()
 
@@ -126,22 +148,43 @@ def test_an_experiment_can_be_pointed_at_other_models(provider):
     assert sorted(metrics(folder)["calls"] for folder in Path("run").iterdir()) == [14, 14, 14, 18]
 
 
-@pytest.mark.parametrize("file", [file for group in ("model", "llm", "judge", "method", "prompts", "dataset", "executor") for file in sorted((CONF / group).iterdir())], ids=lambda file: f"{file.parent.name}={file.stem}")
+@pytest.mark.parametrize(
+    "file",
+    [
+        file
+        for group in ("model", "llm", "judge", "method", "prompts", "dataset", "executor")
+        for file in sorted((CONF / group).iterdir())
+    ],
+    ids=lambda file: f"{file.parent.name}={file.stem}",
+)
 def test_every_choice_composes(file):
     assert compose("run", [f"{file.parent.name}={file.stem}"])["choices"][file.parent.name] == file.stem
 
 
-@pytest.mark.parametrize("path", ["My data (1)/q, final.csv", "扫描/问题.csv", "007", "1e3", r"C:\data\it's.csv", "a${b}.csv", "a=b.csv"])
+@pytest.mark.parametrize(
+    "path", ["My data (1)/q, final.csv", "扫描/问题.csv", "007", "1e3", r"C:\data\it's.csv", "a${b}.csv", "a=b.csv"]
+)
 def test_paths_need_no_hydra_quoting(path):
     assert compose("run", ["dataset=file", f"dataset.path={path}"])["dataset"]["path"] == path
 
 
 @pytest.mark.parametrize(
     ("word", "message"),
-    [("limit=0", "from 1 up"), ("limit=ten", "whole number"), ("concurrency=-1", "concurrency"), ("cache=maybe", "true or false"),
-     ("limt=3", "no setting limt"), ("model=lava", "llava"), ("llm=hf", "llm.name"), ("dataset=file", "dataset.path"),
-     ("image.window=lungs2", "lung"), ("prompts=file", "prompts.path"), ("dataset.split=dev", "validation"), ("+llm.api_key=sk-1", "export")],
-)  # fmt: skip
+    [
+        ("limit=0", "from 1 up"),
+        ("limit=ten", "whole number"),
+        ("concurrency=-1", "concurrency"),
+        ("cache=maybe", "true or false"),
+        ("limt=3", "no setting limt"),
+        ("model=lava", "llava"),
+        ("llm=hf", "llm.name"),
+        ("dataset=file", "dataset.path"),
+        ("image.window=lungs2", "lung"),
+        ("prompts=file", "prompts.path"),
+        ("dataset.split=dev", "validation"),
+        ("+llm.api_key=sk-1", "export"),
+    ],
+)
 def test_mistakes_name_their_cause(provider, word, message):
     with pytest.raises(UserError, match=message):
         run(*provider.plays("model"), word) if word != "model=lava" else run(word)
@@ -152,8 +195,22 @@ def test_a_mistake_exits_1_with_no_traceback():
     assert code == 1 and "mccot" in output and "Traceback" not in output
 
 
-@pytest.mark.parametrize("module", ["programs.run", "programs.ask", "programs.bench", "eval.score", "eval.compare", "eval.report", "eval.export", "optimize.run"])
+@pytest.mark.parametrize(
+    "module",
+    [
+        "programs.run",
+        "programs.ask",
+        "programs.bench",
+        "eval.score",
+        "eval.compare",
+        "eval.report",
+        "eval.export",
+        "optimize.run",
+    ],
+)
 def test_help_imports_nothing_heavy(module):
     code, output = finish(start(module, "--help", PYTHONPROFILEIMPORTTIME="1"))
     imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
-    assert code == 0 and "not for diagnosis" in output and not imported & {"torch", "litellm", "mlflow", "dspy", "scipy"}
+    assert (
+        code == 0 and "not for diagnosis" in output and not imported & {"torch", "litellm", "mlflow", "dspy", "scipy"}
+    )

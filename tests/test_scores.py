@@ -34,16 +34,31 @@ def test_known_scores():
 
 @pytest.mark.parametrize(
     ("reference", "answer", "right"),
-    [("No", "normal", False), ("no", "No, it is not.", True), ("Yes", "yes and no", False), ("No", "yes and no", False), ("Yes", "Yes, there is no fluid.", True),
-     ("Left", "The left one", True), ("Left", "Left and right", False), ("Yes", "", False)],
-)  # fmt: skip
+    [
+        ("No", "normal", False),
+        ("no", "No, it is not.", True),
+        ("Yes", "yes and no", False),
+        ("No", "yes and no", False),
+        ("Yes", "Yes, there is no fluid.", True),
+        ("Left", "The left one", True),
+        ("Left", "Left and right", False),
+        ("Yes", "", False),
+    ],
+)
 def test_closed_questions(reference, answer, right):
     assert closed_is_right("Is it left or right?", reference, answer) == right
 
 
 def test_predictions_become_a_scored_run_with_open_closed_and_overall():
-    rows = [("Is it?", "yes", "Yes."), ("Is it?", "no", "normal"), ("Where?", "left lung", "lung"), ("What?", "cyst", "")]
-    Path("theirs.jsonl").write_text("\n".join(json.dumps({"question": q, "answer": a, "pred": p, "image": "gone.jpg"}) for q, a, p in rows))
+    rows = [
+        ("Is it?", "yes", "Yes."),
+        ("Is it?", "no", "normal"),
+        ("Where?", "left lung", "lung"),
+        ("What?", "cyst", ""),
+    ]
+    Path("theirs.jsonl").write_text(
+        "\n".join(json.dumps({"question": q, "answer": a, "pred": p, "image": "gone.jpg"}) for q, a, p in rows)
+    )
     assert call("eval.score", "theirs.jsonl", "out=run", *QUIET)
     assert metrics() | {"n": 4, "closed_accuracy": 50, "open_recall": 25, "overall": 37.5, "calls": None} == metrics()
 

@@ -6,7 +6,7 @@ import torch
 
 
 class PrepackedLinear(torch.nn.Module):
-    """`torch.nn.Linear` reorders its bfloat16 weights on every call, which takes as long as multiplying a small batch."""
+    """`torch.nn.Linear` reorders its bfloat16 weights on every call, which costs as much as a small batch."""
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()

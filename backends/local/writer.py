@@ -92,7 +92,9 @@ class Writer:
             options = [option for option in self._form if option.kind == "optional"]
             scores = (yield from self._logits())[[self._encode(f" {option.label.lower()}")[0] for option in options]]
             shares = (scores - scores.max()).exp().tolist()
-            self._shortlisted = [option for option, share in zip(options, shares, strict=True) if share >= slot.shortlist]
+            self._shortlisted = [
+                option for option, share in zip(options, shares, strict=True) if share >= slot.shortlist
+            ]
             self._dictate(f" {' and '.join(option.label.lower() for option in self._shortlisted)}.")
         return slot in self._shortlisted
 

@@ -29,7 +29,9 @@ def load_dataset(config: Mapping[str, Any], limit: int | None = None, seed: int 
         raise UserError(f"dataset.answer_type={kind} is unknown. Choose all, open or closed.")
     questions = [question for question in questions if kind == "all" or question.closed == (kind == "closed")]
     if not questions:
-        raise UserError("The dataset has no questions under these settings. Check dataset.split and dataset.answer_type.")
+        raise UserError(
+            "The dataset has no questions under these settings. Check dataset.split and dataset.answer_type."
+        )
     digest = fingerprint([(q.id, q.image, q.question, q.reference, q.context) for q in questions])
     if config.get("swap_images"):
         questions = swap_images(questions, seed)

@@ -33,7 +33,8 @@ def read_hub(name: str, repository: str, split: str) -> list[Question]:
         raise
     except Exception as error:
         raise UserError(
-            f"The dataset {repository} could not be read from the hub ({describe_error(error, 200)}). Fetch the official "
+            f"The dataset {repository} could not be read from the hub ({describe_error(error, 200)}). Fetch "
+            "the official "
             f"download from {published.DOWNLOADS[name]} and pass its folder as dataset.path=."
         ) from error
 
@@ -63,7 +64,9 @@ def unzip(archive: Path, target: Path) -> None:
     with zipfile.ZipFile(archive) as zipped:
         for name in zipped.namelist():
             if not (draft / name).resolve().is_relative_to(draft.resolve()):
-                raise UserError(f"{archive} was refused: its entry {name} would leave the folder. Use the official download.")
+                raise UserError(
+                    f"{archive} was refused: its entry {name} would leave the folder. Use the official download."
+                )
         if sum(entry.file_size for entry in zipped.infolist()) > _MOST_UNPACKED_BYTES:
             raise UserError(f"{archive} was refused: it unpacks to more than 20 GB. Use the official download.")
         zipped.extractall(draft)

@@ -59,10 +59,15 @@ class ImageFinder:
             raise UserError(f"The image {PurePosixPath(text).name} is not in {self._root}.")
         # Series folders reuse names such as IM0001, so the cell's own folders decide.
         for depth in range(2, len(parts) + 1):
-            files = [file for file in files if [_folded(part) for part in file.parts[-depth:]] == parts[-depth:]] or files
+            files = [
+                file for file in files if [_folded(part) for part in file.parts[-depth:]] == parts[-depth:]
+            ] or files
         files = [file for file in files if file == self._root / text] or files
         if len(files) > 1:
-            raise UserError(f"{len(files)} files are called {files[0].name}, such as {files[0]} and {files[1]}. Add its folder to the cell.")
+            raise UserError(
+                f"{len(files)} files are called {files[0].name}, such as {files[0]} and {files[1]}. Add its folder "
+                "to the cell."
+            )
         return files[0]
 
 

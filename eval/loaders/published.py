@@ -19,17 +19,29 @@ DOWNLOADS = {
     "path_vqa": "https://github.com/UCSD-AI4H/PathVQA",
 }
 NO_VQA_RAD_VALIDATION = (
-    "VQA-RAD has no validation split, and none can be cut cleanly: the paper's list holds nearly all its open questions. "
+    "VQA-RAD has no validation split, and none can be cut cleanly: the paper's list holds nearly all its "
+    "open questions. "
     "Compile on dataset=slake, or on dataset=vqa_rad dataset.split=train, and later runs will report the overlap."
 )
-SLAKE_FILES = {"paper": ("test.json",), "test": ("test.json",), "train": ("train.json",), "validation": ("validate.json", "validation.json")}
+SLAKE_FILES = {
+    "paper": ("test.json",),
+    "test": ("test.json",),
+    "train": ("train.json",),
+    "validation": ("validate.json", "validation.json"),
+}
 
 
 def read_slake(root: Path, split: str, images: Path | None = None) -> list[Question]:
     file = _find(root, SLAKE_FILES[split], "slake")
     images = images or file.parent / "imgs"
     questions = [
-        _question(row, "qid", row["img_name"], images, {"question_type": "content_type", "modality": "modality", "organ": "location"})
+        _question(
+            row,
+            "qid",
+            row["img_name"],
+            images,
+            {"question_type": "content_type", "modality": "modality", "organ": "location"},
+        )
         for row in _json_rows(file)
         if row["q_lang"] == "en"
     ]
@@ -42,7 +54,13 @@ def read_vqa_rad(root: Path, split: str) -> list[Question]:
     file = _find(root, ("VQA_RAD Dataset Public.json",), "vqa_rad")
     questions = []
     for row in _json_rows(file):
-        question = _question(row, "qid", row["image_name"], file.parent / "VQA_RAD Image Folder", {"question_type": "question_type", "organ": "image_organ"})
+        question = _question(
+            row,
+            "qid",
+            row["image_name"],
+            file.parent / "VQA_RAD Image Folder",
+            {"question_type": "question_type", "organ": "image_organ"},
+        )
         own_split = "test" if row["phrase_type"].startswith("test_") else "train"
         if split == own_split or (split == "paper" and not question.closed):
             questions.append(question)
@@ -58,7 +76,15 @@ def read_path_vqa(root: Path, split: str) -> list[Question]:
     for row in rows:
         answer = str(next(iter(row["label"])))
         row |= {"question": row["sent"], "answer": answer, "answer_type": "closed" if is_yes_or_no(answer) else "open"}
-        questions.append(_question(row, "question_id", f"{row['img_id']}.jpg", file.parent.parent / "images" / part, {"question_type": "question_type"}))
+        questions.append(
+            _question(
+                row,
+                "question_id",
+                f"{row['img_id']}.jpg",
+                file.parent.parent / "images" / part,
+                {"question_type": "question_type"},
+            )
+        )
     return [question for question in questions if split != "paper" or in_path_vqa_paper_list(question)]
 
 
@@ -66,14 +92,20 @@ def in_path_vqa_paper_list(question: Question) -> bool:
     return not question.closed and len(question.question.split()) > 6
 
 
-READERS: dict[str, Callable[[Path, str], list[Question]]] = {"slake": read_slake, "vqa_rad": read_vqa_rad, "path_vqa": read_path_vqa}
+READERS: dict[str, Callable[[Path, str], list[Question]]] = {
+    "slake": read_slake,
+    "vqa_rad": read_vqa_rad,
+    "path_vqa": read_path_vqa,
+}
 
 
 def read_download(name: str, root: Path, split: str) -> list[Question]:
     try:
         return READERS[name](root, split)
     except (KeyError, TypeError, ValueError, AttributeError, EOFError, pickle.UnpicklingError) as error:
-        raise UserError(f"{root} is not laid out like the official {name} download ({error!r}). Fetch it from {DOWNLOADS[name]}.") from error
+        raise UserError(
+            f"{root} is not laid out like the official {name} download ({error!r}). Fetch it from {DOWNLOADS[name]}."
+        ) from error
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -109,4 +141,6 @@ def _find(root: Path, names: tuple[str, ...], dataset: str) -> Path:
             if found := sorted(folder.glob("*/" * depth + name)):
                 return found[0]
     problem = f"holds no {names[0]}" if root.exists() else "does not exist"
-    raise UserError(f"dataset.path={root} {problem}. Point it to the unpacked official download ({DOWNLOADS[dataset]}).")
+    raise UserError(
+        f"dataset.path={root} {problem}. Point it to the unpacked official download ({DOWNLOADS[dataset]})."
+    )

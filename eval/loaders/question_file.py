@@ -26,7 +26,9 @@ _NAMES = {
 _MOST_LISTED = 200
 
 
-def read_questions(file: Path, columns: Columns | None = None, images: str | None = None, sheet: str | None = None) -> list[Question]:
+def read_questions(
+    file: Path, columns: Columns | None = None, images: str | None = None, sheet: str | None = None
+) -> list[Question]:
     sheet_ = _Sheet(file, ("image", "question"), columns or {}, sheet)
     finder = ImageFinder(file.parent, Path(str(images)).expanduser() if images else None)
     questions = []
@@ -41,14 +43,18 @@ def read_questions(file: Path, columns: Columns | None = None, images: str | Non
     return questions
 
 
-def read_predictions(file: Path, columns: Columns | None = None, sheet: str | None = None) -> list[tuple[Question, str]]:
+def read_predictions(
+    file: Path, columns: Columns | None = None, sheet: str | None = None
+) -> list[tuple[Question, str]]:
     """Questions with their predicted answers. `image` only groups questions, so its file need not exist."""
     sheet_ = _Sheet(file, ("question", "answer", "pred"), columns or {}, sheet)
     sheet_.raise_problems()
     found = []
     for _, cells, extra in sheet_.rows:
         image = cells.get("image", "").replace("\\", "/")
-        found.append((_question(cells, extra, image, str(file.parent.absolute() / image) if image else ""), cells["pred"]))
+        found.append(
+            (_question(cells, extra, image, str(file.parent.absolute() / image) if image else ""), cells["pred"])
+        )
     return found
 
 
@@ -72,19 +78,27 @@ class _Sheet:
             raise UserError(f"{', '.join(unknown)} cannot be mapped. The columns are: {', '.join(_NAMES)}.")
         mapped = {name: str(heading) for name, heading in mapped.items() if heading is not None}
         taken = {_plain(heading) for heading in mapped.values()}
-        self._headings = {name: tuple(own for own in usual if own not in taken) for name, usual in _NAMES.items() if name != "pred" or name in required}
+        self._headings = {
+            name: tuple(own for own in usual if own not in taken)
+            for name, usual in _NAMES.items()
+            if name != "pred" or name in required
+        }
         self._headings |= {name: (_plain(heading),) for name, heading in mapped.items()}
         table = read_table(file, lambda row: len(self._positions(row).keys() & set(required)), sheet)
         self.problems = table.problems
         positions = self._positions(table.header)
         self._check_header(table.header, positions, {name: name for name in required} | mapped)
-        others = {index: heading for index, heading in enumerate(table.header) if heading and index not in positions.values()}
+        others = {
+            index: heading for index, heading in enumerate(table.header) if heading and index not in positions.values()
+        }
         self.rows: list[tuple[int, dict[str, str], dict[str, str]]] = []
         first_use: dict[str, int] = {}
         for number, row in table.rows:
             row = row + [""] * (len(table.header) - len(row))
             cells = {name: row[index] for name, index in positions.items()}
-            if not any(text for name, text in cells.items() if name != "id") and not any(row[index] for index in others):
+            if not any(text for name, text in cells.items() if name != "id") and not any(
+                row[index] for index in others
+            ):
                 continue  # A template's numbered but unused row.
             cells["id"] = cells.get("id") or (f"row-{number}" if "id" in cells else str(len(self.rows) + 1))
             if first_use.setdefault(cells["id"], number) != number:
@@ -99,7 +113,12 @@ class _Sheet:
 
     def _positions(self, row: Sequence[str]) -> dict[str, int]:
         plain = [_plain(cell[:100]) for cell in row]
-        return {name: plain.index(own) for name, headings in self._headings.items() for own in reversed(headings) if own in plain}
+        return {
+            name: plain.index(own)
+            for name, headings in self._headings.items()
+            for own in reversed(headings)
+            if own in plain
+        }
 
     def _check_header(self, header: Sequence[str], positions: dict[str, int], needed: Mapping[str, str]) -> None:
         if not header:
@@ -108,7 +127,8 @@ class _Sheet:
         if missing := [name for name in needed if name not in positions]:
             raise UserError(
                 f"{self.file} has no column {', '.join(repr(needed[name]) for name in missing)}. Its columns are: "
-                f"{', '.join(filter(None, header))[:400]}. Rename one, or map it: dataset.columns.{missing[0]}=YOUR_HEADING"
+                f"{', '.join(filter(None, header))[:400]}. Rename one, or map it: "
+                f"dataset.columns.{missing[0]}=YOUR_HEADING"
             )
         plain = [_plain(heading) for heading in header]
         if twice := [header[index] for index in positions.values() if plain.count(plain[index]) > 1]:
@@ -118,4 +138,6 @@ class _Sheet:
         if self.problems:
             lines = [f"  row {number}: {problem}" for number, problem in sorted(self.problems)[:_MOST_LISTED]]
             more = [f"  and {len(self.problems) - _MOST_LISTED} more"] * (len(self.problems) > _MOST_LISTED)
-            raise UserError("\n".join([f"{self.file} has {len(self.problems)} problem(s), so nothing was run:", *lines, *more]))
+            raise UserError(
+                "\n".join([f"{self.file} has {len(self.problems)} problem(s), so nothing was run:", *lines, *more])
+            )

@@ -74,12 +74,16 @@ def _read_delimited(text: str, header_score: HeaderScore) -> Table:
         reader = csv.reader(io.StringIO(source, newline=""), delimiter=separator, skipinitialspace=True)
         return ((number, [cell.strip() for cell in cells]) for number, cells in enumerate(reader, 1))
 
-    separator = max(",;\t|", key=lambda mark: header_score(_with_header(rows(mark, text[:100_000]), header_score).header))
+    separator = max(
+        ",;\t|", key=lambda mark: header_score(_with_header(rows(mark, text[:100_000]), header_score).header)
+    )
     table = _with_header(rows(separator, text), header_score)
     width = max((index + 1 for index, name in enumerate(table.header) if name), default=0)
     for number, cells in table.rows:
         if any(cells[len(table.header) :]):
-            table.problems.append((number, f"has more cells than the header. Put quotes around text that holds {separator!r}"))
+            table.problems.append(
+                (number, f"has more cells than the header. Put quotes around text that holds {separator!r}")
+            )
         # An unclosed quote swallows the rows below it into one cell.
         elif len(cells) < width or text.count('"') % 2:
             if any(line.count(separator) >= max(width - 1, 1) for cell in cells for line in cell.splitlines()[1:]):
@@ -96,14 +100,20 @@ def _read_workbook(file: Path, header_score: HeaderScore, sheet: str | None) -> 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About styles and extensions, which do not matter here.
         book = openpyxl.load_workbook(file, data_only=True)
-    sheets = [page for page in book.worksheets if page.title == str(sheet) or (sheet is None and page.sheet_state == "visible")]
+    sheets = [
+        page
+        for page in book.worksheets
+        if page.title == str(sheet) or (sheet is None and page.sheet_state == "visible")
+    ]
     if not sheets:
         raise UserError(f"{file} has no sheet {sheet!r}. Its sheets are: {', '.join(book.sheetnames)}.")
     tables = {page.title: _with_header(_sheet_rows(page), header_score) for page in sheets}
     best = max((header_score(table.header), bool(table.rows)) for table in tables.values())
     fitting = [title for title, table in tables.items() if (header_score(table.header), bool(table.rows)) == best]
     if len(fitting) > 1 and best >= (2, True):
-        raise UserError(f"{file} has questions on several sheets ({', '.join(fitting)}). Choose one with dataset.sheet=.")
+        raise UserError(
+            f"{file} has questions on several sheets ({', '.join(fitting)}). Choose one with dataset.sheet=."
+        )
     return tables[fitting[0]]
 
 
@@ -165,7 +175,9 @@ def _read_json(text: str, *, whole: bool) -> Table:
             raise
     else:
         if isinstance(content, dict):
-            lists = [value for value in content.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+            lists = [
+                value for value in content.values() if isinstance(value, list) and value and isinstance(value[0], dict)
+            ]
             content = lists[0] if len(lists) == 1 and whole else [content]
         return _from_objects(enumerate(content if isinstance(content, list) else [content], 1))
     objects, problems = [], []

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 import dspy
 
 from backends.adapter import Unreadable
-from backends.steps import annotate, side_by_side
-from programs.specialists import load_specialists
-from signatures.mccot import ASSIGN_LEADS, with_tasks
 from backends.roles import MLLM
+from backends.steps import annotate, side_by_side
 from programs.method import Method
+from programs.specialists import load_specialists
 from programs.stage import Stage
 from signatures.baselines.cantor_med import Decide, Execute, Synthesize
-
+from signatures.mccot import ASSIGN_LEADS, with_tasks
 
 _ECHOED_LAYOUT = re.compile(r"<.*>|the task for \w+\b(, or .*)?\.?", re.IGNORECASE | re.DOTALL)
 
@@ -32,11 +31,16 @@ class CantorMed(Method):
         except Unreadable as unreadable:
             annotate("The raw reply serves as the supporting material.")
             decision = {"rationale": unreadable.text}
-        active = [name for name in self.specialists if decision.get(name) and not _ECHOED_LAYOUT.fullmatch(decision[name])]
+        active = [
+            name for name in self.specialists if decision.get(name) and not _ECHOED_LAYOUT.fullmatch(decision[name])
+        ]
 
         def execute(name: str) -> str:
             task = decision[name]
-            return f"{task} Finding: {self.execute(image=image, specialist=name, task=task, config={'specialist': name}).finding}"
+            return (
+                f"{task} Finding: "
+                f"{self.execute(image=image, specialist=name, task=task, config={'specialist': name}).finding}"
+            )
 
         material = {"approach": decision["rationale"], **dict(zip(active, side_by_side(execute, active), strict=True))}
         return self.synthesize(image=image, question=question, supporting_material=material)

@@ -3,12 +3,11 @@
 import dspy
 
 from backends.adapter import Unreadable
-from backends.steps import annotate, side_by_side
 from backends.roles import LLM, MLLM
+from backends.steps import annotate, side_by_side
 from programs.method import Method
 from programs.stage import Stage
 from signatures.baselines.ddcot import Decompose, Integrate, Look
-
 
 _UNRESOLVED = ("uncertain", "insufficient", "cannot be determined", "not provide", "not possible")
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import dspy
 
-from backends.steps import side_by_side
 from backends.roles import LLM, MLLM
+from backends.steps import side_by_side
 from programs.method import Method
 from programs.stage import Stage
 from signatures.baselines.fccot import CheckFacts, CheckReasoning, Draft, Revise

@@ -3,12 +3,11 @@
 import dspy
 
 from backends.errors import UserError
-from backends.steps import side_by_side
 from backends.roles import LLM, MLLM
+from backends.steps import side_by_side
 from programs.method import Method
 from programs.stage import Stage
 from signatures.baselines.idealgpt import AskSubQuestions, Conclude, Look, Reason, Summarize
-
 
 _SUB_QUESTIONS_PER_ROUND = 5
 

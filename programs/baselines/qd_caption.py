@@ -7,7 +7,6 @@ from programs.method import Method
 from programs.stage import Stage
 from signatures.baselines.qd_caption import AnswerFromCaption, CaptionFromKeywords
 
-
 _MOST_KEYWORDS = 5
 
 

@@ -2,16 +2,15 @@
 
 import re
 
-from PIL import Image
 import dspy
+from PIL import Image
 
 from backends.images import png_url
-from backends.steps import annotate
 from backends.roles import MLLM
+from backends.steps import annotate
 from programs.method import Method
 from programs.stage import Stage
 from signatures.baselines.visual_cot import BOX_LEADS, AnswerFromCrop, LocateRegion
-
 
 _SMALLEST_HALF_SIDE = 112
 
