@@ -24,7 +24,8 @@ def read_raster(file: Path, head: bytes, window: Window, frame: int | None) -> R
     """`head` is the file's first bytes. Pillow cuts deep colour to its top byte, so other readers take those files."""
     if head.startswith(TIFF_SIGNATURES) and (deep := _read_deep_tiff(file, window, frame)):
         return deep
-    with Image.open(file, formats=FORMATS) as image:
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and then scrambles one that is rotated.
+    with file.open("rb") as stream, Image.open(stream, formats=FORMATS) as image:
         check_pixels(*image.size)
         frames = getattr(image, "n_frames", 1)
         frame = choose_frame(frame, frames, default=1)

@@ -67,7 +67,10 @@ class Group:
 
 def open_study(paths: Sequence[str], *, paired: bool = True) -> list[Group]:
     """A group for each dataset. With `paired`, every run must have another on the same questions."""
-    runs = [Run.open(path) for path in paths]
+    # A baseline that is named first may come again in a wildcard.
+    distinct = {Path(path).resolve(): None for path in paths}
+    names = [next(path for path in paths if Path(path).resolve() == folder) for folder in distinct]
+    runs = [Run.open(path) for path in (names if len(names) > 1 else paths)]
     _check_judges(runs)
     groups: list[Group] = []
     for run in runs:

@@ -16,6 +16,7 @@ import backends  # noqa: F401  (turns MLflow's telemetry off before it is import
 import mlflow
 from filelock import FileLock
 from mlflow.entities import Metric, Param
+from mlflow.prompt.constants import PROMPT_ASSOCIATED_RUN_IDS_TAG_KEY as _RUNS_TAG
 
 from backends.redaction import describe_error, redact
 from eval.export import answer_rows
@@ -27,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 _SQLITE = "sqlite:///"
 _LONGEST_PARAM = 6000
+_MOST_LINKED_RUNS = 150
+"""As many as a tag holds."""
 _NOT_PARAMS = ("choices", "tracking", "prompts")
 
 
@@ -148,4 +151,11 @@ def _link_prompts(client: mlflow.MlflowClient, run: str, folder: RunFolder) -> N
         text = _printable(prompt["instructions"]) + examples
         versions = client.search_prompt_versions(name, max_results=1000) if client.get_prompt(name) else []
         version = next((version for version in versions if version.template == text), None)
-        client.link_prompt_version_to_run(run, version or client.register_prompt(name, text))
+        version = version or client.register_prompt(name, text)
+        client.link_prompt_version_to_run(run, version)
+        # That call tags only the run. The prompt's page and `list_logged_prompts` read a tag on the prompt.
+        runs = [
+            *filter(None, client.get_prompt_version(name, version.version)._tags.get(_RUNS_TAG, "").split(",")),
+            run,
+        ]
+        client.set_prompt_version_tag(name, version.version, _RUNS_TAG, ",".join(runs[-_MOST_LINKED_RUNS:]))

@@ -73,10 +73,8 @@ def _show(step: Step) -> None:
     marks = (
         ["cut at its token limit"] * step.truncated + ["cached"] * step.cached + [step.outcome] * (step.outcome != "ok")
     )
-    print(
-        f"{title} "
-        f"[{', '.join([step.role, f'{step.seconds:.1f} s', *marks])}]\n{textwrap.indent(printable(step.reply), '    ')}\n"
-    )
+    facts = ", ".join([step.role, f"{step.seconds:.1f} s", *marks])
+    print(f"{title} [{facts}]\n{textwrap.indent(printable(step.reply), '    ')}\n")
 
 
 def _write(out: Path, result: Record, settings: Settings) -> None:

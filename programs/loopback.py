@@ -16,13 +16,14 @@ def prompt_of(request: dict[str, Any]) -> str:
 
 
 def filler(prompt: str) -> str:
-    """Text that differs with the prompt, so that later calls are not merged as equal."""
-    text = f"Filler {hashlib.sha256(prompt.encode()).hexdigest()[:12]}."
-    lines = [
-        f"{label}: {hint.split(' or ')[-1] if re.fullmatch(r'(?:[^ ]+ or )+[^ ]+', hint) else text}"
-        for label, hint in _LAYOUT_LINE.findall(prompt)
-    ]
-    return "\n".join(lines) or text
+    """Text that differs with the prompt and the label, so that no later calls are merged as equal."""
+
+    def text(label: str = "", hint: str = "") -> str:
+        if re.fullmatch(r"(?:\S+ or )+\S+", hint):
+            return hint.split()[-1]
+        return f"Filler {hashlib.sha256((prompt + label).encode()).hexdigest()[:12]}."
+
+    return "\n".join(f"{label}: {text(label, hint)}" for label, hint in _LAYOUT_LINE.findall(prompt)) or text()
 
 
 def completion(text: str | None, prompt: str, **choice: Any) -> dict[str, Any]:

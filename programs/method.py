@@ -32,8 +32,9 @@ class Method(dspy.Module):
         own_models = self.models if dspy.settings.get("models") is None else None
         with own_models.active() if own_models else nullcontext(), recording() as steps:
             prediction = super().__call__(image=image, question=question, context=context)
-        prediction.rationale = prediction.get("rationale", "")
-        prediction.steps = steps
+        # While GEPA traces a program, `forward` returns the prediction together with its trace.
+        own = prediction[0] if isinstance(prediction, tuple) else prediction
+        own.rationale, own.steps = own.get("rationale", ""), steps
         return prediction
 
     def stages(self) -> dict[str, Stage]:

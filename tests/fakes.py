@@ -33,6 +33,12 @@ class Request:
         return prompt_of(self.body)
 
     @property
+    def opening(self):
+        """After worked examples, the instruction is in the first message and not in the last."""
+        messages = self.body["messages"]
+        return prompt_of({"messages": messages[:1]}) + "\n" if len(messages) > 1 else ""
+
+    @property
     def model(self):
         return self.body["model"]
 
@@ -59,7 +65,7 @@ class _Handler(Handler):
         self.server.requests.append(request)
         reply = self.server.reply(request)
         if reply is None:
-            reply = filler(request.prompt)
+            reply = filler(request.opening + request.prompt)
         if reply is DROP:
             self.close_connection = True
         elif isinstance(reply, Failure):

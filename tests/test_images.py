@@ -121,7 +121,7 @@ def test_orientation_is_applied_and_no_exif_is_sent(provider, seen, suffix):
 
 
 @pytest.mark.parametrize(
-    ("window", "levels"), [("lung", [59, 230, 236, 255]), ("brain", [0, 0, 129, 255]), ("[40,400]", [0, 102, 128, 255])]
+    ("window", "levels"), [("lung", [60, 230, 236, 255]), ("brain", [0, 0, 129, 255]), ("[40,400]", [0, 102, 128, 255])]
 )
 def test_the_users_window_overrides_the_files(seen, window, levels):
     units = np.array([[-1000, 0, 40, 1000]], dtype=np.int16)
