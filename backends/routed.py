@@ -195,7 +195,8 @@ class RoutedEngine(Engine):
         logprobs = [token.logprob for token in getattr(choice.get("logprobs"), "content", None) or ()]
         reply = Reply(
             text,
-            *tokens,
+            input_tokens=tokens[0],
+            output_tokens=tokens[1],
             truncated=choice.finish_reason == "length",
             confidence=math.exp(sum(logprobs) / len(logprobs)) if logprobs else None,
             cost=self.price(*tokens) if any(tokens) or not text else None,

@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backends.errors import UserError
 
-Pixels = NDArray[np.generic]
+Pixels = NDArray[Any]
 
 NAMED_WINDOWS = {"lung": (-600.0, 1500.0), "bone": (400.0, 1800.0), "brain": (40.0, 80.0), "soft_tissue": (50.0, 400.0)}
 """Centre and width, in Hounsfield units."""

@@ -69,7 +69,7 @@ def _score(result: Record, judge: Judge | None, grades: dict[str, Record]) -> Re
         score["closed_accuracy"] = 100.0 * closed_is_right(result["question"], reference, answer)
     if judge:
         case = _case(result, judge)
-        verdict = grades[judge.key(case)] if case else {"grade": 1, "reply": "There is no answer."}
+        verdict: Record = grades[judge.key(case)] if case else {"grade": 1, "reply": "There is no answer."}
         score.update(grade=verdict["grade"], verdict=verdict["reply"])
         score["accuracy"] = verdict["grade"] and 100 * (verdict["grade"] - 1) / 3
     return score

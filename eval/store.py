@@ -137,7 +137,7 @@ class RunFolder:
             return
         before, now = flattened(self.manifest["identity"]), flattened(json.loads(json.dumps(identity)))
         changed = [key for key in sorted(before.keys() | now.keys()) if before.get(key) != now.get(key)]
-        if changed and next(self.answers.entries(), None):
+        if changed and any(self.answers.entries()):
             lines = [f"  {key}: was {before.get(key)}, now {now.get(key)}" for key in changed]
             raise UserError(
                 "\n".join(

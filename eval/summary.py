@@ -58,7 +58,7 @@ def print_run(folder: RunFolder) -> None:
     metrics = folder.metrics
     if metrics["n"] <= _MOST_ANSWERS_SHOWN:
         scores = folder.scores_by_id()
-        rows = [
+        answers = [
             (
                 result["question"][:120],
                 result["reference"] or "-",
@@ -67,7 +67,7 @@ def print_run(folder: RunFolder) -> None:
             )
             for result in folder.results()
         ]
-        print_table(("Question", "Reference", "Answer", "Grade"), rows)
+        print_table(("Question", "Reference", "Answer", "Grade"), answers)
     rows = [(label, number(metrics[name])) for name, label in _SCORES.items() if metrics.get(name) is not None]
     rows += [("questions", metrics["n"]), ("failed", metrics["n_failed"])]
     if folder.manifest["judge"]:

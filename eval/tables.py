@@ -100,7 +100,7 @@ def difference_table(rows: Sequence[Record], metrics: Sequence[str]) -> Table:
 
     body = [
         [
-            _TITLES.get(row["dataset"], row["dataset"]),
+            _TITLES.get(row["dataset"]) or row["dataset"],
             row["metric"],
             row["label"],
             f"{row['score']:.1f}{interval(row['score_low'], row['score_high'])}",

@@ -125,9 +125,8 @@ def _reflection_model(settings: Settings, setting: str, budget: Budget) -> Model
 
 
 def _as_variant(prompts: Prompts) -> Variant:
-    return Variant(
-        "compiled", *({stage: prompt[key] for stage, prompt in prompts.items()} for key in ("instructions", "demos"))
-    )
+    instructions = {stage: prompt["instructions"] for stage, prompt in prompts.items()}
+    return Variant("compiled", instructions, {stage: prompt["demos"] for stage, prompt in prompts.items()})
 
 
 def _score(program: Method, task: Task) -> float:

@@ -40,6 +40,7 @@ def measure(settings: Settings) -> dict[str, Any]:
         server = LoopbackServer(settings["latency"])
         threading.Thread(target=server.serve_forever, daemon=True).start()
         routed = compose("bench", ["llm=api", "llm.name=hosted_vllm/loopback", f"llm.api_base={server.address}"])["llm"]
+        routed["max_in_flight"] = settings["concurrency"]
         settings |= {"model": routed, "llm": routed}
     announce(settings, Plan(settings, recipe_of(settings)).sources)
     arms = {"product": _in_own_process(settings, None)}

@@ -120,8 +120,8 @@ class Packing:
         for shelf, entries in singles.items():
             offsets, rows, positions = torch.tensor(entries).T
             by_row = torch.zeros(int(rows.max()) + 1, dtype=torch.long).index_put_((rows,), positions)
-            indices = [index.to(device) for index in (offsets, rows, positions)]
-            self._single.append((shelf, *indices, mask(by_row, shelf.width)[:, None, None]))
+            offsets, rows, positions = (index.to(device) for index in (offsets, rows, positions))
+            self._single.append((shelf, offsets, rows, positions, mask(by_row, shelf.width)[:, None, None]))
 
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None
