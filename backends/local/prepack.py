@@ -6,7 +6,7 @@ import torch
 
 
 class PrepackedLinear(torch.nn.Module):
-    """`torch.nn.Linear` reorders its bfloat16 weights on every call, which costs as much as a small batch."""
+    """`torch.nn.Linear` reorders its weights on every call, which costs as much as a small batch."""
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
@@ -29,12 +29,18 @@ class FusedNorm(torch.nn.Module):
         return torch.nn.functional.rms_norm(inputs, self._weight.shape, self._weight, self._epsilon)
 
 
+def _gains_by_packing(weight: torch.Tensor) -> bool:
+    if weight.device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    if weight.dtype == torch.float32:
+        return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return weight.dtype == torch.bfloat16 and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
 def prepack(module: torch.nn.Module) -> torch.nn.Module:
     """`module` with its linear layers and norms replaced, where the hardware gains by it."""
-    if type(module) is torch.nn.Linear:
-        suitable = module.weight.device.type == "cpu" and module.weight.dtype == torch.bfloat16
-        if suitable and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
-            return PrepackedLinear(module)
+    if type(module) is torch.nn.Linear and _gains_by_packing(module.weight):
+        return PrepackedLinear(module)
     if type(module).__name__ == "LlamaRMSNorm":
         return FusedNorm(module)
     for name, child in module.named_children():
