@@ -13,7 +13,7 @@ from backends.local.batcher import Batcher, Job
 from backends.local.checkpoint import Checkpoint
 from backends.local.embedding import Embedder
 from backends.local.prefixes import PrefixCache, block_keys
-from backends.local.prepack import prepack
+from backends.local.prepack import prepack, release_files
 from backends.local.writer import Writer
 
 # Decoders with plain causal attention and positions, and vision models that only swap features in for placeholders.
@@ -49,9 +49,8 @@ class ContinuousBatcher(Batcher):
         super().__init__(checkpoint, batch_size)
         model = checkpoint.model
         self._dtype, self._device = model.dtype, model.device
-        self._decoder = prepack(model.get_decoder())
-        self._head = prepack(model.get_output_embeddings())
-        prepack(model)  # The vision tower too.
+        release_files(prepack(model))
+        self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
         model.get_decoder().config._attn_implementation = IMPLEMENTATION
         on_cuda = self._device.type == "cuda"
         self._state_bytes = torch.cuda.mem_get_info(self._device)[0] // 3 if on_cuda else _CPU_STATE_BYTES

@@ -46,3 +46,10 @@ def prepack(module: torch.nn.Module) -> torch.nn.Module:
     for name, child in module.named_children():
         setattr(module, name, prepack(child))
     return module
+
+
+def release_files(model: torch.nn.Module) -> None:
+    """Copy the weights that were not packed. While one is mapped from its file, the whole file stays in memory."""
+    if any(isinstance(part, PrepackedLinear) for part in model.modules()):
+        for parameter in model.parameters():
+            parameter.data = parameter.data.clone()
