@@ -59,7 +59,9 @@ def _family(dataset: str, metric: str, entries: list[tuple[list[Run], Mean, Mean
     """The comparisons of one metric on one dataset, which are corrected together."""
     comparisons = sum(delta is not None for _, _, delta in entries)
     rows = []
-    for (runs, score, delta), p in zip(entries, holm([delta.p if delta else None for _, _, delta in entries]), strict=True):
+    for (runs, score, delta), p in zip(
+        entries, holm([delta.p if delta else None for _, _, delta in entries]), strict=True
+    ):
         low, high = score.interval()
         row = {
             "run": runs[0].given if len(runs) == 1 else runs[0].label,

@@ -56,7 +56,14 @@ def save_tiny(architecture, folder):
         processor = hf.DeepseekVLHybridProcessor(images, tokenizer, chat_template=_TEMPLATE, num_image_tokens=16)
     else:  # An architecture that only plain batching runs.
         model = hf.GPT2LMHeadModel(
-            hf.GPT2Config(vocab_size=len(tokenizer), n_embd=32, n_layer=2, n_head=4, eos_token_id=tokenizer.eos_token_id, initializer_range=0.3)
+            hf.GPT2Config(
+                vocab_size=len(tokenizer),
+                n_embd=32,
+                n_layer=2,
+                n_head=4,
+                eos_token_id=tokenizer.eos_token_id,
+                initializer_range=0.3,
+            )
         )
         processor = tokenizer
     model.save_pretrained(folder)
