@@ -52,7 +52,7 @@ def stretched(values: Pixels, valid: Pixels | None = None) -> tuple[Pixels, str]
 
 
 def to_levels(values: Pixels, low: float, high: float) -> Pixels:
-    levels = values.astype(np.float32 if values.dtype.itemsize <= 2 else np.float64)
+    levels: np.ndarray = values.astype(np.float32 if values.dtype.itemsize <= 2 else np.float64)
     levels -= low
     levels *= 255 / (high - low) if high > low else 0
     np.nan_to_num(levels, copy=False)

@@ -64,7 +64,10 @@ def from_command_line(config: str) -> list[Settings]:
     flags, words = _split(sys.argv[1:])
     sweep = bool({"-m", "--multirun"} & set(flags))
     with _explained():
-        sys.argv[1:] = [*(_prepared(word, sweep) for word in words), *flags]
+        words = [_prepared(word, sweep) for word in words]
+        if not flags and any(word.startswith("experiment=") for word in words):
+            flags, sweep = ["--multirun"], True
+        sys.argv[1:] = [*(map(_deferred, words) if sweep else words), *flags]
     composed: list[tuple[DictConfig, Any]] = []
 
     @hydra.main(str(CONF), config, version_base=None)
@@ -104,6 +107,18 @@ def _prepared(word: str, sweep: bool) -> str:
         return word
     literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
     return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
+
+
+def _deferred(word: str) -> str:
+    """`word` as a sweep over its one value, if it sets something inside a group.
+
+    Hydra first tries a sweep's fixed overrides on the default choices, which may lack the setting, as `dataset=demo`
+    lacks `dataset.root`. It applies swept ones to the runs alone.
+    """
+    key, _, value = word.partition("=")
+    if "." not in key or value.lower() in ("", "null") or key.lstrip("+").startswith(("hydra.", "~")):
+        return word
+    return word if OverridesParser.create().parse_override(word).is_sweep_override() else f"{key}=choice({value})"
 
 
 def _parses(word: str) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from backends.errors import UserError
-from eval.settings import CONF, compose
+from eval.settings import CONF, compose, from_command_line
 from eval.store import RunFolder
 from tests.commands import answers, call, finish, lines, make_questions, metrics, run, start
 from tests.fakes import Failure
@@ -126,6 +126,18 @@ def test_a_sweep_shares_calls_and_checks_all_keys_first(provider, served):
             "method=qvix",
         )
     assert not provider.requests
+
+
+@pytest.mark.parametrize("sweep", [["-m", "dataset=slake,vqa_rad"], ["experiment=table3"]])
+@pytest.mark.parametrize("root", ["data", "007", "my scans (2)/é", "C:\\scans\\", "${HOME}"])
+def test_a_sweep_takes_settings_that_the_default_choices_lack(sweep, root, monkeypatch):
+    words = [f"dataset.root={root}", "image.window=[40,80]", "image.frame=null", "llm.max_tokens.default=7"]
+    monkeypatch.setattr("sys.argv", ["run", *sweep, *words, "method=direct"])
+    runs = from_command_line("run")
+    assert {"slake", "vqa_rad"} <= {settings["dataset"]["name"] for settings in runs}
+    for settings in runs:
+        assert settings["dataset"]["root"] == root and settings["llm"]["max_tokens"]["default"] == 7
+        assert settings["image"]["window"] == [40, 80] and settings["image"]["frame"] is None
 
 
 @pytest.mark.parametrize(
