@@ -65,14 +65,19 @@ def from_command_line(config: str) -> list[Settings]:
     sweep = bool({"-m", "--multirun"} & set(flags))
     with _explained():
         words = [_prepared(word, sweep) for word in words]
-        if not flags and any(word.startswith("experiment=") for word in words):
-            flags, sweep = ["--multirun"], True
-        sys.argv[1:] = [*(map(_deferred, words) if sweep else words), *flags]
+        sweep = sweep or any(word.startswith("experiment=") for word in words)
+        # Hydra tries a sweep's fixed overrides on the default choices too, which may lack the setting, as
+        # dataset=demo lacks dataset.root. So these are held back, and applied to each run.
+        held = list(filter(_is_fixed_in_a_group, words)) if sweep and not {"-c", "--cfg"} & set(flags) else []
+        sys.argv[1:] = [*(word for word in words if word not in held), *flags]
     composed: list[tuple[DictConfig, Any]] = []
 
     @hydra.main(str(CONF), config, version_base=None)
     def collect(settings: DictConfig) -> None:
-        composed.append((settings, HydraConfig.get()))
+        runtime = HydraConfig.get()
+        if held:
+            settings = hydra.compose(config, [*runtime.overrides.task, *held])
+        composed.append((settings, runtime))
 
     with tempfile.TemporaryDirectory() as scratch, _explained():
         OmegaConf.register_new_resolver("scratch", lambda: scratch, replace=True)
@@ -109,16 +114,9 @@ def _prepared(word: str, sweep: bool) -> str:
     return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
 
 
-def _deferred(word: str) -> str:
-    """`word` as a sweep over its one value, if it sets something inside a group.
-
-    Hydra first tries a sweep's fixed overrides on the default choices, which may lack the setting, as `dataset=demo`
-    lacks `dataset.root`. It applies swept ones to the runs alone.
-    """
-    key, _, value = word.partition("=")
-    if "." not in key or value.lower() in ("", "null") or key.lstrip("+").startswith(("hydra.", "~")):
-        return word
-    return word if OverridesParser.create().parse_override(word).is_sweep_override() else f"{key}=choice({value})"
+def _is_fixed_in_a_group(word: str) -> bool:
+    override = OverridesParser.create().parse_override(word)
+    return "." in override.key_or_group and not (override.is_hydra_override() or override.is_sweep_override())
 
 
 def _parses(word: str) -> bool:

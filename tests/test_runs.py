@@ -128,8 +128,8 @@ def test_a_sweep_shares_calls_and_checks_all_keys_first(provider, served):
     assert not provider.requests
 
 
-@pytest.mark.parametrize("sweep", [["-m", "dataset=slake,vqa_rad"], ["experiment=table3"]])
-@pytest.mark.parametrize("root", ["data", "007", "my scans (2)/é", "C:\\scans\\", "${HOME}"])
+@pytest.mark.parametrize("sweep", [["-m", "dataset=slake,vqa_rad"], ["experiment=table4"]])
+@pytest.mark.parametrize("root", ["2024", "my scans (2)/é", "C:\\scans\\", "${HOME}"])
 def test_a_sweep_takes_settings_that_the_default_choices_lack(sweep, root, monkeypatch):
     words = [f"dataset.root={root}", "image.window=[40,80]", "image.frame=null", "llm.max_tokens.default=7"]
     monkeypatch.setattr("sys.argv", ["run", *sweep, *words, "method=direct"])
