@@ -77,6 +77,23 @@ def test_variants_read_alike(variant):
     assert [[q.id, q.image, q.question, q.reference, q.context, q.extra["Site"]] for q in questions] == ROWS
 
 
+@pytest.mark.parametrize(
+    ("history", "legacy"),
+    [
+        ("Noël Müller-Françî, 5 µm", "cp1252"),
+        ("é", "cp1252"),
+        ("患者咳嗽三天", "gb18030"),
+        ("患者は三日間咳をしています", "cp932"),
+        ("Боль в спине три дня", "cp1251"),
+        ("Café 咳嗽", "utf-16"),
+    ],
+)
+def test_a_few_foreign_letters_are_not_read_as_another_script(history, legacy):
+    for encoding in ("utf-8", legacy):
+        file = delimited([["image", "question", "context"], ["scans/a.png", "Which bone?", history]], encoding=encoding)
+        assert read_questions(Path(file))[0].context == history, encoding
+
+
 def test_mapped_columns_and_a_folder_of_images():
     file = delimited([["Scan", "Frage"], ["https://example.org/x/a.png", "Wo?"], [r"D:\old\B.PNG", "Was?"]])
     questions = read_questions(Path(file), {"image": "scan", "question": "Frage"}, "scans")
