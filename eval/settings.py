@@ -100,10 +100,7 @@ def _prepared(word: str, sweep: bool) -> str:
         or re.search(r"api_?key|authorization|://[^/\s]*@", value, re.IGNORECASE)
         and not _TEXT.fullmatch(key)
     ):
-        raise UserError(
-            f"{key} would put a key into the settings. Set the provider's variable instead, as in: export "
-            "OPENAI_API_KEY=..."
-        )
+        raise _key_refused(key)
     if key == "reflection":
         return f"llm@reflection={value}"
     if not equals or value == "null" or re.fullmatch(r"""'.*'|".*"|\[.*\]""", value) and _parses(word):
@@ -112,6 +109,13 @@ def _prepared(word: str, sweep: bool) -> str:
         return word
     literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
     return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
+
+
+def _key_refused(key: str) -> UserError:
+    return UserError(
+        f"{key} would put a key into the settings. Set the provider's variable instead, as in: export "
+        "OPENAI_API_KEY=..."
+    )
 
 
 def _is_fixed_in_a_group(word: str) -> bool:
@@ -140,10 +144,7 @@ def _resolved(config: DictConfig, runtime: Any) -> Settings:
 
 def _check(key: str, value: Any) -> None:
     if SECRET_NAME.search(key.rpartition(".")[2]) and isinstance(value, str):
-        raise UserError(
-            f"{key} would put a key into the settings. Set the provider's variable instead, as in: export "
-            "OPENAI_API_KEY=..."
-        )
+        raise _key_refused(key)
     if key.startswith(("prompts.", "choices.")) or (value is None and _OPTIONAL.fullmatch(key)):
         return
     if _SWITCH.fullmatch(key) and not isinstance(value, bool):
