@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from backends.errors import UserError
+from backends.local.cores import borrowed_cores
 from backends.local.weights import model_folder
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def entailment(pairs: list[tuple[str, str]], name: str, revision: str | None, de
     """For each (premise, hypothesis), the probability that the premise entails the hypothesis."""
     found: dict[tuple[str, str], float] = {}
     distinct = sorted(set(pairs), key=lambda pair: (len(pair[0]) + len(pair[1]), pair))
-    with _lock, torch.inference_mode():
+    with _lock, borrowed_cores(), torch.inference_mode():
         for start in range(0, len(distinct), _BATCH):
             tokenizer, model, label = _load(name, revision, device, dtype)
             batch = distinct[start : start + _BATCH]

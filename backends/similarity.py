@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import transformers
 
+from backends.local.cores import borrowed_cores
 from backends.local.weights import model_folder
 
 _lock = threading.Lock()
@@ -20,7 +21,7 @@ def _encoder(name: str) -> tuple[Any, Any]:
 
 
 def rank_by_similarity(encoder: str, sentence: str, words: list[str]) -> list[str]:
-    with _lock, torch.inference_mode():
+    with _lock, borrowed_cores(), torch.inference_mode():
         tokenizer, model = _encoder(encoder)
 
         def embed(texts: list[str]) -> torch.Tensor:

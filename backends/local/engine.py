@@ -13,6 +13,7 @@ from backends.cache import ReplyCache
 from backends.calls import Call, Reply
 from backends.engine import Engine
 from backends.errors import UserError
+from backends.local.cores import borrowed_cores
 from backends.local.weights import choose_device, choose_precision, model_folder, resolve_revision
 from backends.redaction import describe_error
 
@@ -70,7 +71,8 @@ class LocalEngine(Engine):
             self.check_running()
             if self._weights_key not in _loaded:
                 try:
-                    _loaded[self._weights_key] = _load(self.settings)
+                    with borrowed_cores():
+                        _loaded[self._weights_key] = _load(self.settings)
                 except Exception as error:
                     raise self.stop(f"{self.settings.name} could not be loaded: {describe_error(error)}") from error
             return _loaded[self._weights_key]
