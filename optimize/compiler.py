@@ -21,6 +21,7 @@ from eval.store import RunFolder
 from eval.summary import dollars
 from optimize.examples import divide, tuning_questions
 from optimize.feedback import Metric, evaluate
+from optimize.focus import wanted_stages
 from optimize.optimizers import OPTIMIZERS, Task
 from programs.build import build_program, recipe_of
 from programs.method import Method
@@ -35,6 +36,7 @@ def compile_prompts(settings: Settings) -> bool:
     started, name, method = time.monotonic(), settings["optimizer"]["name"], settings["choices"]["method"]
     recipe, view, questions = recipe_of(settings), View(**settings["image"]), tuning_questions(settings)
     program: Method = recipe.build()  # type: ignore[assignment]
+    wanted_stages(program, settings["optimizer"].get("stages"))  # A misspelt one is refused before any call.
     reflector = (
         None if name == "bootstrap" else "reflection" if settings.get("reflection") else source_of(LLM, settings)
     )

@@ -7,10 +7,11 @@ from typing import Any
 
 import dspy
 
-from backends.errors import CallFailed, UserError
+from backends.errors import CallFailed
 from backends.prompts import as_text, label_of
 from backends.roles import Model
 from optimize.feedback import Metric, evaluate
+from optimize.focus import Focus, wanted_stages
 from programs.method import Method
 from signatures.reflection import ImproveInstruction
 
@@ -34,12 +35,7 @@ class Task:
 
 def gepa(task: Task) -> Method:
     attributes = {stage.name: attribute for attribute, stage in task.program.named_predictors()}
-    # The last stage comes first, since it bears most directly on the score.
-    wanted = task.config["stages"] or list(reversed(attributes))
-    wanted = [wanted] if isinstance(wanted, str) else wanted
-    if unknown := [name for name in wanted if name not in attributes]:
-        raise UserError(f"optimizer.stages names {unknown[0]}, but this method's stages are: {', '.join(attributes)}.")
-    turns = cycle(attributes[name] for name in wanted)
+    turns = cycle(attributes[name] for name in wanted_stages(task.program, task.config["stages"]))
     optimizer = dspy.GEPA(
         task.metric.with_feedback,
         max_metric_calls=task.config["budget"],
@@ -121,8 +117,8 @@ def mipro(task: Task) -> Method:
     try:
         with task.reflection.active():
             # The summaries of code and data would fill a small model's context, and describe images that it cannot see.
-            compiled: Method = optimizer.compile(
-                task.program,
+            compiled: Focus = optimizer.compile(
+                Focus(task.program, task.config.get("stages")),
                 trainset=learn,
                 valset=task.choose,
                 num_trials=trials,
@@ -133,10 +129,11 @@ def mipro(task: Task) -> Method:
     except CallFailed as error:
         task.reflection_failures.append(str(error))
         return task.program
-    return compiled
+    return compiled.applied_to(task.program)
 
 
 def bootstrap(task: Task) -> Method:
+    focus = Focus(task.program, task.config.get("stages"))
     # DSPy tries one example at a time. Finding the good ones side by side first is many times faster.
     learn = task.learn[: max(1, task.config["budget"] - task.config["demos"])]
     scores = evaluate(task.program, learn, task.metric, task.concurrency)
@@ -152,8 +149,8 @@ def bootstrap(task: Task) -> Method:
         max_labeled_demos=0,
         max_errors=len(good) + 1,
     )
-    compiled: Method = optimizer.compile(task.program, trainset=good)
-    return compiled
+    compiled: Focus = optimizer.compile(focus, trainset=good)
+    return compiled.applied_to(task.program)
 
 
 OPTIMIZERS: dict[str, Callable[[Task], Method]] = {"gepa": gepa, "mipro": mipro, "bootstrap": bootstrap}

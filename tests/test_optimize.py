@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 from backends.errors import StopRun, UserError
+from programs.mccot import MCCoT
+from programs.variants import stage_prompts
 from tests.commands import QUIET, call, make_questions, metrics, run, write_rows
 from tests.fakes import Failure
 from tests.test_tracking import logged
@@ -53,6 +55,27 @@ def test_no_image_reaches_reflection_or_the_file(provider, compiling, optimizer)
     reflected = [json.dumps(request.body) for request in provider.requests if request.model == "reflector"]
     assert bool(reflected) == (optimizer != "bootstrap") and compiled()["improved"]
     assert not any(re.search("base64|image_url|127.0.0.1", text) for text in (*reflected, json.dumps(compiled())))
+
+
+@pytest.mark.parametrize("optimizer", ["gepa", "mipro", "bootstrap"])
+def test_only_the_named_stages_change(provider, compiling, optimizer):
+    provider.reply = lambda request: (
+        BETTER if request.model == "reflector" else improvable(request) if "Findings" in request.prompt else None
+    )
+    caption = {"instructions": "Describe it.", "demos": [{"question": "What is 7?", "caption": "A scan."}]}
+    start = {"format_version": 1, "optimizer": "gepa", "stages": {"caption": caption}, "tuned_on": {"images": []}}
+    Path("start.json").write_text(json.dumps(start))
+    words = [f"optimizer={optimizer}", "method=mccot", "prompts=file", "prompts.path=start.json"]
+    assert call("optimize.run", *compiling, *words, "optimizer.stages=[synthesize]")
+    stages, paper = compiled()["stages"], stage_prompts(MCCoT())
+    assert stages.pop("caption") == caption
+    assert [name for name, prompt in stages.items() if prompt != paper[name]] == ["synthesize"]
+
+
+def test_a_misspelt_stage_is_refused_before_any_call(provider, compiling):
+    with pytest.raises(UserError, match="names blond.*stages are: blind"):
+        call("optimize.run", *compiling, "optimizer=mipro", "optimizer.stages=blond")
+    assert not provider.requests
 
 
 def test_nothing_to_improve_is_a_success_and_is_logged(provider, compiling, capsys):

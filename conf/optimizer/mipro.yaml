@@ -2,3 +2,4 @@ name: mipro
 budget: 300 # Times that the program may be run on a question. It sets the number of trials.
 candidates: 4 # Instructions proposed for each stage.
 demos: 0 # Worked examples for each text stage.
+stages: null # The stages to change, as in [synthesize,caption]. null: all.
