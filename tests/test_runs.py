@@ -217,6 +217,7 @@ def test_a_mistake_exits_1_with_no_traceback():
         "eval.compare",
         "eval.report",
         "eval.export",
+        "eval.losses",
         "optimize.run",
     ],
 )

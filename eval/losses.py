@@ -1,0 +1,59 @@
+"""Command: find the stage at which a run's right answers get lost."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from backends.errors import UserError
+from eval.command import parser, paths_and_options, run_command
+from eval.metrics import is_yes_or_no, words
+from eval.records import Record
+from eval.store import RunFolder
+
+_HELP = """Counts, for each stage, the questions on which its reply names the reference, and how many of those the final
+answer keeps or loses. To name the reference is to hold all its words. Yes-or-no questions, and questions that name
+their own reference, are left out: any reply may echo those."""
+_FINAL, _ANY = "final answer", "any stage"
+
+
+def count_losses(results: Iterable[Record]) -> dict[str, Counter[str]]:
+    """By stage, the questions on which it `ran`, `named` the reference, and the final answer `kept` that."""
+    stages: dict[str, Counter[str]] = defaultdict(Counter)
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for result in results:
+        wanted = set(words(result["reference"] or ""))
+        if wanted <= set(words(result["question"])) or is_yes_or_no(result["reference"]):
+            continue
+        kept = wanted <= set(words(result["answer"] or ""))
+        named: dict[str, bool] = {}
+        for step in result["steps"]:
+            named[step["stage"]] = named.get(step["stage"], False) or wanted <= set(words(step["reply"]))
+        for table, found in ((stages, named), (totals, {_ANY: any(named.values()), _FINAL: kept})):
+            for stage, holds in found.items():
+                table[stage].update(ran=1, named=int(holds), kept=int(holds and kept))
+    return {**stages, **totals}
+
+
+def main() -> bool:
+    arguments = parser("eval.losses", _HELP)
+    arguments.add_argument("words", nargs="+", metavar="RUN")
+    paths, _ = paths_and_options(arguments.parse_args().words, {})
+
+    from eval.summary import print_table
+
+    for path in paths:
+        counts = count_losses(RunFolder(path).results())
+        if not counts:
+            raise UserError(f"{path} has no open question with a reference that the question does not itself name.")
+        print(path)
+        print_table(
+            ["Stage", "Questions", "Names the reference", "Kept", "Lost"],
+            [
+                [stage, *map(str, (own["ran"], own["named"], own["kept"], own["named"] - own["kept"]))]
+                for stage, own in counts.items()
+            ],
+        )
+    return True
+
+
+if __name__ == "__main__":
+    run_command(main)
