@@ -1,6 +1,6 @@
 """DSPy's three optimisers, set up so that the reflection model gets no image and its failures are not swallowed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 from typing import Any
@@ -67,7 +67,8 @@ class _TextOnlyProposer:
         proposals = {}
         for name in components_to_update:
             self._seed += 1
-            cases = [_as_case(entry) for entry in reflective_dataset.get(name, ())]
+            fields = dict(self._task.program.named_predictors())[name].signature.fields
+            cases = [_as_case(entry, fields) for entry in reflective_dataset.get(name, ())]
             try:
                 with self._task.reflection.active(), dspy.context(trace=None):
                     proposal = self._improve(
@@ -80,11 +81,14 @@ class _TextOnlyProposer:
         return proposals
 
 
-def _as_case(entry: Mapping[str, Any]) -> str:
+def _as_case(entry: Mapping[str, Any], fields: Collection[str]) -> str:
+    """Only the stage's own fields: a traced call also holds its config and, for the last stage, every step."""
     outputs = entry["Generated Outputs"]
+    readable = isinstance(outputs, Mapping)
+    traced = {**entry["Inputs"], **(outputs if readable else {})}
     values = {
-        **entry["Inputs"],
-        **(outputs if isinstance(outputs, Mapping) else {"reply": outputs}),
+        **{name: value for name, value in traced.items() if name in fields},
+        "reply": None if readable else outputs,
         "feedback": entry["Feedback"],
     }
     return "\n".join(

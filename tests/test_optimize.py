@@ -72,6 +72,13 @@ def test_only_the_named_stages_change(provider, compiling, optimizer):
     assert [name for name, prompt in stages.items() if prompt != paper[name]] == ["synthesize"]
 
 
+def test_reflection_is_shown_only_the_stages_own_fields(provider, compiling):
+    assert call("optimize.run", *compiling, "optimizer=gepa")
+    prompts = [request.prompt for request in provider.requests if request.model == "reflector"]
+    labels = set(re.findall(r"^(?:\d+\. )?([A-Z][a-z ]+):", "\n".join(prompts), re.MULTILINE))
+    assert labels == {"Cases", "Question", "Answer", "Feedback", "Current instruction"}
+
+
 def test_a_misspelt_stage_is_refused_before_any_call(provider, compiling):
     with pytest.raises(UserError, match="names blond.*stages are: blind"):
         call("optimize.run", *compiling, "optimizer=mipro", "optimizer.stages=blond")
