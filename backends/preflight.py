@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from backends.addresses import is_loopback
 from backends.budget import Budget
 from backends.errors import UserError
 from backends.roles import open_model
+from backends.routed.addresses import is_loopback
 
 logger = logging.getLogger(__name__)
 

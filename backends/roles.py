@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import dspy
 
-from backends.adapter import PlainAdapter
 from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.engine import Engine
 from backends.errors import UserError
+from backends.prompting.adapter import PlainAdapter
 
 LLM = "llm"
 MLLM = "mllm"
@@ -57,7 +57,7 @@ def open_model(setting: str, config: Mapping[str, Any], cache: ReplyCache | None
     if not options.get("name"):
         raise UserError(f"Name the model to use: {setting}.name=...")
     if backend == "routed":
-        from backends.routed import RoutedEngine, RoutedSettings
+        from backends.routed.engine import RoutedEngine, RoutedSettings
 
         return Model.of(RoutedEngine(RoutedSettings(setting=setting, **options), cache, budget), adapter)
     from backends.local.engine import LocalEngine, LocalSettings

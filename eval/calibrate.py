@@ -10,10 +10,10 @@ from backends.budget import Budget
 from backends.errors import StopRun, UserError
 from backends.preflight import announce
 from eval.command import parser, run_command
-from eval.judges import Case, EntailmentJudge, Judge, open_judge
-from eval.nli_judge import Evidence
+from eval.grading.judges import Case, EntailmentJudge, Judge, open_judge
+from eval.grading.nli_judge import Evidence
+from eval.runs.summary import print_table
 from eval.settings import compose
-from eval.summary import print_table
 
 Pair = dict[str, str]
 _THRESHOLDS = [step / 10 for step in range(1, 10)]
@@ -21,7 +21,7 @@ _THRESHOLDS = [step / 10 for step in range(1, 10)]
 
 def read_pairs(half: str) -> list[Pair]:
     """`half` is `choose`, on which rules and thresholds were chosen, or `report`."""
-    with Path(__file__).with_name("judge_pairs.tsv").open(encoding="utf-8") as stream:
+    with (Path(__file__).parent / "grading" / "judge_pairs.tsv").open(encoding="utf-8") as stream:
         return [pair for pair in csv.DictReader(stream, delimiter="\t") if pair["half"] == half]
 
 

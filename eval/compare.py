@@ -31,10 +31,10 @@ def main() -> bool:
             f"published={published} is unknown. Choose true, false, or a table: {', '.join(_PAPER_TABLES)}."
         )
 
-    from eval import tables
-    from eval.differences import differences
-    from eval.study import METRICS, open_study
-    from eval.summary import print_table
+    from eval.analysis import tables
+    from eval.analysis.differences import differences
+    from eval.analysis.study import METRICS, open_study
+    from eval.runs.summary import print_table
 
     metrics = options["metrics"].strip("[]").split(",")
     if unknown := set(metrics) - set(METRICS):

@@ -6,8 +6,8 @@ from pathlib import Path
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
 from eval.records import Record
+from eval.runs.store import RunFolder
 from eval.spreadsheets import write_csv, write_xlsx
-from eval.store import RunFolder
 
 _ANSWER = ("id", "image", "question", "context", "reference", "answer", "rationale", "confidence", "error")
 _SCORES = ("grade", "accuracy", "recall", "f1", "exact", "paper_recall", "closed_accuracy")

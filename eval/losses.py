@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
-from eval.metrics import is_yes_or_no, words
+from eval.grading.metrics import is_yes_or_no, words
 from eval.records import Record
-from eval.store import RunFolder
+from eval.runs.store import RunFolder
 
 _HELP = """Counts, for each stage, the questions on which its reply names the reference, and how many of those the final
 answer keeps or loses. To name the reference is to hold all its words. Yes-or-no questions, and questions that name
@@ -38,7 +38,7 @@ def main() -> bool:
     arguments.add_argument("words", nargs="+", metavar="RUN")
     paths, _ = paths_and_options(arguments.parse_args().words, {})
 
-    from eval.summary import print_table
+    from eval.runs.summary import print_table
 
     for path in paths:
         counts = count_losses(RunFolder(path).results())

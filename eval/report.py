@@ -14,7 +14,7 @@ from eval.files import replacing
 from eval.records import Record
 
 if TYPE_CHECKING:
-    from eval.study import Group, Run
+    from eval.analysis.study import Group, Run
 
 _PAGE = Path(__file__).with_name("page")
 _QUESTIONS_PER_CHUNK = 20
@@ -27,8 +27,8 @@ _HELP = """Writes one self-contained page with scores, breakdowns and every ques
 
 
 def write_report(paths: Sequence[str], out: Path, *, images: bool = True) -> None:
-    from eval.differences import differences
-    from eval.study import open_study
+    from eval.analysis.differences import differences
+    from eval.analysis.study import open_study
 
     groups = open_study(paths, paired=False)
     judge = groups[0].runs[0].folder.manifest["judge"]
@@ -77,8 +77,8 @@ class _Gallery:
 
     def number(self, run: "Run", row: Record) -> int | None:
         """None if the file is gone, or is no longer the one that was shown."""
-        from backends.images import View, render
-        from eval.runner import file_digest
+        from backends.imaging.images import View, render
+        from eval.runs.runner import file_digest
 
         view, digest = run.folder.manifest["settings"]["image"], (row["scan"] or {}).get("file_sha256")
         key = json.dumps([row["path"], digest, view])
@@ -98,7 +98,7 @@ class _Gallery:
 
 
 def _describe(group: "Group", metric: str, gallery: _Gallery) -> Record:
-    from eval import breakdowns
+    from eval.analysis import breakdowns
 
     def answer(run: "Run", row: Record) -> Record:
         shown = {"picture": gallery.number(run, row), "score": row[metric], "swapped": bool(row["shown"])}

@@ -7,8 +7,8 @@ from backends.errors import UserError
 from eval.command import parser, run_command
 from eval.files import write_lines
 from eval.records import Settings, fingerprint
+from eval.runs.store import RunFolder
 from eval.settings import compose
-from eval.store import RunFolder
 
 _HELP = """Scores a run again and logs it to MLflow, or makes a scored run from a file of predictions.
 
@@ -29,8 +29,8 @@ def main() -> bool:
     settings = _settings_for_run(RunFolder(source), overrides) if source.is_dir() else compose("score", overrides)
 
     from backends.preflight import announce
-    from eval.experiment import conclude
-    from eval.judges import open_judge
+    from eval.grading.judges import open_judge
+    from eval.runs.experiment import conclude
 
     announce(settings, ["judge"])
     folder = RunFolder(source if source.is_dir() else str(settings["out"] or Path("runs") / source.stem))
@@ -64,7 +64,7 @@ def _settings_for_run(folder: RunFolder, overrides: list[str]) -> Settings:
 
 def import_predictions(file: Path, folder: RunFolder, settings: Settings) -> None:
     from eval.loaders.question_file import read_predictions
-    from eval.runner import blank_result
+    from eval.runs.runner import blank_result
 
     rows = read_predictions(file, settings["columns"])
     digest = fingerprint([(q.id, q.image, q.question, q.reference, q.context) for q, _ in rows])

@@ -10,7 +10,7 @@ def main() -> bool:
     arguments = parser("eval.ui", "Serves MLflow's UI on 127.0.0.1.")
     arguments.add_argument("--port", type=int, default=5000)
     port = arguments.parse_args().port
-    from eval.tracking import tracking_uri
+    from eval.tracking.entries import tracking_uri
 
     uri = tracking_uri()
     if uri.startswith(("http://", "https://")):

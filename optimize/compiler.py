@@ -9,16 +9,16 @@ from typing import Any
 from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.errors import StopRun, UserError
-from backends.images import View
+from backends.imaging.images import View
 from backends.preflight import announce
 from backends.roles import LLM, Model, Models, open_model, source_of
 from eval.command import printable
 from eval.files import write_json
-from eval.judges import open_judge
-from eval.overlap import image_hashes
+from eval.grading.judges import open_judge
 from eval.records import Settings, fingerprint
-from eval.store import RunFolder
-from eval.summary import dollars
+from eval.runs.overlap import image_hashes
+from eval.runs.store import RunFolder
+from eval.runs.summary import dollars
 from optimize.examples import divide, tuning_questions
 from optimize.feedback import Metric, evaluate
 from optimize.focus import wanted_stages
@@ -116,7 +116,7 @@ def compile_prompts(settings: Settings) -> bool:
     )
     if not settings["tracking"]["enabled"]:
         return True
-    from eval.tracking import track_compilation
+    from eval.tracking.entries import track_compilation
 
     return track_compilation(settings["tracking"], f"compile {method} · {name}", settings, metrics, file)
 

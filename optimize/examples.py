@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import dspy
 
 from backends.errors import UserError
-from backends.images import View
+from backends.imaging.images import View
 from eval.loaders.datasets import load_dataset
 from eval.records import Question, Settings, fingerprint
-from eval.runner import scan_loader
+from eval.runs.runner import scan_loader
 
 
 def tuning_questions(settings: Settings) -> list[Question]:

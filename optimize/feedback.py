@@ -6,9 +6,9 @@ from typing import Any
 import dspy
 
 from backends.errors import CallFailed, StopRun
-from eval.judges import Case, Judge
-from eval.metrics import word_scores, words
-from eval.runner import concurrently
+from eval.grading.judges import Case, Judge
+from eval.grading.metrics import word_scores, words
+from eval.threads import concurrently
 from programs.method import Method
 
 _VERDICTS = {1: "is wrong", 2: "offers several guesses instead of one", 3: "is only partly right", 4: "is right"}

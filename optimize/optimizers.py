@@ -8,7 +8,7 @@ from typing import Any
 import dspy
 
 from backends.errors import CallFailed
-from backends.prompts import as_text, label_of
+from backends.prompting.prompts import as_text, label_of
 from backends.roles import Model
 from optimize.feedback import Metric, evaluate
 from optimize.focus import Focus, wanted_stages

@@ -7,7 +7,7 @@ from statistics import fmean
 import dspy
 
 from backends.errors import UserError
-from backends.parsing import is_refusal
+from backends.prompting.parsing import is_refusal
 from backends.roles import LLM, MLLM
 from backends.steps import recording, side_by_side
 from programs.mccot import MCCoT

@@ -50,8 +50,8 @@ def main() -> bool:
 
 
 def ask(question: Question, settings: Settings) -> Record:
-    from backends.images import View
-    from eval.runner import answer_one, scan_loader
+    from backends.imaging.images import View
+    from eval.runs.runner import answer_one, scan_loader
     from programs.build import ready_program
 
     scans = scan_loader(View(**settings["image"]))
@@ -82,8 +82,8 @@ def _write(out: Path, result: Record, settings: Settings) -> None:
         write_json(out, {**result, "settings": settings, "notice": NOTICE})
         return
     from eval.report import write_report
-    from eval.scoring import score_run
-    from eval.store import RunFolder
+    from eval.runs.scoring import score_run
+    from eval.runs.store import RunFolder
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(scratch)

@@ -31,9 +31,9 @@ def main() -> bool:
 
 def measure(settings: Settings) -> dict[str, Any]:
     from backends.preflight import announce
-    from eval.plan import Plan
+    from eval.runs.plan import Plan
+    from programs.benchmark.loopback import LoopbackServer
     from programs.build import recipe_of
-    from programs.loopback import LoopbackServer
 
     settings = {**settings, "cache": False}
     if settings["latency"] is not None:
@@ -69,14 +69,14 @@ def sequential(settings: Settings) -> Settings:
 
 
 def _in_own_process(settings: Settings, limit: int | None) -> dict[str, Any]:
-    from programs.timing import time_arm
+    from programs.benchmark.timing import time_arm
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(time_arm, settings, limit).result()
 
 
 def report(figures: dict[str, Any], out: str | None) -> None:
-    from eval.summary import print_table
+    from eval.runs.summary import print_table
 
     arms = [name for name in ("product", "sequential") if name in figures]
     rows = [

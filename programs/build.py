@@ -6,7 +6,7 @@ from typing import Any
 from hydra.utils import get_class
 
 from backends.budget import Budget
-from backends.images import View
+from backends.imaging.images import View
 from backends.preflight import announce
 from backends.roles import Models, source_of
 from eval.records import Recipe, Settings

@@ -5,7 +5,7 @@ from typing import Any
 
 import dspy
 
-from backends.images import ImageSource, View, load_scan
+from backends.imaging.images import ImageSource, View, load_scan
 from backends.limits import check_question
 from backends.roles import Models
 from backends.steps import recording

@@ -8,8 +8,8 @@ def main() -> bool:
     runs = from_command_line("run")
     if not runs:  # --help and --cfg end here, before the slow imports.
         return True
-    from eval.experiment import run_all
-    from eval.plan import Plan
+    from eval.runs.experiment import run_all
+    from eval.runs.plan import Plan
     from programs.build import recipe_of
 
     sweep = len(runs) > 1 or runs[0]["choices"]["experiment"] is not None

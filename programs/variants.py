@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from backends.errors import UserError
-from backends.prompts import image_fields
+from backends.prompting.prompts import image_fields
 from programs.method import Method
 from programs.yaml_files import read_mapping
 

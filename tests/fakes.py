@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from PIL import Image
 
-from programs.loopback import Handler, LoopbackServer, completion, filler, prompt_of
+from programs.benchmark.loopback import Handler, LoopbackServer, completion, filler, prompt_of
 
 DROP = object()
 """In place of a reply: close the connection."""

@@ -16,8 +16,8 @@ from unittest import mock
 from backends.budget import Budget
 from backends.calls import Call, Picture, Slot, Turn
 from backends.roles import open_model
-from eval.plan import Plan
 from eval.records import flattened
+from eval.runs.plan import Plan
 from eval.settings import CONF, compose
 from programs.build import recipe_of
 from tests.commands import ROOT, answers, run

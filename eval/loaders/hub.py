@@ -12,8 +12,8 @@ from backends.cache import cache_folder
 from backends.errors import UserError
 from backends.redaction import describe_error
 from eval.files import write_json
+from eval.grading.metrics import is_yes_or_no
 from eval.loaders import published
-from eval.metrics import is_yes_or_no
 from eval.records import Question, fingerprint
 
 _MOST_UNPACKED_BYTES = 20 * 2**30

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from backends.errors import UserError
 from backends.text_files import read_text
-from eval.metrics import is_yes_or_no
+from eval.grading.metrics import is_yes_or_no
 from eval.records import Question
 
 SPLITS = ("paper", "test", "validation", "train")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from backends.errors import UserError
 from backends.limits import check_question
+from eval.grading.metrics import is_yes_or_no
 from eval.loaders.image_finder import ImageFinder
 from eval.loaders.tables import read_table
-from eval.metrics import is_yes_or_no
 from eval.records import Question
 
 Columns = Mapping[str, str | None]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import dspy
 
-from backends.adapter import Unreadable
+from backends.prompting.adapter import Unreadable
 from backends.roles import MLLM
 from backends.steps import annotate, side_by_side
 from programs.method import Method

@@ -2,7 +2,7 @@
 
 import dspy
 
-from backends.adapter import Unreadable
+from backends.prompting.adapter import Unreadable
 from backends.roles import LLM, MLLM
 from backends.steps import annotate, side_by_side
 from programs.method import Method

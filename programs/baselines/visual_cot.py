@@ -5,7 +5,7 @@ import re
 import dspy
 from PIL import Image
 
-from backends.images import png_url
+from backends.imaging.images import png_url
 from backends.roles import MLLM
 from backends.steps import annotate
 from programs.method import Method

@@ -1,0 +1,1 @@
+"""From a file to what a viewer would show."""

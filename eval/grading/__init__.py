@@ -1,0 +1,1 @@
+"""From answers to scores: metrics and judges."""

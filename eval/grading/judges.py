@@ -1,0 +1,132 @@
+"""Judges grade an answer from 1 to 4. They are given question, reference and answer, and never the image."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from backends.budget import Budget
+from backends.cache import ReplyCache
+from backends.errors import CallFailed, StopRun
+from backends.local.weights import choose_device, choose_precision, resolve_revision
+from backends.roles import open_model
+from backends.steps import recording
+from eval.grading import nli_judge
+from eval.records import fingerprint
+from eval.threads import concurrently
+
+_NLI_CHUNK = 128
+
+
+@dataclass(frozen=True)
+class Case:
+    question: str
+    reference: str
+    answer: str
+    rationale: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    case: Case
+    grade: int | None
+    """None if the judge failed or its reply was unreadable."""
+    reply: str = ""
+    cost: float | None = 0.0
+    stopped: str | None = None
+    """Why no further case can be judged."""
+
+
+class Judge(ABC):
+    identity: dict[str, Any]
+    """All that decides its grades."""
+    reads_rationale = False
+
+    @abstractmethod
+    def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
+        """Verdicts as they are reached, in any order."""
+
+    def case(self, question: str, reference: str, answer: str, rationale: str) -> Case:
+        return Case(question, reference, answer, rationale if self.reads_rationale else "")
+
+    def key(self, case: Case) -> str:
+        return fingerprint([self.identity, case.question, case.reference, case.answer, case.rationale])
+
+
+class EntailmentJudge(Judge):
+    def __init__(self, name: str, revision: str | None, device: str, dtype: str, covers: float, follows: float) -> None:
+        self._thresholds = covers, follows
+        revision, device = resolve_revision(name, revision), choose_device(device)
+        self._model = name, revision, device, choose_precision(dtype, device)
+        self.identity = {
+            "kind": "nli",
+            "name": name,
+            "revision": revision,
+            "rules": nli_judge.RULES_VERSION,
+            "covers": covers,
+            "follows": follows,
+        }
+
+    def weigh(self, cases: Sequence[Case]) -> list[nli_judge.Evidence]:
+        from backends.local.entailment import entailment
+
+        items = [(case.question, case.reference, case.answer) for case in cases]
+        return nli_judge.weigh(items, lambda pairs: entailment(pairs, *self._model))
+
+    def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
+        for start in range(0, len(cases), _NLI_CHUNK):
+            chunk = cases[start : start + _NLI_CHUNK]
+            for case, evidence in zip(chunk, self.weigh(chunk), strict=True):
+                reason = (
+                    f"The answer entails the reference at {evidence.covers:.2f}, and follows from it at "
+                    f"{evidence.follows:.2f}."
+                )
+                yield Verdict(
+                    case,
+                    evidence.grade(*self._thresholds),
+                    "Decided by the words alone." if evidence.settled else reason,
+                )
+
+
+class ChatJudge(Judge):
+    def __init__(self, config: Mapping[str, Any], cache: ReplyCache | None, budget: Budget, concurrency: int) -> None:
+        import dspy
+
+        from signatures.judge import GradeAnswer
+
+        self.reads_rationale = config.get("reads_rationale", False)
+        self._model = open_model("judge", config, cache, budget)
+        self._predict = dspy.Predict(GradeAnswer, stage="grade", keep_whole=("question", "reference", "answer"))
+        self._concurrency = concurrency
+        self.identity = {
+            "kind": "llm",
+            **self._model.engine.identity,
+            "reads_rationale": self.reads_rationale,
+            "prompt": fingerprint(GradeAnswer.instructions),
+        }
+
+    def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
+        return concurrently(self._grade, cases, self._concurrency, lambda verdict: verdict.stopped)
+
+    def _grade(self, case: Case) -> Verdict:
+        import dspy
+
+        with self._model.active(), dspy.context(trace=None), recording() as steps:
+            try:
+                grade = self._predict(**vars(case)).result
+            except StopRun as error:
+                return Verdict(case, None, stopped=str(error))
+            except CallFailed as error:
+                return Verdict(case, None, str(error), steps[-1].cost)
+        return Verdict(case, grade, steps[-1].reply, steps[-1].cost)
+
+
+def open_judge(settings: Mapping[str, Any], budget: Budget) -> Judge | None:
+    """The judge that the `judge` setting names. Its model loads only when there is something to grade."""
+    config = dict(settings["judge"])
+    if config["backend"] == "none":
+        return None
+    if config["backend"] == "nli":
+        del config["backend"]
+        return EntailmentJudge(**config)
+    return ChatJudge(config, ReplyCache() if settings["cache"] else None, budget, settings["concurrency"])

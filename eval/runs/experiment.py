@@ -1,0 +1,140 @@
+"""A run from start to finish: resume, answer, score and track."""
+
+import logging
+import time
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+
+from backends.budget import Budget
+from backends.errors import StopRun, UserError
+from backends.imaging.images import View
+from backends.local.engine import unload
+from backends.preflight import preflight
+from backends.roles import Models
+from eval.grading.judges import Judge, open_judge
+from eval.records import Question, Record, Settings, fingerprint
+from eval.runs import summary
+from eval.runs.estimate import affordable_concurrency
+from eval.runs.overlap import count_overlap
+from eval.runs.plan import Plan
+from eval.runs.progress import progress_bar
+from eval.runs.runner import answer_locally, stop_reason
+from eval.runs.scoring import score_run
+from eval.runs.store import RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+def run_all(plans: Sequence[Plan]) -> bool:
+    """Check every plan, then run them in turn under one budget. True if nothing failed."""
+    if plans[0].settings["dry_run"]:
+        summary.print_dry_run(plans)
+        return True
+    notices = [notice for plan in plans for notice in _check(plan)]
+    for level, text in dict.fromkeys(notices):
+        logger.log(level, "%s", text)
+    budget = Budget(plans[0].settings["max_calls"], plans[0].settings["max_cost"])
+    complete = []
+    for number, plan in enumerate(plans):
+        if len(plans) > 1:
+            logger.info("\nRun %d of %d: %s", number + 1, len(plans), plan.folder.path.name)
+        # A sweep over models holds one for each role at a time.
+        unload(keep=[plan.settings[name].get("name") for name in ("model", "llm")])
+        complete.append(run(plan, budget))
+    if len(plans) > 1:
+        summary.print_sweep([plan.folder for plan in plans])
+    return all(complete)
+
+
+def _check(plan: Plan) -> list[tuple[int, str]]:
+    View(**plan.settings["image"])  # Checks those settings.
+    notices = preflight(plan.settings, [*plan.sources, "judge"])
+    notes = [*plan.recipe.notes, *plan.dataset.notes]
+    if not plan.program.reads_context and any(question.context for question in plan.dataset.questions):
+        notes.append(f"The questions have a context, which method={plan.labels['method']} does not read.")
+    return notices + [(logging.WARNING, note) for note in notes]
+
+
+def run(plan: Plan, budget: Budget) -> bool:
+    settings, folder, questions = plan.settings, plan.folder, plan.dataset.questions
+    with folder.locked():
+        models = Models.open(settings, plan.program.roles(), budget)
+        judge = open_judge(settings, budget) if any(question.reference is not None for question in questions) else None
+        identity = plan.identity(models)
+        folder.check_resumable(identity)
+        pending = plan.pending()
+        ids = [question.id for question in questions]
+        if pending or (folder.exists and ids != folder.manifest["question_ids"]):
+            folder.forget_scores()
+        folder.begin(
+            identity,
+            settings=settings,
+            labels=plan.labels,
+            imported=False,
+            revisions={name: identity[name].get("revision") for name in plan.sources},
+            prompt_fingerprint=fingerprint(plan.recipe.prompts),
+            dataset_fingerprint=plan.dataset.fingerprint,
+            prompts=plan.recipe.prompts,
+            measures=count_overlap(plan.recipe.tuned_on, questions, plan.view),
+            question_ids=ids,
+        )
+        if len(pending) < len(questions):
+            logger.info(
+                "Resuming %s: %d of %d questions are answered.",
+                folder.path,
+                len(questions) - len(pending),
+                len(questions),
+            )
+        if pending:
+            answer_pending(plan, models, pending, budget)
+        return conclude(folder, judge, settings)
+
+
+def conclude(folder: RunFolder, judge: Judge | None, settings: Settings) -> bool:
+    """Score, print and track a folder's answers. True if none failed, all were judged, and MLflow took them."""
+    metrics = score_run(folder, judge)
+    stored = folder.manifest["settings"]
+    choices = {**stored["choices"], "judge": settings["choices"]["judge"]}
+    folder.update(settings={**stored, "judge": settings["judge"], "choices": choices})
+    summary.print_run(folder)
+    tracked = True
+    if settings["tracking"]["enabled"]:
+        from eval.tracking.entries import track_run
+
+        tracked = track_run(folder, settings["tracking"])
+    summary.print_next_steps(folder, judged=judge is not None)
+    missing = len(folder.manifest["question_ids"]) - metrics["n"]
+    return tracked and not missing and not metrics["n_failed"] and not (judge and metrics["n_unjudged"])
+
+
+def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> None:
+    """Append each result to the plan's folder as it finishes. `models` are stopped afterwards."""
+    folder, total = plan.folder, len(plan.dataset.questions)
+    started, stopped, failed = time.monotonic(), None, 0
+    progress = progress_bar(total, total - len(pending), lambda: {"calls": budget.calls, "failed": failed})
+    try:
+        with progress as bar, closing(_results(plan, models, pending, budget)) as results:
+            for result in results:
+                if reason := stop_reason(result):
+                    stopped = stopped or reason
+                    if not any(step["cost"] != 0 for step in result["steps"]):
+                        continue  # Its line would hold neither an answer nor an expense.
+                folder.answers.append(result)
+                failed += bool(result["error"])
+                bar.update(not reason)
+    finally:
+        models.stop("The run has ended.")
+        with suppress(UserError):
+            folder.update(seconds=round(folder.manifest.get("seconds", 0) + time.monotonic() - started, 2))
+    if stopped:
+        raise StopRun(f"{stopped}\nThe answers so far are saved in {folder.path}, and the same command resumes.")
+
+
+def _results(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> Generator[Record, None, None]:
+    width = affordable_concurrency(plan, budget)
+    if plan.settings["executor"]["name"] == "ray":
+        from eval.runs.cluster import answer_on_ray
+
+        yield from answer_on_ray(plan, models, pending, budget, width)
+    else:
+        yield from answer_locally(plan.program, models, pending, plan.view, width)

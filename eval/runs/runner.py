@@ -1,0 +1,110 @@
+"""Answers questions on this machine, many at a time."""
+
+import hashlib
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import dspy
+from cachetools import LRUCache, cached
+
+from backends.errors import CallFailed, StopRun, UserError
+from backends.imaging.images import Scan, View, load_scan
+from backends.redaction import describe_error
+from backends.roles import Models
+from backends.steps import Step, recording
+from eval.records import Program, Question, Record
+from eval.threads import concurrently
+
+ScanSource = Callable[[str], Scan]
+
+STOPPED = "stopped: "
+"""Opens the error of a question that was under way when the run had to stop."""
+_SCAN_CACHE_BYTES = 64 * 2**20
+
+
+def file_digest(path: str) -> str:
+    with Path(path).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def scan_loader(view: View) -> ScanSource:
+    """A loader that decodes an image once for all its questions, and only two images at a time."""
+    decoding = threading.Semaphore(2)
+
+    @cached(LRUCache(_SCAN_CACHE_BYTES, lambda scan: len(scan.url)), condition=threading.Condition())
+    def load(path: str) -> Scan:
+        with decoding:
+            scan = load_scan(path, view)
+        return replace(scan, details={**scan.details, "file_sha256": file_digest(path)})
+
+    return load
+
+
+def answer_one(
+    program: Program, models: Models, question: Question, scans: ScanSource, watch: Callable[[Step], None] | None = None
+) -> Record:
+    """The question's line of answers.jsonl. A failure goes into its `error` and is never raised."""
+    result = blank_result(question)
+    started = time.time()
+    with models.active(), dspy.context(trace=None), recording(watch) as steps:
+        try:
+            scan = scans(question.path)
+            result["scan"] = scan.details
+            prediction = program(dspy.Image(scan.url), question.question, question.context)
+            result.update(
+                answer=prediction.answer, rationale=prediction.rationale, confidence=prediction.get("confidence")
+            )
+        except StopRun as error:
+            result["error"] = f"{STOPPED}{error}"
+        except (CallFailed, UserError) as error:
+            result["error"] = describe_error(error)
+        except Exception as error:
+            result["error"] = f"{type(error).__name__}: {describe_error(error)}"
+    return {**result, "seconds": round(time.time() - started, 3), "steps": [asdict(step) for step in steps]}
+
+
+def blank_result(question: Question) -> Record:
+    return {
+        "id": question.id,
+        "image": question.image,
+        "question": question.question,
+        "reference": question.reference,
+        "answer": "",
+        "rationale": "",
+        "error": None,
+        "confidence": None,
+        "context": question.context,
+        "closed": question.closed,
+        "extra": question.extra,
+        "path": question.path,
+        "shown": question.shown,
+        "scan": None,
+        "seconds": 0.0,
+        "steps": [],
+    }
+
+
+def stop_reason(result: Record) -> str | None:
+    error = result["error"] or ""
+    return error.removeprefix(STOPPED) if error.startswith(STOPPED) else None
+
+
+def by_image(questions: Iterable[Question]) -> list[list[Question]]:
+    groups: dict[str, list[Question]] = {}
+    for question in questions:
+        groups.setdefault(question.path, []).append(question)
+    return list(groups.values())
+
+
+def answer_locally(
+    program: Program, models: Models, questions: Iterable[Question], view: View, concurrency: int
+) -> Iterator[Record]:
+    """Results as they finish. One image's questions go together, so that its decoding and features are reused."""
+    scans = scan_loader(view)
+    ordered = (question for group in by_image(questions) for question in group)
+    return concurrently(
+        lambda question: answer_one(program, models, question, scans), ordered, concurrency, stop_reason
+    )

@@ -1,0 +1,1 @@
+"""The loopback server and the timers behind `programs.bench`."""

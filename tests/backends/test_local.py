@@ -1,0 +1,171 @@
+"""Local models: batching changes no output, and its failures stay small."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from backends.budget import Budget
+from backends.calls import Call, Picture, Slot, Turn
+from backends.errors import CallFailed
+from backends.imaging.images import png_url
+from backends.local.continuous import ContinuousBatcher
+from backends.local.engine import LocalEngine, LocalSettings, unload
+from backends.local.weights import choose_precision
+from programs.build import load
+from tests.commands import answers, finish, make_questions, metrics, run, start
+from tests.tiny_models import save_tiny
+
+SMOLVLM = {
+    "name": "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "processor": {"do_image_splitting": False, "size": {"longest_edge": 512}},
+}
+FORM = (
+    Slot("why", "Why", max_tokens=4),
+    Slot("task", "Anatomy", "optional", 3),
+    Slot("sure", "Sure", "choice", choices=("Yes", "No")),
+)
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    yield {name: save_tiny(name, tmp_path_factory.mktemp(name)) for name in ("llava", "deepseek_vl", "gpt2")}
+    unload()
+
+
+def engine(name, **settings):
+    return LocalEngine(LocalSettings(name, **{"dtype": "float32", "device": "cpu", **settings}), None, Budget())
+
+
+def picture(seed):
+    pixels = np.random.default_rng(seed).integers(0, 255, (4, 5, 3), dtype=np.uint8)
+    return Picture(png_url(Image.fromarray(pixels).resize((50 + seed, 40))).partition(",")[2])
+
+
+def calls(sees, images=((0,), (1,), (0,), (), (1, 0), (2,))):
+    """Of unequal length, with shared beginnings and mixed images."""
+    text = "Say what you know about the {} in this picture. "
+    turns = [
+        Turn("user", text.format("lung") * 2 + text.format(n) * (n * n), tuple(map(picture, own)) if sees else ())
+        for n, own in enumerate(images)
+    ]
+    return [Call((turn,), 5 + n) for n, turn in enumerate(turns)]
+
+
+def together(model, batch):
+    with ThreadPoolExecutor(len(batch)) as pool:
+        return list(pool.map(model.reply, batch))
+
+
+def by_generate(checkpoint, call):
+    """The reply of transformers' own `generate`, unbatched."""
+    inputs = checkpoint.tensors([call])
+    tokens = checkpoint.model.generate(**inputs, max_new_tokens=call.max_tokens, min_new_tokens=1, do_sample=False)
+    return checkpoint.tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True).strip()
+
+
+@pytest.mark.parametrize("architecture", ["llava", "deepseek_vl", "gpt2", "smolvlm", "smollm"])
+def test_batched_output_equals_unbatched(tiny, architecture):
+    settings = {"smolvlm": SMOLVLM, "smollm": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct"}}.get(architecture) or {
+        "name": tiny[architecture]
+    }
+    plain, batched = engine(**settings, batching="plain"), engine(**settings)
+    checkpoint = plain.load().checkpoint
+    batch = calls(checkpoint.sees, ((0,), (), (1,))) if architecture.startswith("smol") else calls(checkpoint.sees)
+    expected = [by_generate(checkpoint, call) for call in batch]
+    assert len(set(expected)) > 1
+    assert isinstance(batched.load(), ContinuousBatcher) == (architecture != "gpt2")
+    for _ in ("cold", "with cached prefixes and image features"):
+        assert [reply.text for reply in together(batched, batch)] == expected
+    if not architecture.startswith("smol"):
+        same_limit = [Call(call.turns, 5) for call in batch]
+        assert [reply.text for reply in together(plain, same_limit)] == [
+            by_generate(checkpoint, call) for call in same_limit
+        ]
+
+
+def test_forms_are_filled_alike_by_both_batchers(tiny):
+    batch = [Call(call.turns, 9, form=FORM) for call in calls(sees=True)]
+    alone = [engine(tiny["llava"], batching="plain", batch_size=1).reply(call).values for call in batch]
+    assert [reply.values for reply in together(engine(tiny["llava"]), batch)] == alone
+    assert all(values["sure"] in ("Yes", "No") and values["why"] for values in alone)
+
+
+def test_an_image_is_encoded_once(tiny):
+    model = engine(tiny["llava"], batch_size=7)
+    passes = []
+    model.load().checkpoint.model.model.vision_tower.register_forward_hook(lambda *_: passes.append(1))
+    together(model, calls(sees=True))
+    assert len(passes) == 3
+
+
+@pytest.mark.parametrize("batching", ["auto", "plain"])
+def test_one_bad_request_fails_alone(tiny, batching):
+    model = engine(tiny["llava"], batching=batching)
+    batch = [
+        Call((Turn("user", f"Question {n}", (Picture("bm8gaW1hZ2U=") if n == 2 else picture(n),)),), 4)
+        for n in range(5)
+    ]
+    with ThreadPoolExecutor(5) as pool:
+        errors = [future.exception() for future in [pool.submit(model.reply, call) for call in batch]]
+    assert [isinstance(error, CallFailed) for error in errors] == [False, False, True, False, False]
+
+
+def test_running_out_of_memory_halves_the_batch(tiny, monkeypatch):
+    model = engine(tiny["llava"], batch_size=6)
+    batch, batcher = calls(sees=True), model.load()
+    expected, forward = [model.reply(call).text for call in batch], batcher._forward
+
+    def cramped():
+        if len(batcher._running) > 2:
+            raise torch.OutOfMemoryError
+        return forward()
+
+    monkeypatch.setattr(batcher, "_forward", cramped)
+    assert [reply.text for reply in together(model, [Call(call.turns, call.max_tokens) for call in batch])] == expected
+    assert batcher.batch_size <= 2
+
+
+def test_control_tokens_in_a_question_stay_text(tiny):
+    assert engine(tiny["llava"]).reply(Call((Turn("user", "Is <image> or <|im_end|> here?", (picture(0),)),), 3)).text
+
+
+@pytest.mark.parametrize("model", ["llava", "deepseek_vl"])
+def test_the_papers_architectures_run_mccot(tiny, model):
+    short = ["model.max_tokens.default=6", "model.context=1024"]
+    assert run(f"model={model}", f"model.name={tiny[model]}", "llm=same", *short, *make_questions(3))
+    assert all(record["steps"][-1]["truncated"] and record["answer"] for record in answers().values())
+
+
+def test_a_long_prompt_is_shortened_in_its_supporting_material(tiny):
+    program = load(
+        "model=hf", f"model.name={tiny['llava']}", "llm=same", "model.max_tokens.default=4", "model.context=512"
+    )
+    last = program(Image.new("L", (9, 9)), "Where is the lesion?", "The patient coughs. " * 500).steps[-1]
+    assert last.shortened and last.input_tokens < 512 and "Question: Where is the lesion?" in last.prompt
+
+
+def test_precision_and_revision_are_part_of_a_models_identity(tiny):
+    assert engine(tiny["gpt2"]).identity != engine(tiny["gpt2"], dtype="bfloat16").identity
+    before = engine(tiny["gpt2"]).identity
+    with open(f"{tiny['gpt2']}/config.json", "a") as stream:
+        stream.write("\n")
+    assert engine(tiny["gpt2"]).identity != before
+    assert choose_precision("auto", "cuda", "float16") == "float16"
+
+
+def test_real_models_answer_the_demo_offline_and_a_repeat_loads_none(tiny_models, workplace):
+    from backends.local.weights import model_folder
+
+    model_folder("facebook/bart-large-mnli")
+    words = [*tiny_models, "limit=2", "out=run", "local_only=true"]
+    code, output = finish(start("programs.run", *words))
+    assert code == 0 and output.count("Loading") == 3, output
+    for record in answers().values():
+        assert {step["stage"] for step in record["steps"]} == {"caption", "assign", "guide", "observe", "synthesize"}
+    assert metrics()["n_unjudged"] == 0 and (workplace / "mlflow.db").exists()
+    code, output = finish(start("programs.run", *words, "cache=false"))
+    assert code == 0 and "Loading" not in output
+    assert not (workplace / "contacts.log").exists()

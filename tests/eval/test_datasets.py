@@ -1,0 +1,107 @@
+"""The three benchmarks, from their downloads and from folders shaped like their hub copies."""
+
+import io
+import json
+import os
+import pickle
+import zipfile
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+from PIL import Image
+
+from backends.errors import UserError
+from eval.grading.metrics import paper_recall
+from eval.loaders.datasets import load_dataset
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "images", "floor"),
+    [("slake", 645, 96, 55.15), ("vqa_rad", 949, 267, 41.58), ("path_vqa", 625, 311, 35.85)],
+)
+def test_the_papers_lists(data, name, size, images, floor):
+    dataset = load_dataset({"name": name, "root": data})
+    assert len({question.id for question in dataset.questions}) == len(dataset.questions) == size and not dataset.notes
+    assert sum(Path(path).is_file() for path in {question.path for question in dataset.questions}) == images
+    assert fmean(paper_recall(question.reference, "") for question in dataset.questions) == pytest.approx(
+        floor, abs=0.005
+    )
+
+
+def test_a_larger_sample_contains_the_smaller(data):
+    small, large, other = (
+        {q.id for q in load_dataset({"name": "slake", "root": data}, *sample).questions}
+        for sample in ((20, 1), (50, 1), (20, 2))
+    )
+    assert small < large and small != other
+
+
+def test_vqa_rad_has_a_test_split_and_no_validation_split(data):
+    assert len(load_dataset({"name": "vqa_rad", "root": data, "split": "test"}).questions) == 451
+    with pytest.raises(UserError, match="Compile on dataset=slake"):
+        load_dataset({"name": "vqa_rad", "root": data, "split": "validation"})
+
+
+def jpeg(level):
+    stream = io.BytesIO()
+    Image.new("L", (8, 8), level).save(stream, "JPEG")
+    return stream.getvalue()
+
+
+def slake_copy(entry):
+    Path("copy").mkdir()
+    row = {
+        "qid": 1,
+        "img_name": "xmlab1/source.jpg",
+        "question": "Which?",
+        "answer": "Lung",
+        "q_lang": "en",
+        "answer_type": "OPEN",
+    }
+    Path("copy/validation.json").write_text(json.dumps([row, {**row, "qid": 2, "q_lang": "zh"}]))
+    with zipfile.ZipFile("copy/imgs.zip", "w") as archive:
+        archive.writestr(entry, jpeg(1))
+    return {"name": "slake", "hub": "copy", "split": "validation"}
+
+
+def test_slakes_hub_copy():
+    (question,) = load_dataset(slake_copy("imgs/xmlab1/source.jpg")).questions
+    assert Path(question.path).read_bytes() == jpeg(1)
+
+
+def test_an_archive_cannot_leave_its_folder(workplace):
+    with pytest.raises(UserError, match="would leave the folder"):
+        load_dataset(slake_copy("../../escaped.jpg"))
+    assert not list(workplace.rglob("escaped.jpg"))
+
+
+@pytest.mark.parametrize(("name", "size"), [("vqa_rad", 4), ("path_vqa", 1)])
+def test_the_parquet_hub_copies(name, size, monkeypatch, workplace):
+    import datasets
+
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", workplace / "datasets")
+    rows = {
+        "image": [{"bytes": jpeg(level), "path": None} for level in (1, 1, 99)],
+        "question": ["is it?", "what?", "what is seen in the top left corner?"],
+        "answer": ["yes", "lung", "a cyst"],
+    }
+    for split in ("train", "test"):
+        datasets.Dataset.from_dict(rows).cast_column("image", datasets.Image(decode=False)).to_parquet(
+            f"copy/data/{split}-00000-of-00001.parquet"
+        )
+    dataset = load_dataset({"name": name, "hub": "copy"})
+    assert len(dataset.questions) == size and "cannot give the paper's exact list" in dataset.notes[0]
+    assert Path(dataset.questions[-1].path).read_bytes() == jpeg(99)
+
+
+def test_a_pickle_cannot_run_code():
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, ("ran",)
+
+    Path("pvqa/qas").mkdir(parents=True)
+    Path("pvqa/qas/test_vqa.pkl").write_bytes(pickle.dumps([MakesAFolder()]))
+    with pytest.raises(UserError, match="plain data only"):
+        load_dataset({"name": "path_vqa", "path": "."})
+    assert not Path("ran").exists()
