@@ -1,6 +1,5 @@
 """Renders a DICOM frame as a viewer would. No tag leaves this module."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,14 @@ from pydicom.multival import MultiValue
 
 from backends.imaging.windows import Pixels, stretched, through_window, to_levels
 from backends.limits import check_pixels
+from backends.quiet import quietly
 
 _LARGE_ELEMENT = 2**20
 
 
 def read_dicom(file: Path, window: tuple[float, float] | None, frame: int | None) -> tuple[Pixels, dict[str, Any]]:
     """8-bit pixels, and the window and frame that gave them. `frame` counts from 1; the default is the middle one."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # They quote tags, which can name the patient.
+    with quietly():  # Its warnings quote tags, which can name the patient.
         dataset = pydicom.dcmread(file, force=True, defer_size=_LARGE_ELEMENT)
         if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
             raise ValueError("this DICOM file holds no pixel data, or is cut short")

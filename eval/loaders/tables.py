@@ -5,7 +5,6 @@ import io
 import json
 import math
 import re
-import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from typing import Any
 
 from backends.errors import UserError
 from backends.limits import MAX_ROWS, MAX_TABLE_BYTES, MAX_WORKBOOK_BYTES, check_file, check_size
+from backends.quiet import quietly
 from backends.text_files import read_text
 
 Rows = list[tuple[int, list[str]]]
@@ -79,13 +79,14 @@ def _read_delimited(text: str, header_score: HeaderScore) -> Table:
     )
     table = _with_header(rows(separator, text), header_score)
     width = max((index + 1 for index, name in enumerate(table.header) if name), default=0)
+    odd_quotes = text.count('"') % 2
     for number, cells in table.rows:
         if any(cells[len(table.header) :]):
             table.problems.append(
                 (number, f"has more cells than the header. Put quotes around text that holds {separator!r}")
             )
         # An unclosed quote swallows the rows below it into one cell.
-        elif len(cells) < width or text.count('"') % 2:
+        elif len(cells) < width or odd_quotes:
             if any(line.count(separator) >= max(width - 1, 1) for cell in cells for line in cell.splitlines()[1:]):
                 table.problems.append((number, "opens a quote that is never closed"))
     return table
@@ -97,8 +98,7 @@ def _read_workbook(file: Path, header_score: HeaderScore, sheet: str | None) -> 
     with zipfile.ZipFile(file) as archive:
         size = sum(entry.file_size for entry in archive.infolist() if "/media/" not in entry.filename)
     check_size(size, f"Unpacked, {file}", MAX_WORKBOOK_BYTES)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About styles and extensions, which do not matter here.
+    with quietly():  # It warns of styles and extensions, which do not matter here.
         book = openpyxl.load_workbook(file, data_only=True)
     sheets = [
         page
