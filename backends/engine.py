@@ -16,8 +16,11 @@ from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.calls import Call, Picture, Reply, Slot, Turn
 from backends.errors import StopRun
+from backends.identity import hashed_fields
 
 DEFAULT_MAX_TOKENS = 1024
+_HASHED_OF_CALL = ("max_tokens", "temperature", "seed", "wants_confidence")
+_HASHED_OF_SLOT = ("name", "label", "kind", "max_tokens", "choices", "max_items", "lead", "ranking", "shortlist")
 
 worth_caching: ContextVar[Callable[[Reply], bool]] = ContextVar("worth_caching", default=lambda reply: True)
 """The adapter's test of a reply, so that one which it cannot read never reaches the cache."""
@@ -128,11 +131,16 @@ class Engine(ABC):
 
     def _key(self, call: Call) -> str:
         turns = [(turn.role, turn.text, [picture.digest for picture in turn.pictures]) for turn in call.turns]
-        parts = [self.identity, turns, asdict(replace(call, turns=()))]
+        parts = [self.identity, turns, _hashed(call)]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # Optimisers copy whatever they can reach.
+
+
+def _hashed(call: Call) -> dict[str, Any]:
+    form = [hashed_fields(slot, _HASHED_OF_SLOT) for slot in call.form]
+    return hashed_fields(call, _HASHED_OF_CALL) | {"turns": [], "form": form}
 
 
 def to_call(request: Request) -> Call:

@@ -5,6 +5,12 @@ import re
 from functools import lru_cache
 
 SECRET_NAME = re.compile(r"(^|[_.-])(api_?key|key|token|secret|password|authorization)($|[_-])", re.IGNORECASE)
+_CREDENTIAL = re.compile(
+    r"(^|[_.-])(api[_-]?key|secret|password|authorization|(access|auth|bearer|session|ad|hf)[_-](key|token))($|[_-])"
+    r"|(^|\.)(key|token)$",
+    re.IGNORECASE,
+)
+_KEY_LIKE = re.compile(r"(Bearer )?[\w.+/=~-]{16,}")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s:@]+:[^/\s@]+@")
 # Shorter values are placeholders such as "EMPTY", and replacing them would mangle ordinary words.
 _SHORTEST_SECRET = 8
@@ -13,6 +19,13 @@ _SHORTEST_SECRET = 8
 @lru_cache(maxsize=256)
 def _is_secret(name: str) -> bool:
     return SECRET_NAME.search(name) is not None
+
+
+def is_credential(name: str, value: object) -> bool:
+    """Whether a setting holds a key. Many harmless ones speak of tokens, so a vague name needs a key-like value too."""
+    if not isinstance(value, str) or not value:
+        return False
+    return bool(_CREDENTIAL.search(name) or (SECRET_NAME.search(name) and _KEY_LIKE.fullmatch(value)))
 
 
 def redact(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import dspy
@@ -11,7 +11,12 @@ from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.engine import Engine
 from backends.errors import UserError
+from backends.identity import hashed_fields
+from backends.local.settings import LocalSettings
 from backends.prompting.adapter import PlainAdapter
+from backends.routed.settings import RoutedSettings
+from backends.settings import AdapterSettings, LocalModel, ModelConfig, RoutedModel, part_of
+from backends.validation import parse
 
 LLM = "llm"
 MLLM = "mllm"
@@ -40,7 +45,8 @@ class Model:
     @property
     def identity(self) -> dict[str, Any]:
         """All that decides this model's replies."""
-        return {**self.engine.identity, **{name: getattr(self.adapter, name) for name in _ADAPTER_SETTINGS}}
+        adapting = AdapterSettings(**{own.name: getattr(self.adapter, own.name) for own in fields(AdapterSettings)})
+        return self.engine.identity | hashed_fields(adapting, _ADAPTER_SETTINGS)
 
     def active(self) -> AbstractContextManager[None]:
         """Make this the model of plain DSPy predictors. DSPy's history is off, as it would keep every image."""
@@ -50,19 +56,17 @@ class Model:
 
 def open_model(setting: str, config: Mapping[str, Any], cache: ReplyCache | None, budget: Budget) -> Model:
     """The model that a `model`, `llm` or `judge` config describes. No weights are loaded yet."""
-    options = dict(config)
-    adapter = PlainAdapter(**{name: options.pop(name) for name in _ADAPTER_SETTINGS if name in options})
-    backend = options.pop("backend")
-    options.pop("reads_rationale", None)  # The judge's business.
-    if not options.get("name"):
+    parsed: LocalModel | RoutedModel = parse(ModelConfig, dict(config), setting)  # type: ignore[arg-type]
+    adapter = PlainAdapter(**vars(part_of(parsed, AdapterSettings)))
+    if not parsed.name:
         raise UserError(f"Name the model to use: {setting}.name=...")
-    if backend == "routed":
-        from backends.routed.engine import RoutedEngine, RoutedSettings
+    if isinstance(parsed, RoutedModel):
+        from backends.routed.engine import RoutedEngine
 
-        return Model.of(RoutedEngine(RoutedSettings(setting=setting, **options), cache, budget), adapter)
-    from backends.local.engine import LocalEngine, LocalSettings
+        return Model.of(RoutedEngine(part_of(parsed, RoutedSettings, setting=setting), cache, budget), adapter)
+    from backends.local.engine import LocalEngine
 
-    return Model.of(LocalEngine(LocalSettings(**options), cache, budget), adapter)
+    return Model.of(LocalEngine(part_of(parsed, LocalSettings), cache, budget), adapter)
 
 
 class Models:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
-from eval.records import Record
+from eval.records import Question, Record
 from eval.runs.store import RunFolder
 from eval.spreadsheets import write_csv, write_xlsx
 
-_ANSWER = ("id", "image", "question", "context", "reference", "answer", "rationale", "confidence", "error")
+_ANSWER = ("answer", "rationale", "confidence", "error")
 _SCORES = ("grade", "accuracy", "recall", "f1", "exact", "paper_recall", "closed_accuracy")
 
 
@@ -17,15 +17,16 @@ def answer_rows(folder: RunFolder) -> Iterator[Record]:
     """A flat row for each question, with its scores and the dataset's extra columns."""
     scores = folder.scores_by_id()
     for result in folder.results():
-        scan = result["scan"] or {}
+        question, scan, score = Question.of(result), result["scan"] or {}, scores.get(result["id"])
         row = {
-            **{name: result[name] for name in _ANSWER},
-            **{name: scores.get(result["id"], {}).get(name) for name in _SCORES},
+            **question.columns(),
+            **{name: result.get(name) for name in _ANSWER},
+            **{name: score and score.get(name) for name in _SCORES},
             "calls": len(result["steps"]),
             "window": scan.get("window") and str(scan["window"]),
             "frame": scan.get("frame"),
         }
-        yield row | {f"{name} (dataset)" if name in row else name: value for name, value in result["extra"].items()}
+        yield row | {f"{name} (dataset)" if name in row else name: value for name, value in question.extra.items()}
 
 
 def main() -> bool:

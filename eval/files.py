@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from backends.errors import StopRun, UserError
-from eval.records import Record
+
+Line = TypeVar("Line", bound=Mapping[str, Any])
 
 
 @contextmanager
@@ -35,18 +36,18 @@ def write_json(file: Path, value: Any) -> None:
     write_text(file, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def write_lines(file: Path, records: Iterable[Record]) -> None:
+def write_lines(file: Path, records: Iterable[Mapping[str, Any]]) -> None:
     with replacing(file) as draft, draft.open("wb") as stream:
         stream.writelines(map(_line, records))
 
 
-class Journal:
+class Journal(Generic[Line]):
     """An append-only JSON Lines file. Readers skip a half-written last line, and the next writer removes it."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
 
-    def entries(self) -> Iterator[tuple[int, Record]]:
+    def entries(self) -> Iterator[tuple[int, Line]]:
         """Each record with its offset."""
         if not self.file.exists():
             return
@@ -63,7 +64,7 @@ class Journal:
                         ) from None
                 offset += len(line)
 
-    def at(self, offsets: Iterable[int]) -> Iterator[Record]:
+    def at(self, offsets: Iterable[int]) -> Iterator[Line]:
         for offset in offsets:
             with self.file.open("rb") as stream:
                 stream.seek(offset)
@@ -81,7 +82,7 @@ class Journal:
             if not line.endswith(b"\n"):
                 stream.write(b"\n")
 
-    def append(self, record: Record) -> None:
+    def append(self, record: Line) -> None:
         size = self.file.stat().st_size if self.file.exists() else 0
         try:
             with self.file.open("ab") as stream:
@@ -92,7 +93,7 @@ class Journal:
             raise _cannot_write(self.file, error) from error
 
 
-def _line(record: Record) -> bytes:
+def _line(record: Mapping[str, Any]) -> bytes:
     # ASCII escapes keep lone surrogates and Unicode's line separators from breaking a line.
     return json.dumps(record).encode() + b"\n"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
 from eval.grading.metrics import is_yes_or_no, words
-from eval.records import Record
+from eval.records import Question, Result
 from eval.runs.store import RunFolder
 
 _HELP = """Counts, for each stage, the questions on which its reply names the reference, and how many of those the final
@@ -15,13 +15,14 @@ their own reference, are left out: any reply may echo those."""
 _FINAL, _ANY = "final answer", "any stage"
 
 
-def count_losses(results: Iterable[Record]) -> dict[str, Counter[str]]:
+def count_losses(results: Iterable[Result]) -> dict[str, Counter[str]]:
     """By stage, the questions on which it `ran`, `named` the reference, and the final answer `kept` that."""
     stages: dict[str, Counter[str]] = defaultdict(Counter)
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for result in results:
-        wanted = set(words(result["reference"] or ""))
-        if wanted <= set(words(result["question"])) or is_yes_or_no(result["reference"]):
+        question = Question.of(result)
+        wanted = set(words(question.reference or ""))
+        if wanted <= set(words(question.question)) or is_yes_or_no(question.reference):
             continue
         kept = wanted <= set(words(result["answer"] or ""))
         named: dict[str, bool] = {}

@@ -4,29 +4,73 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NotRequired, Protocol, TypedDict
+
+from eval.questions import Question as Question
 
 Record = dict[str, Any]
-"""A line of answers.jsonl or scores.jsonl. docs/runs.md lists the keys."""
+"""Any JSON object. The stored kinds have types of their own below, and docs/runs.md explains their keys."""
 Settings = dict[str, Any]
-"""A command's resolved Hydra settings."""
+"""A command's resolved settings, as run.json stores them. `eval.config.Config` is their typed form."""
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class StepRecord(TypedDict):
+    """A stored `backends.steps.Step`."""
+
+    stage: str
+    specialist: str | None
+    role: str
+    prompt: str
+    reply: str
+    input_tokens: int
+    output_tokens: int
+    seconds: float
+    cached: bool
+    truncated: bool
+    shortened: bool
+    outcome: str
+    cost: float | None
+    started: float
+    confidence: float | None
+    note: str | None
+
+
+class Result(TypedDict):
+    """A line of answers.jsonl. It also holds its question's fields, which `Question.of` reads."""
+
     id: str
-    image: str
-    """The image's name in the dataset. Questions that share it form a cluster."""
-    path: str
-    """The file that the model is shown."""
-    question: str
-    reference: str | None = None
-    context: str = ""
-    closed: bool = False
-    extra: dict[str, str] = field(default_factory=dict)
-    """Further columns, for breakdowns."""
-    shown: str | None = None
-    """The name of the image in `path`, where `dataset.swap_images` made it another."""
+    answer: str
+    rationale: str
+    error: str | None
+    confidence: float | None
+    scan: dict[str, Any] | None
+    seconds: float
+    steps: list[StepRecord]
+
+
+class Grade(TypedDict):
+    """A line of grades.jsonl."""
+
+    key: str
+    grade: int | None
+    reply: str
+    cost: float | None
+
+
+class Score(TypedDict):
+    """A line of scores.jsonl."""
+
+    id: str
+    grade: int | None
+    accuracy: float | None
+    paper_recall: float | None
+    paper_recall_floor: float | None
+    recall: float | None
+    f1: float | None
+    exact: float | None
+    answer_words: int
+    closed_accuracy: NotRequired[float]
+    verdict: NotRequired[str]
 
 
 class Program(Protocol):

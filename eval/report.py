@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
 from eval.files import replacing
-from eval.records import Record
+from eval.records import Question, Record
 
 if TYPE_CHECKING:
     from eval.analysis.study import Group, Run
@@ -107,8 +107,7 @@ def _describe(group: "Group", metric: str, gallery: _Gallery) -> Record:
     return {
         "name": group.name,
         "questions": [
-            {key: row[key] for key in ("id", "image", "question", "reference", "context", "extra")}
-            for row in group.runs[0].rows
+            {**question.columns(), "extra": question.extra} for question in map(Question.of, group.runs[0].rows)
         ],
         "breakdowns": breakdowns.by_column(group, metric),
         "runs": [

@@ -6,6 +6,7 @@ from backends.budget import Budget
 from backends.errors import UserError
 from eval.command import parser, run_command
 from eval.files import write_lines
+from eval.questions import essences
 from eval.records import Settings, fingerprint
 from eval.runs.store import RunFolder
 from eval.settings import compose
@@ -67,7 +68,7 @@ def import_predictions(file: Path, folder: RunFolder, settings: Settings) -> Non
     from eval.runs.runner import blank_result
 
     rows = read_predictions(file, settings["columns"])
-    digest = fingerprint([(q.id, q.image, q.question, q.reference, q.context) for q, _ in rows])
+    digest = fingerprint(essences(question for question, _ in rows))
     labels = {"method": str(settings["name"] or file.stem), "dataset": None, "swapped": False}
     folder.begin(
         {"predictions": fingerprint([digest, [answer for _, answer in rows]])},

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,47 +12,33 @@ from typing import Any
 
 import hydra
 import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from backends.errors import UserError
-from backends.redaction import SECRET_NAME
+from backends.redaction import is_credential
+from eval.config import Config, is_verbatim
 from eval.records import Settings, flattened
 
 CONF = Path(__file__).parent.parent / "conf"
 
-_TEXT = re.compile(r"out|name|context|add_specialists|.*\.(path|root|images|sheet)|(dataset\.)?columns\..*")
-_OPTIONAL = re.compile(
-    r"limit|max_calls|max_cost|latency|repeat_to|.*\.(max_tokens\..*|rpm|max_in_flight|context|\w+_price|cpus|gpus|seed)"
-)
-# The pattern of a setting's name, its type, and its least value.
-_NUMBERS = (
-    (
-        r"limit|concurrency|repeat_to|reflection_tokens|\w+\.(max_tokens\..*|batch_size|max_in_flight|context|workers|rounds|budget|minibatch|candidates)",
-        int,
-        1,
-    ),
-    (r"max_calls|baseline_limit|(\w+\.)?seed|\w+\.(retries|demos)", int, 0),
-    (r"max_cost|latency|\w+\.(\w+_price|backoff|max_wait|cpus|gpus|threshold)", float, 0),
-    (r"choose_share|\w+\.(timeout|rpm)", float, 0.001),
-)
-_SWITCH = re.compile(
-    r"cache|local_only|dry_run|tracking\.(enabled|traces)|\w+\.(swap_images|trust_remote_code|field_by_field|reads_rationale|caption|guide|join_images)"
-)
+_composing = threading.Lock()
 
 
 def compose(config: str, overrides: Sequence[str]) -> Settings:
     """The settings of conf/`config`.yaml under `overrides`."""
     with _explained():
         words = [_prepared(word, sweep=False) for word in overrides]
-        if GlobalHydra.instance().is_initialized():
-            GlobalHydra.instance().clear()
-        with hydra.initialize_config_dir(str(CONF), version_base=None):
+        with _own_hydra():
             composed = hydra.compose(config, words, return_hydra_config=True)
         return _resolved(composed, composed.hydra)
 
@@ -95,20 +82,28 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 def _prepared(word: str, sweep: bool) -> str:
     """Refuse keys, and quote the paths and texts that Hydra's grammar would reject or turn into something else."""
     key, equals, value = word.partition("=")
-    if (
-        SECRET_NAME.search(key)
-        or re.search(r"api_?key|authorization|://[^/\s]*@", value, re.IGNORECASE)
-        and not _TEXT.fullmatch(key)
-    ):
-        raise _key_refused(key)
+    name = key.lstrip("+~")
+    verbatim = is_verbatim(name)
+    if not verbatim and name.partition(".")[0] not in ("method", "prompts"):
+        if is_credential(name, value) or re.search(r"api_?key|authorization|://[^/\s]*@", value, re.IGNORECASE):
+            raise _key_refused(key)
+    if key == "method":
+        _offer_own_methods(value.split(","))
     if key == "reflection":
         return f"llm@reflection={value}"
     if not equals or value == "null" or re.fullmatch(r"""'.*'|".*"|\[.*\]""", value) and _parses(word):
         return word
-    if _parses(word) and (not _TEXT.fullmatch(key.lstrip("+")) or (sweep and "," in value)):
+    if _parses(word) and (not verbatim or (sweep and "," in value)):
         return word
     literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
     return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
+
+
+def _offer_own_methods(choices: Sequence[str]) -> None:
+    """Make `module.Name` a choice of `method`, so that it also sweeps beside the shipped ones."""
+    for choice in choices:
+        if re.fullmatch(r"\w+(\.\w+)+", choice) and not choice.endswith(".yaml"):
+            ConfigStore.instance().store(choice, {"_target_": choice}, group="method")
 
 
 def _key_refused(key: str) -> UserError:
@@ -138,20 +133,25 @@ def _resolved(config: DictConfig, runtime: Any) -> Settings:
         group.removeprefix("llm@"): choice for group, choice in runtime.runtime.choices.items() if "/" not in group
     }
     for key, value in flattened(settings).items():
-        _check(key, value)
+        if is_credential(key, value) and key.partition(".")[0] not in ("prompts", "choices") and not is_verbatim(key):
+            raise _key_refused(key)
+    Config.of(settings)
     return dict(settings)
 
 
-def _check(key: str, value: Any) -> None:
-    if SECRET_NAME.search(key.rpartition(".")[2]) and isinstance(value, str):
-        raise _key_refused(key)
-    if key.startswith(("prompts.", "choices.")) or (value is None and _OPTIONAL.fullmatch(key)):
-        return
-    if _SWITCH.fullmatch(key) and not isinstance(value, bool):
-        raise UserError(f"{key} must be true or false, not {value!r}.")
-    for pattern, kind, least in _NUMBERS:
-        if re.fullmatch(pattern, key) and (type(value) not in (int, kind) or not value >= least):
-            raise UserError(f"{key} must be a {'whole ' * (kind is int)}number from {least} up, not {value!r}.")
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra keeps its state in singletons. A caller's are set aside, and put back afterwards."""
+    kinds: tuple[type, ...] = (GlobalHydra, JobRuntime, VersionBase)
+    with _composing:
+        callers = {kind: Singleton._instances.pop(kind) for kind in kinds if kind in Singleton._instances}
+        try:
+            with hydra.initialize_config_dir(str(CONF), version_base=None):
+                yield
+        finally:
+            for kind in kinds:
+                Singleton._instances.pop(kind, None)
+            Singleton._instances.update(callers)
 
 
 @contextmanager

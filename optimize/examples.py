@@ -36,10 +36,8 @@ def divide(
     by_pixels: dict[str, list[dspy.Example]] = {}
     for question in questions:
         scan = scans(question.path)
-        example = dspy.Example(
-            image=dspy.Image(scan.url), question=question.question, context=question.context, answer=question.reference
-        )
-        by_pixels.setdefault(scan.details["sha256"], []).append(example.with_inputs("image", "question", "context"))
+        example = dspy.Example(image=dspy.Image(scan.url), **question.inputs(), answer=question.reference)
+        by_pixels.setdefault(scan.details["sha256"], []).append(example.with_inputs("image", *question.inputs()))
     images = sorted(by_pixels, key=lambda digest: fingerprint([seed, digest]))
     if len(images) < 2:
         raise UserError("Compiling needs questions on at least two images. Raise limit.")

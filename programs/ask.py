@@ -8,8 +8,9 @@ from backends.errors import UserError
 from backends.limits import check_question
 from backends.steps import Step
 from eval.command import NOTICE, parser, printable, run_command
+from eval.config import Config
 from eval.files import write_json
-from eval.records import Question, Record, Settings
+from eval.records import Question, Result, Settings
 from eval.settings import compose
 
 _HELP = """Answers one question about an image, showing each stage as it finishes. The question may be any text.
@@ -49,12 +50,11 @@ def main() -> bool:
     return True
 
 
-def ask(question: Question, settings: Settings) -> Record:
-    from backends.imaging.images import View
+def ask(question: Question, settings: Settings) -> Result:
     from eval.runs.runner import answer_one, scan_loader
     from programs.build import ready_program
 
-    scans = scan_loader(View(**settings["image"]))
+    scans = scan_loader(Config.of(settings).image)
     details = scans(question.path).details
     program = ready_program(settings)
     if question.context and not program.reads_context:
@@ -77,7 +77,7 @@ def _show(step: Step) -> None:
     print(f"{title} [{facts}]\n{textwrap.indent(printable(step.reply), '    ')}\n")
 
 
-def _write(out: Path, result: Record, settings: Settings) -> None:
+def _write(out: Path, result: Result, settings: Settings) -> None:
     if out.suffix.lower() == ".json":
         write_json(out, {**result, "settings": settings, "notice": NOTICE})
         return
@@ -88,7 +88,7 @@ def _write(out: Path, result: Record, settings: Settings) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(scratch)
         labels = {name: settings["choices"][name] for name in ("method", "prompts", "model", "llm")}
-        labels |= {"dataset": result["image"], "split": None, "swapped": False}
+        labels |= {"dataset": Question.of(result).image, "split": None, "swapped": False}
         folder.begin({}, settings=settings, labels=labels, imported=False, question_ids=[result["id"]])
         folder.answers.append(result)
         score_run(folder, None)

@@ -5,8 +5,8 @@ import json
 import logging
 import threading
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 from backends.budget import Budget
 from backends.cache import ReplyCache
@@ -14,7 +14,8 @@ from backends.calls import Call, Reply
 from backends.engine import Engine
 from backends.errors import UserError
 from backends.local.cores import borrowed_cores
-from backends.local.weights import choose_device, choose_precision, model_folder, resolve_revision
+from backends.local.settings import DECIDING, LocalSettings
+from backends.local.weights import choose_device, model_folder
 from backends.redaction import describe_error
 
 if TYPE_CHECKING:
@@ -27,27 +28,6 @@ _loaded: dict[str, "Batcher"] = {}
 _loading = threading.Lock()
 
 
-@dataclass(frozen=True)
-class LocalSettings:
-    """The settings of a local model. conf/backend/local.yaml explains each."""
-
-    name: str
-    revision: str | None = None
-    device: str = "auto"
-    dtype: str = "auto"
-    gpu_dtype: str | None = None
-    context: int | None = None
-    batch_size: int = 128
-    batching: str = "auto"
-    processor: dict[str, Any] = field(default_factory=dict)
-    trust_remote_code: bool = False
-
-    def pinned(self) -> "LocalSettings":
-        """With the revision and precision that `auto` stands for on this machine."""
-        dtype = choose_precision(self.dtype, choose_device(self.device), self.gpu_dtype)
-        return replace(self, revision=resolve_revision(self.name, self.revision), dtype=dtype)
-
-
 class LocalEngine(Engine):
     """Batches the calls of all threads. The weights load at the first call that the cache cannot answer."""
 
@@ -55,8 +35,8 @@ class LocalEngine(Engine):
 
     def __init__(self, settings: LocalSettings, cache: ReplyCache | None, budget: Budget) -> None:
         self.settings = settings.pinned()
-        deciding = ("name", "revision", "dtype", "context", "processor")
-        super().__init__({name: getattr(self.settings, name) for name in deciding}, cache, budget)
+        identity = {name: getattr(self.settings, name) for name in DECIDING}
+        super().__init__(identity | self.settings.additions(), cache, budget)
         self._weights_key = json.dumps(asdict(self.settings), sort_keys=True)
 
     def generate(self, call: Call) -> Reply:

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -24,6 +24,7 @@ from backends.prompting import parsing
 from backends.redaction import describe_error, redact
 from backends.routed.addresses import host_of, is_loopback
 from backends.routed.provider_errors import classify, retry_after
+from backends.routed.settings import RoutedSettings
 from backends.routed.throttle import throttle_of
 
 litellm.suppress_debug_info = True
@@ -36,27 +37,6 @@ _CALLS_BEFORE_FIRST_REPLY = 2
 _MOST_IMAGE_BYTES = 3_500_000
 """Providers' limits start at 5 MB, counted in base64."""
 _MOST_TOKENS_PER_IMAGE = 6_000
-
-
-@dataclass(frozen=True)
-class RoutedSettings:
-    """The settings of a routed model. conf/backend/routed.yaml explains each."""
-
-    name: str
-    setting: str = "llm"
-    """The setting that chose this model, for messages."""
-    api_base: str | None = None
-    always_needs_key: bool = False
-    seed: int | None = None
-    params: dict[str, Any] = field(default_factory=dict)
-    input_price: float | None = None
-    output_price: float | None = None
-    timeout: float = 180
-    retries: int = 7
-    backoff: float = 0.5
-    max_wait: float = 60
-    rpm: float | None = None
-    max_in_flight: int | None = None
 
 
 class RoutedEngine(Engine):
@@ -74,7 +54,7 @@ class RoutedEngine(Engine):
                 f"{settings.name} needs its server's address: {settings.setting}.api_base=http://127.0.0.1:8000/v1"
             )
         identity = {"name": settings.name, "api_base": self.address, "seed": settings.seed, "params": settings.params}
-        super().__init__(identity, cache, budget)
+        super().__init__(identity | settings.additions(), cache, budget)
         self._throttle = throttle_of(self.provider, self.address, budget)
         self._throttle.tighten(settings.rpm, settings.max_in_flight)
         self._prices = _prices(settings)

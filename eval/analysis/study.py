@@ -33,8 +33,10 @@ class Run:
         scores = folder.scores_by_id()
         rows = []
         for result in folder.results():
-            specialists = sorted({step["specialist"] for step in result.pop("steps")} - {None})
-            rows.append({**result, **scores[result["id"]], "specialists": specialists})
+            specialists = sorted({step["specialist"] for step in result["steps"] if step["specialist"]})
+            row: Record = {**result, **scores[result["id"]], "specialists": specialists}
+            del row["steps"]
+            rows.append(row)
         return cls(path, folder, rows)
 
 

@@ -11,7 +11,9 @@ from backends.errors import CallFailed, StopRun
 from backends.local.weights import choose_device, choose_precision, resolve_revision
 from backends.roles import open_model
 from backends.steps import recording
+from backends.validation import parse
 from eval.grading import nli_judge
+from eval.grading.settings import EntailmentConfig, JudgeConfig, NoJudge
 from eval.records import fingerprint
 from eval.threads import concurrently
 
@@ -123,10 +125,9 @@ class ChatJudge(Judge):
 
 def open_judge(settings: Mapping[str, Any], budget: Budget) -> Judge | None:
     """The judge that the `judge` setting names. Its model loads only when there is something to grade."""
-    config = dict(settings["judge"])
-    if config["backend"] == "none":
+    config: JudgeConfig = parse(JudgeConfig, settings["judge"], "judge")  # type: ignore[arg-type]
+    if isinstance(config, NoJudge):
         return None
-    if config["backend"] == "nli":
-        del config["backend"]
-        return EntailmentJudge(**config)
-    return ChatJudge(config, ReplyCache() if settings["cache"] else None, budget, settings["concurrency"])
+    if isinstance(config, EntailmentConfig):
+        return EntailmentJudge(**{name: value for name, value in settings["judge"].items() if name != "backend"})
+    return ChatJudge(settings["judge"], ReplyCache() if settings["cache"] else None, budget, settings["concurrency"])

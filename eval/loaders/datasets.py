@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from backends.errors import UserError
+from backends.validation import parse
 from eval.loaders import published
 from eval.loaders.demo import read_demo
 from eval.loaders.hub import read_hub
 from eval.loaders.question_file import read_questions
+from eval.loaders.settings import DatasetConfig
+from eval.questions import essences
 from eval.records import Question, fingerprint
 
 
@@ -23,8 +26,9 @@ class Dataset:
 
 
 def load_dataset(config: Mapping[str, Any], limit: int | None = None, seed: int = 0) -> Dataset:
-    questions, notes = _read(config)
-    kind = config.get("answer_type", "all")
+    dataset = parse(DatasetConfig, dict(config), "dataset")
+    questions, notes = _read(dataset)
+    kind = dataset.answer_type
     if kind not in ("all", "open", "closed"):
         raise UserError(f"dataset.answer_type={kind} is unknown. Choose all, open or closed.")
     questions = [question for question in questions if kind == "all" or question.closed == (kind == "closed")]
@@ -32,8 +36,8 @@ def load_dataset(config: Mapping[str, Any], limit: int | None = None, seed: int 
         raise UserError(
             "The dataset has no questions under these settings. Check dataset.split and dataset.answer_type."
         )
-    digest = fingerprint([(q.id, q.image, q.question, q.reference, q.context) for q in questions])
-    if config.get("swap_images"):
+    digest = fingerprint(essences(questions))
+    if dataset.swap_images:
         questions = swap_images(questions, seed)
     return Dataset(sample(questions, limit, seed), digest, notes)
 
@@ -54,8 +58,9 @@ def swap_images(questions: Sequence[Question], seed: int) -> list[Question]:
     return [replace(q, path=following[q.path], shown=names[following[q.path]]) for q in questions]
 
 
-def _read(config: Mapping[str, Any]) -> tuple[list[Question], list[str]]:
-    name, split, path = config["name"], config.get("split"), config.get("path")
+def _read(config: DatasetConfig) -> tuple[list[Question], list[str]]:
+    name, split = config.name, config.split
+    path: str | Path | None = config.path
     if split is not None and split not in published.SPLITS:
         raise UserError(f"dataset.split={split} is unknown. Choose one of: {', '.join(published.SPLITS)}.")
     if name == "demo":
@@ -65,15 +70,15 @@ def _read(config: Mapping[str, Any]) -> tuple[list[Question], list[str]]:
     if name == "file":
         if not path:
             raise UserError("dataset=file needs your question file: dataset.path=questions.csv")
-        return read_questions(Path(str(path)).expanduser(), config["columns"], config["images"], config["sheet"]), []
+        return read_questions(Path(str(path)).expanduser(), config.columns, config.images, config.sheet), []
     split = split or "paper"
-    if not path and config.get("root"):
-        root = Path(str(config["root"])).expanduser()
+    if not path and config.root:
+        root = Path(str(config.root)).expanduser()
         path = next((root / own for own in (name, name.replace("_", "-")) if (root / own).exists()), root / name)
     if path:
         questions = published.read_download(name, Path(str(path)).expanduser(), split)
     else:
-        questions = read_hub(name, str(config["hub"]), split)
+        questions = read_hub(name, str(config.hub), split)
     notes = []
     if split == "paper" and (len(questions) != published.PAPER_SIZES[name] or (name != "slake" and not path)):
         notes.append(

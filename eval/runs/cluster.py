@@ -14,7 +14,8 @@ from backends.budget import Budget
 from backends.errors import StopRun, UserError
 from backends.redaction import describe_error
 from backends.roles import Models, source_of
-from eval.records import Question, Record, Settings
+from eval.config import ExecutorConfig
+from eval.records import Question, Result, Settings
 from eval.runs.plan import Plan
 from eval.runs.runner import blank_result, by_image, scan_loader, stop_reason
 
@@ -30,9 +31,9 @@ _idle_actors: list[Any] = []
 
 def answer_on_ray(
     plan: Plan, models: Models, questions: list[Question], budget: Budget, width: int
-) -> Iterator[Record]:
+) -> Iterator[Result]:
     """Results as they finish. `width` questions are in flight on all workers together."""
-    ray = _connect(plan.settings["executor"])
+    ray = _connect(plan.config.executor)
     try:
         yield from _Dispatch(ray, plan, models, questions, budget, width).results()
     except (ray.exceptions.RayError, ConnectionError) as error:
@@ -41,8 +42,8 @@ def answer_on_ray(
         ) from error
 
 
-def _connect(executor: Settings) -> Any:
-    if not executor["address"]:
+def _connect(executor: ExecutorConfig) -> Any:
+    if not executor.address:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, this keeps Ray on loopback.
     try:
         import ray
@@ -51,10 +52,10 @@ def _connect(executor: Settings) -> Any:
     if ray.is_initialized():
         return ray
     try:
-        if executor["address"]:
-            ray.init(executor["address"], logging_level=logging.ERROR, log_to_driver=False)
+        if executor.address:
+            ray.init(executor.address, logging_level=logging.ERROR, log_to_driver=False)
         else:
-            start_local_ray(math.ceil(executor["workers"] * _cpus(executor)))
+            start_local_ray(math.ceil(executor.workers * _cpus(executor)))
     except Exception as error:
         raise UserError(
             f"Ray could not be started or joined ({describe_error(error)}). Check executor.address."
@@ -79,9 +80,9 @@ def start_local_ray(cpus: int) -> None:
         )
 
 
-def _cpus(executor: Settings) -> float:
-    share = 1 if executor["address"] else max(1, (os.cpu_count() or 1) // executor["workers"])
-    return float(share if executor["cpus"] is None else executor["cpus"])
+def _cpus(executor: ExecutorConfig) -> float:
+    share = 1 if executor.address else max(1, (os.cpu_count() or 1) // executor.workers)
+    return float(share if executor.cpus is None else executor.cpus)
 
 
 @dataclass(eq=False)
@@ -101,8 +102,8 @@ class _Dispatch:
         from eval.runs.cluster_worker import Ledger
 
         self._ray, self._plan, self._budget = ray, plan, budget
-        self._executor = plan.settings["executor"]
-        self._workers = min(self._executor["workers"], width)
+        self._executor = plan.config.executor
+        self._workers = min(self._executor.workers, width)
         self._groups = deque(by_image(questions))
         self._width = max(1, min(width // self._workers, math.ceil(len(questions) / self._workers)))
         self._settings = _worker_settings(plan.settings, models, self._workers)
@@ -115,7 +116,7 @@ class _Dispatch:
             ledger = ray.remote(num_cpus=0, max_concurrency=max(_THREADS, 16 * width))(Ledger)
             self._ledger = ledger.remote(budget.max_calls, budget.max_cost, budget.calls, budget.cost)
 
-    def results(self) -> Iterator[Record]:
+    def results(self) -> Iterator[Result]:
         seats = self._hire(self._workers)
         while True:
             for seat in seats:
@@ -138,7 +139,7 @@ class _Dispatch:
         if self._ledger:
             self._budget.calls, self._budget.cost = self._ray.get(self._ledger.spent.remote())
 
-    def _fill(self, seat: _Seat) -> Iterator[Record]:
+    def _fill(self, seat: _Seat) -> Iterator[Result]:
         """Hand out questions an image at a time. Yields the failures of images that cannot be read."""
         while len(seat.running) < self._width and (seat.queue or self._groups) and not self._stopping:
             if not seat.queue:
@@ -149,7 +150,7 @@ class _Dispatch:
             except UserError as error:
                 yield {**blank_result(question), "error": describe_error(error)}
 
-    def _bury(self, seat: _Seat) -> Iterator[Record]:
+    def _bury(self, seat: _Seat) -> Iterator[Result]:
         logger.warning("Ray worker %d died. Its %d questions in flight go to another.", seat.number, len(seat.running))
         self._ray.kill(seat.actor)
         if self._ledger:
@@ -169,7 +170,7 @@ class _Dispatch:
     def _hire(self, number: int) -> list[_Seat]:
         from eval.runs.cluster_worker import Worker
 
-        gpus = self._executor["gpus"]
+        gpus = self._executor.gpus
         if gpus is None:
             any_local = any(self._settings[name]["backend"] == "local" for name in self._plan.sources)
             gpus = int(any_local and self._ray.cluster_resources().get("GPU", 0) >= self._workers)

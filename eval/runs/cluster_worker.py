@@ -12,7 +12,7 @@ from backends.errors import StopRun
 from backends.imaging.images import Scan
 from backends.local.engine import unload
 from backends.roles import Models
-from eval.records import Program, Question, Record, Settings
+from eval.records import Program, Question, Result, Settings
 from eval.runs.runner import answer_one
 
 
@@ -80,5 +80,5 @@ class Worker:
             model.engine.check_key()
         return os.getpid()
 
-    def answer(self, question: Question, scan: Scan) -> Record:
+    def answer(self, question: Question, scan: Scan) -> Result:
         return answer_one(self._program, self._models, question, lambda _: scan)

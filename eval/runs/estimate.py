@@ -44,7 +44,7 @@ def per_question(plan: Plan) -> Estimate:
     total = NOTHING
     for name, stage in plan.program.stages().items():
         source, signature = source_of(stage.role, plan.settings), stage.signature
-        reply = min(PlainAdapter(plan.settings[source]["max_tokens"]).limit(name, signature), _REPLY)
+        reply = min(PlainAdapter(plan.config.model_named(source).max_tokens).limit(name, signature), _REPLY)
         images = len(image_fields(signature))
         material = len(signature.input_fields.keys() - {"question", "patient_history"}) - images
         prompt = len(signature.instructions) // _CHARACTERS_PER_TOKEN + _QUESTION + _IMAGE * images + _REPLY * material
@@ -55,7 +55,7 @@ def per_question(plan: Plan) -> Estimate:
 
 
 def per_grade(plan: Plan) -> Estimate:
-    if plan.settings["judge"]["backend"] != "routed":
+    if plan.config.judge.backend != "routed":
         return NOTHING
     price = _price(plan, "judge", *_JUDGE_CALL)
     return Estimate((1, 1), None if price is None else (price, price))
@@ -63,15 +63,15 @@ def per_grade(plan: Plan) -> Estimate:
 
 def questions_left(plan: Plan) -> int:
     """A benchmark that is not on this machine is counted at the paper's size, and not downloaded."""
-    dataset = plan.settings["dataset"]
-    if dataset["name"] in PAPER_SIZES and plan.labels["split"] == "paper" and not (dataset["path"] or dataset["root"]):
-        return min(PAPER_SIZES[dataset["name"]], plan.settings["limit"] or PAPER_SIZES[dataset["name"]])
+    dataset = plan.config.dataset
+    if dataset.name in PAPER_SIZES and plan.labels["split"] == "paper" and not (dataset.path or dataset.root):
+        return min(PAPER_SIZES[dataset.name], plan.config.limit or PAPER_SIZES[dataset.name])
     return len(plan.pending())
 
 
 def affordable_concurrency(plan: Plan, budget: Budget) -> int:
     """Fewer questions in flight under a small budget, which would otherwise start many and finish none."""
-    width, each = float(plan.settings["concurrency"]), per_question(plan)
+    width, each = float(plan.config.concurrency), per_question(plan)
     if budget.max_calls is not None:
         width = min(width, (budget.max_calls - budget.calls) / each.calls[1] / 2)
     if budget.max_cost is not None and each.cost and each.cost[1]:

@@ -7,12 +7,11 @@ from contextlib import closing, suppress
 
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
-from backends.imaging.images import View
 from backends.local.engine import unload
 from backends.preflight import preflight
 from backends.roles import Models
 from eval.grading.judges import Judge, open_judge
-from eval.records import Question, Record, Settings, fingerprint
+from eval.records import Question, Result, Settings, fingerprint
 from eval.runs import summary
 from eval.runs.estimate import affordable_concurrency
 from eval.runs.overlap import count_overlap
@@ -27,13 +26,13 @@ logger = logging.getLogger(__name__)
 
 def run_all(plans: Sequence[Plan]) -> bool:
     """Check every plan, then run them in turn under one budget. True if nothing failed."""
-    if plans[0].settings["dry_run"]:
+    if plans[0].config.dry_run:
         summary.print_dry_run(plans)
         return True
     notices = [notice for plan in plans for notice in _check(plan)]
     for level, text in dict.fromkeys(notices):
         logger.log(level, "%s", text)
-    budget = Budget(plans[0].settings["max_calls"], plans[0].settings["max_cost"])
+    budget = Budget(plans[0].config.max_calls, plans[0].config.max_cost)
     complete = []
     for number, plan in enumerate(plans):
         if len(plans) > 1:
@@ -47,7 +46,6 @@ def run_all(plans: Sequence[Plan]) -> bool:
 
 
 def _check(plan: Plan) -> list[tuple[int, str]]:
-    View(**plan.settings["image"])  # Checks those settings.
     notices = preflight(plan.settings, [*plan.sources, "judge"])
     notes = [*plan.recipe.notes, *plan.dataset.notes]
     if not plan.program.reads_context and any(question.context for question in plan.dataset.questions):
@@ -130,9 +128,9 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
         raise StopRun(f"{stopped}\nThe answers so far are saved in {folder.path}, and the same command resumes.")
 
 
-def _results(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> Generator[Record, None, None]:
+def _results(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> Generator[Result, None, None]:
     width = affordable_concurrency(plan, budget)
-    if plan.settings["executor"]["name"] == "ray":
+    if plan.config.executor.name == "ray":
         from eval.runs.cluster import answer_on_ray
 
         yield from answer_on_ray(plan, models, pending, budget, width)

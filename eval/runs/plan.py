@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from backends.errors import UserError
+from backends.identity import hashed_fields
 from backends.imaging.images import View
 from backends.roles import Models, source_of
+from eval.config import Config
 from eval.loaders.datasets import Dataset, load_dataset
 from eval.records import Program, Question, Recipe, Settings, fingerprint
 from eval.runs.runner import file_digest
@@ -26,7 +28,7 @@ _DECIDING = (
     "shortlist",
     "field_by_field",
 )
-"""The settings of a model that can change its replies."""
+"""The settings of a model that can change its replies. They are hashed as typed, and later ones as `additions`."""
 
 
 @dataclass
@@ -36,16 +38,20 @@ class Plan:
     in_sweep: bool = False
 
     @cached_property
+    def config(self) -> Config:
+        return Config.of(self.settings)
+
+    @cached_property
     def program(self) -> Program:
         return self.recipe.build()
 
     @cached_property
     def view(self) -> View:
-        return View(**self.settings["image"])
+        return self.config.image
 
     @cached_property
     def dataset(self) -> Dataset:
-        return load_dataset(self.settings["dataset"], self.settings["limit"], self.settings["seed"])
+        return load_dataset(self.settings["dataset"], self.config.limit, self.config.seed)
 
     @property
     def sources(self) -> list[str]:
@@ -55,20 +61,20 @@ class Plan:
     @property
     def labels(self) -> dict[str, Any]:
         """What tables and MLflow call the run's parts."""
-        dataset = self.settings["dataset"]
-        own_file = dataset["name"] == "file"
+        dataset = self.config.dataset
+        own_file = dataset.name == "file"
         return {
-            "method": self.settings["choices"]["method"],
+            "method": self.config.choices["method"],
             "prompts": self.recipe.variant,
             **{name: self._model_label(name) if name in self.sources else None for name in ("model", "llm")},
-            "dataset": Path(str(dataset["path"])).stem if own_file else dataset["name"],
-            "split": dataset["split"] or (None if dataset["name"] in ("file", "demo") else "paper"),
-            "swapped": dataset["swap_images"],
+            "dataset": Path(str(dataset.path)).stem if own_file else dataset.name,
+            "split": dataset.split or (None if dataset.name in ("file", "demo") else "paper"),
+            "swapped": dataset.swap_images,
         }
 
     @cached_property
     def folder(self) -> RunFolder:
-        out = self.settings["out"]
+        out = self.config.out
         if out and not self.in_sweep:
             return RunFolder(str(out))
         labels = self.labels
@@ -76,7 +82,10 @@ class Plan:
             "swapped"
         ]
         name = "-".join(re.sub(r"[^\w.]+", "_", part)[:40] for part in parts if part)
-        models = {name: {key: self.settings[name].get(key) for key in _DECIDING} for name in self.sources}
+        models = {
+            name: {key: self.settings[name].get(key) for key in _DECIDING} | self.config.model_named(name).additions()
+            for name in self.sources
+        }
         pinned = [self.settings[name].get("revision") for name in self.sources]
         return RunFolder(Path(str(out or "runs")) / f"{name}-{fingerprint([self._inputs(), models, pinned])[:8]}")
 
@@ -106,11 +115,11 @@ class Plan:
         return {
             "method": self.recipe.options,
             "prompts": {stage: fingerprint(prompt) for stage, prompt in self.recipe.prompts.items()},
-            "dataset": {"questions": self.dataset.fingerprint, "swap_images": self.settings["dataset"]["swap_images"]},
-            "image": self.settings["image"],
-            "seed": self.settings["seed"],
+            "dataset": {"questions": self.dataset.fingerprint, "swap_images": self.config.dataset.swap_images},
+            "image": hashed_fields(self.view, ("window", "frame", "max_side")),
+            "seed": self.config.seed,
         }
 
     def _model_label(self, setting: str) -> str:
-        choice: str = self.settings["choices"][setting]
-        return Path(str(self.settings[setting]["name"])).name if choice in ("hf", "api") else choice
+        choice = str(self.config.choices[setting])
+        return Path(str(self.config.model_named(setting).name)).name if choice in ("hf", "api") else choice

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import cast
 
 import dspy
 from cachetools import LRUCache, cached
@@ -15,7 +16,7 @@ from backends.imaging.images import Scan, View, load_scan
 from backends.redaction import describe_error
 from backends.roles import Models
 from backends.steps import Step, recording
-from eval.records import Program, Question, Record
+from eval.records import Program, Question, Result, StepRecord
 from eval.threads import concurrently
 
 ScanSource = Callable[[str], Scan]
@@ -45,7 +46,7 @@ def scan_loader(view: View) -> ScanSource:
 
 def answer_one(
     program: Program, models: Models, question: Question, scans: ScanSource, watch: Callable[[Step], None] | None = None
-) -> Record:
+) -> Result:
     """The question's line of answers.jsonl. A failure goes into its `error` and is never raised."""
     result = blank_result(question)
     started = time.time()
@@ -53,41 +54,30 @@ def answer_one(
         try:
             scan = scans(question.path)
             result["scan"] = scan.details
-            prediction = program(dspy.Image(scan.url), question.question, question.context)
-            result.update(
-                answer=prediction.answer, rationale=prediction.rationale, confidence=prediction.get("confidence")
-            )
+            prediction = program(dspy.Image(scan.url), **question.inputs())
+            result["answer"], result["rationale"] = prediction.answer, prediction.rationale
+            result["confidence"] = prediction.get("confidence")
         except StopRun as error:
             result["error"] = f"{STOPPED}{error}"
         except (CallFailed, UserError) as error:
             result["error"] = describe_error(error)
         except Exception as error:
             result["error"] = f"{type(error).__name__}: {describe_error(error)}"
-    return {**result, "seconds": round(time.time() - started, 3), "steps": [asdict(step) for step in steps]}
-
-
-def blank_result(question: Question) -> Record:
     return {
-        "id": question.id,
-        "image": question.image,
-        "question": question.question,
-        "reference": question.reference,
-        "answer": "",
-        "rationale": "",
-        "error": None,
-        "confidence": None,
-        "context": question.context,
-        "closed": question.closed,
-        "extra": question.extra,
-        "path": question.path,
-        "shown": question.shown,
-        "scan": None,
-        "seconds": 0.0,
-        "steps": [],
+        **result,
+        "seconds": round(time.time() - started, 3),
+        "steps": [cast(StepRecord, asdict(step)) for step in steps],
     }
 
 
-def stop_reason(result: Record) -> str | None:
+def blank_result(question: Question) -> Result:
+    result = Result(
+        id=question.id, answer="", rationale="", error=None, confidence=None, scan=None, seconds=0.0, steps=[]
+    )
+    return cast(Result, question.record() | result)
+
+
+def stop_reason(result: Result) -> str | None:
     error = result["error"] or ""
     return error.removeprefix(STOPPED) if error.startswith(STOPPED) else None
 
@@ -101,7 +91,7 @@ def by_image(questions: Iterable[Question]) -> list[list[Question]]:
 
 def answer_locally(
     program: Program, models: Models, questions: Iterable[Question], view: View, concurrency: int
-) -> Iterator[Record]:
+) -> Iterator[Result]:
     """Results as they finish. One image's questions go together, so that its decoding and features are reused."""
     scans = scan_loader(view)
     ordered = (question for group in by_image(questions) for question in group)

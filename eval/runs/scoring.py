@@ -1,9 +1,9 @@
 """Scores a run folder's answers into scores.jsonl and metrics.json."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from tqdm import tqdm
 
@@ -11,7 +11,7 @@ from backends.errors import StopRun
 from eval.files import write_json, write_lines
 from eval.grading.judges import Case, Judge
 from eval.grading.metrics import closed_is_right, paper_recall, word_scores
-from eval.records import Record
+from eval.records import Grade, Question, Record, Result, Score
 from eval.runs.store import RunFolder
 
 SCORES = ("accuracy", "paper_recall", "paper_recall_floor", "recall", "f1", "exact")
@@ -30,17 +30,19 @@ def score_run(folder: RunFolder, judge: Judge | None) -> dict[str, Any]:
     return metrics
 
 
-def _case(result: Record, judge: Judge) -> Case | None:
+def _case(result: Result, judge: Judge) -> Case | None:
     """None where there is nothing to grade."""
-    if result["reference"] is None or result["error"] or not result["answer"].strip():
+    question = Question.of(result)
+    if question.reference is None or result["error"] or not result["answer"].strip():
         return None
-    return judge.case(result["question"], result["reference"], result["answer"], result["rationale"])
+    return judge.case(question.question, question.reference, result["answer"], result["rationale"])
 
 
-def _grade(folder: RunFolder, judge: Judge) -> dict[str, Record]:
+def _grade(folder: RunFolder, judge: Judge) -> dict[str, Grade]:
     grades = {entry["key"]: entry for _, entry in folder.grades.entries()}
     cases = dict.fromkeys(filter(None, (_case(result, judge) for result in folder.results())))
-    ungraded = [case for case in cases if grades.get(judge.key(case), {}).get("grade") is None]
+    graded = {key for key, entry in grades.items() if entry["grade"] is not None}
+    ungraded = [case for case in cases if judge.key(case) not in graded]
     stopped = None
     for verdict in tqdm(
         judge.grade(ungraded), "Judging", len(ungraded), disable=not ungraded, unit="answer", mininterval=1
@@ -55,24 +57,25 @@ def _grade(folder: RunFolder, judge: Judge) -> dict[str, Record]:
     return grades
 
 
-def _score(result: Record, judge: Judge | None, grades: dict[str, Record]) -> Record:
-    answer, reference = "" if result["error"] else result["answer"], result["reference"]
+def _score(result: Result, judge: Judge | None, grades: dict[str, Grade]) -> Score:
+    question = Question.of(result)
+    answer, reference = "" if result["error"] else result["answer"], question.reference
     score: Record = {"id": result["id"], "grade": None, **dict.fromkeys(SCORES), "answer_words": len(answer.split())}
     if reference is None:
-        return score
+        return cast(Score, score)
     score.update(
         word_scores(reference, answer),
         paper_recall=paper_recall(reference, answer),
         paper_recall_floor=paper_recall(reference, ""),
     )
-    if result["closed"]:
-        score["closed_accuracy"] = 100.0 * closed_is_right(result["question"], reference, answer)
+    if question.closed:
+        score["closed_accuracy"] = 100.0 * closed_is_right(question.question, reference, answer)
     if judge:
         case = _case(result, judge)
-        verdict: Record = grades[judge.key(case)] if case else {"grade": 1, "reply": "There is no answer."}
+        verdict: Mapping[str, Any] = grades[judge.key(case)] if case else {"grade": 1, "reply": "There is no answer."}
         score.update(grade=verdict["grade"], verdict=verdict["reply"])
         score["accuracy"] = verdict["grade"] and 100 * (verdict["grade"] - 1) / 3
-    return score
+    return cast(Score, score)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -80,7 +83,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _means(scores: Sequence[Record]) -> dict[str, Any]:
+def _means(scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     scored = [score for score in scores if score["f1"] is not None]
     means = {
         "n": len(scores),
@@ -105,8 +108,8 @@ def _usage(folder: RunFolder) -> dict[str, Any]:
     for result in folder.results():
         counts.update(n=1, n_failed=int(bool(result["error"])), calls=len(result["steps"]))
         for step in result["steps"]:
-            counts.update({f"n_{flag}": int(step[flag]) for flag in ("cached", "truncated", "shortened")})
-            counts.update({name: step[name] for name in ("input_tokens", "output_tokens")})
+            counts.update(n_cached=step["cached"], n_truncated=step["truncated"], n_shortened=step["shortened"])
+            counts.update(input_tokens=step["input_tokens"], output_tokens=step["output_tokens"])
             counts[f"n_{step['outcome']}"] += 1
     names = ("n_failed", "calls", "input_tokens", "output_tokens", "n_cached", "n_truncated", "n_shortened")
     usage: dict[str, Any] = {name: counts[name] for name in (*names, *(f"n_{outcome}" for outcome in COUNTED_OUTCOMES))}

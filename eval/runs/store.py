@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from backends.errors import UserError
 from eval.files import Journal, write_json
-from eval.records import Record, flattened
+from eval.records import Grade, Result, Score, flattened
 
 FORMAT_VERSION = 1
 _PACKAGES = (
@@ -34,9 +34,9 @@ _PACKAGES = (
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.answers = Journal(self.path / "answers.jsonl")
-        self.grades = Journal(self.path / "grades.jsonl")
-        self.scores = Journal(self.path / "scores.jsonl")
+        self.answers: Journal[Result] = Journal(self.path / "answers.jsonl")
+        self.grades: Journal[Grade] = Journal(self.path / "grades.jsonl")
+        self.scores: Journal[Score] = Journal(self.path / "scores.jsonl")
 
     @property
     def exists(self) -> bool:
@@ -122,12 +122,12 @@ class RunFolder:
         for name in ("metrics.json", "scores.jsonl"):
             (self.path / name).unlink(missing_ok=True)
 
-    def results(self) -> Iterator[Record]:
+    def results(self) -> Iterator[Result]:
         """The last line of each of the run's questions, in the dataset's order, read one at a time."""
         offsets = {record["id"]: offset for offset, record in self.answers.entries()}
         return self.answers.at(offsets[id_] for id_ in self.manifest["question_ids"] if id_ in offsets)
 
-    def scores_by_id(self) -> dict[str, Record]:
+    def scores_by_id(self) -> dict[str, Score]:
         return {record["id"]: record for _, record in self.scores.entries()}
 
     def check_resumable(self, identity: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from eval.command import NOTICE, printable
+from eval.records import Question
 from eval.runs import estimate
 from eval.runs.plan import Plan
 from eval.runs.scoring import COUNTED_OUTCOMES
@@ -60,8 +61,8 @@ def print_run(folder: RunFolder) -> None:
         scores = folder.scores_by_id()
         answers = [
             (
-                result["question"][:120],
-                result["reference"] or "-",
+                Question.of(result).question[:120],
+                Question.of(result).reference or "-",
                 "(failed)" if result["error"] else result["answer"][:160],
                 scores[result["id"]]["grade"] or "-",
             )

@@ -9,7 +9,7 @@ from typing import Any
 from mlflow.entities import AssessmentSource, Feedback, Span, TraceInfo, TraceLocation, TraceState
 from mlflow.tracing.client import TracingClient
 
-from eval.records import Record
+from eval.records import Question, Result, Score
 from eval.runs.store import RunFolder
 
 _TRACES_PER_WRITE = 100
@@ -36,14 +36,14 @@ def delete_traces(experiment: str, run: str) -> None:
 
 
 class _Trace:
-    def __init__(self, result: Record) -> None:
-        self._result = result
+    def __init__(self, result: Result) -> None:
+        self._result, self._question = result, Question.of(result)
         self._raw_id = uuid.uuid4()
         self._id = f"tr-{self._raw_id.hex}"
         self._start = min((step["started"] for step in result["steps"]), default=0.0)
         self._room = _TEXT_BYTES // (2 * len(result["steps"]) + 8)
 
-    def info(self, experiment: str, run: str, score: Record, judge: dict[str, Any] | None) -> TraceInfo:
+    def info(self, experiment: str, run: str, score: Score, judge: dict[str, Any] | None) -> TraceInfo:
         result = self._result
         feedback = []
         if judge and score["grade"] is not None:
@@ -63,7 +63,7 @@ class _Trace:
             request_time=int(self._start * 1000),
             execution_duration=int(result["seconds"] * 1000),
             state=TraceState.ERROR if result["error"] else TraceState.OK,
-            request_preview=self._cut(result["question"])[:500],
+            request_preview=self._cut(self._question.question)[:500],
             response_preview=self._cut(result["error"] or result["answer"])[:500],
             trace_metadata={"mlflow.sourceRun": run, "mlflow.trace_schema.version": "3"},
             tags={"mlflow.traceName": "question", "question_id": self._cut(result["id"])[:200]},
@@ -71,19 +71,19 @@ class _Trace:
         )
 
     def spans(self) -> list[Span]:
-        result = self._result
-        inputs = {name: self._cut(result[name]) for name in ("question", "image", "reference") if result[name]}
-        outputs = {name: self._cut(result[name]) for name in ("answer", "error") if result[name]}
+        result, question = self._result, self._question
+        inputs = self._texts(question=question.question, image=question.image, reference=question.reference)
+        outputs = self._texts(answer=result["answer"], error=result["error"])
         root = {"mlflow.spanType": "CHAIN", "mlflow.spanInputs": inputs, "mlflow.spanOutputs": outputs}
         spans = [self._span(1, "question", self._start, result["seconds"], bool(result["error"]), root)]
         for number, step in enumerate(result["steps"], 2):
-            usage = {name: step[name] for name in ("input_tokens", "output_tokens")}
+            usage = {"input_tokens": step["input_tokens"], "output_tokens": step["output_tokens"]}
             attributes = {
                 "mlflow.spanType": "LLM",
                 "mlflow.spanInputs": {"prompt": self._cut(step["prompt"])},
                 "mlflow.spanOutputs": {"reply": self._cut(step["reply"])},
                 "mlflow.chat.tokenUsage": {**usage, "total_tokens": sum(usage.values())},
-                **{name: step[name] for name in ("role", "outcome", "cached", "truncated", "shortened")},
+                **{name: step.get(name) for name in ("role", "outcome", "cached", "truncated", "shortened")},
             }
             name = f"{step['stage']} ({step['specialist']})" if step["specialist"] else step["stage"]
             spans.append(
@@ -111,6 +111,9 @@ class _Trace:
                 },
             }
         )
+
+    def _texts(self, **texts: str | None) -> dict[str, str]:
+        return {name: self._cut(text) for name, text in texts.items() if text}
 
     def _cut(self, text: str) -> str:
         raw = text.encode("utf-8", "replace")

@@ -1,0 +1,34 @@
+"""The settings of a local model. conf/backend/local.yaml explains each."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from backends.identity import hashed_fields
+from backends.local.weights import choose_device, choose_precision, resolve_revision
+from backends.validation import Count, Name, Switch
+
+DECIDING = ("name", "revision", "dtype", "context", "processor")
+_NOT_DECIDING = ("device", "gpu_dtype", "batch_size", "batching", "trust_remote_code")
+
+
+@dataclass(frozen=True)
+class LocalSettings:
+    name: str
+    revision: Name | None = None
+    device: str = "auto"
+    dtype: str = "auto"
+    gpu_dtype: str | None = None
+    context: Count | None = None
+    batch_size: Count = 128
+    batching: str = "auto"
+    processor: dict[str, Any] = field(default_factory=dict)
+    trust_remote_code: Switch = False
+
+    def pinned(self) -> "LocalSettings":
+        """With the revision and precision that `auto` stands for on this machine."""
+        dtype = choose_precision(self.dtype, choose_device(self.device), self.gpu_dtype)
+        return replace(self, revision=resolve_revision(self.name, self.revision), dtype=dtype)
+
+    def additions(self) -> dict[str, Any]:
+        """What decides replies besides `DECIDING`. See `backends.identity`."""
+        return hashed_fields(self, never=DECIDING + _NOT_DECIDING)

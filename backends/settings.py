@@ -1,0 +1,64 @@
+"""The `model`, `llm` and `judge` settings as types: an engine's own, and those of the adapter before it."""
+
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import ConfigDict, Field, with_config
+
+from backends.identity import hashed_fields
+from backends.local.settings import LocalSettings
+from backends.routed.settings import RoutedSettings
+from backends.validation import Amount, Count, Name, Switch
+
+Part = TypeVar("Part")
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True, kw_only=True)
+class AdapterSettings:
+    """The arguments of `PlainAdapter`."""
+
+    max_tokens: dict[str, Count | None] | None = field(default_factory=dict)
+    field_by_field: Switch = False
+    shortlist: Amount | None = None
+
+    def additions(self) -> dict[str, Any]:
+        """See `backends.identity`."""
+        return hashed_fields(part_of(self, AdapterSettings), never=("max_tokens", "field_by_field", "shortlist"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalModel(AdapterSettings, LocalSettings):
+    backend: Literal["local"]
+    name: Name | None = None  # type: ignore[assignment]  # A model that is not used needs none.
+    reads_rationale: Switch = False
+
+    def additions(self) -> dict[str, Any]:
+        return super().additions() | part_of(self, LocalSettings).additions()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoutedModel(AdapterSettings, RoutedSettings):
+    backend: Literal["routed"]
+    name: Name | None = None  # type: ignore[assignment]
+    reads_rationale: Switch = False
+
+    def additions(self) -> dict[str, Any]:
+        return super().additions() | part_of(self, RoutedSettings).additions()
+
+
+@dataclass(frozen=True)
+class SameModel:
+    """`llm=same`."""
+
+    backend: Literal["same"]
+    name: None = None
+
+
+ModelConfig = Annotated[LocalModel | RoutedModel, Field(discriminator="backend")]
+LlmConfig = Annotated[LocalModel | RoutedModel | SameModel, Field(discriminator="backend")]
+
+
+def part_of(config: Any, kind: type[Part], **changes: Any) -> Part:
+    """The fields that `config` inherits from the dataclass `kind`."""
+    return kind(**{own.name: getattr(config, own.name) for own in fields(kind)} | changes)  # type: ignore[arg-type]

@@ -1,0 +1,25 @@
+"""The `judge` settings. The files in conf/judge explain each."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from backends.settings import LocalModel, RoutedModel
+from backends.validation import Amount, Name
+
+
+class NoJudge(BaseModel, frozen=True, extra="allow"):
+    backend: Literal["none"]
+
+
+class EntailmentConfig(BaseModel, frozen=True, extra="forbid"):
+    backend: Literal["nli"]
+    name: Name
+    revision: Name | None
+    device: str
+    dtype: str
+    covers: Amount
+    follows: Amount
+
+
+JudgeConfig = Annotated[NoJudge | EntailmentConfig | LocalModel | RoutedModel, Field(discriminator="backend")]

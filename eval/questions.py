@@ -1,0 +1,63 @@
+"""A question. This type alone lists its fields: the record, the export and the report take them from here."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from backends.identity import hashed_fields
+
+_ALWAYS_STORED = ("id", "image", "question", "reference", "context", "closed", "extra", "path", "shown")
+_ALWAYS_ASKED = ("id", "image", "question", "reference", "context")
+_NOTES = ("closed", "extra")
+"""No model sees these, so they may be edited between two starts of a run."""
+_WHEREABOUTS = ("path", "shown")
+"""Where the pixels are, which says nothing about the question."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    image: str
+    """The image's name in the dataset. Questions that share it form a cluster."""
+    path: str
+    """The file that the model is shown."""
+    question: str
+    reference: str | None = None
+    context: str = ""
+    closed: bool = False
+    extra: dict[str, str] = field(default_factory=dict)
+    """Further columns, for breakdowns."""
+    shown: str | None = None
+    """The name of the image in `path`, where `dataset.swap_images` made it another."""
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> Self:
+        """The question in a line of answers.jsonl."""
+        stored = {own.name: record[own.name] for own in fields(cls) if own.name in record}
+        values: dict[str, Any] = {name: tuple(own) if isinstance(own, list) else own for name, own in stored.items()}
+        return cls(**values)
+
+    def record(self) -> dict[str, Any]:
+        """Its part of a line of answers.jsonl."""
+        stored = hashed_fields(self, _ALWAYS_STORED)
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in stored.items()}
+
+    def inputs(self) -> dict[str, Any]:
+        """What a method is given besides the image. Never the reference."""
+        return {"question": self.question, "context": self.context}
+
+    def columns(self) -> dict[str, Any]:
+        """What a person is shown of it, as flat cells. `extra` is apart, since its names are the user's."""
+        return {name: getattr(self, name) for name in ("id", "image", "question", "context", "reference")}
+
+    def notes(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _NOTES}
+
+    def essence(self) -> list[Any]:
+        """What must stay the same for a run to resume."""
+        later = hashed_fields(self, never=(*_ALWAYS_ASKED, *_NOTES, *_WHEREABOUTS))
+        return [getattr(self, name) for name in _ALWAYS_ASKED] + [later] * bool(later)
+
+
+def essences(questions: Iterable[Question]) -> list[list[Any]]:
+    return [question.essence() for question in questions]
