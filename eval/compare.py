@@ -34,11 +34,13 @@ def main() -> bool:
     from eval.analysis import tables
     from eval.analysis.differences import differences
     from eval.analysis.study import METRICS, open_study
+    from eval.outputs import refuse_overwriting
     from eval.runs.summary import print_table
 
     metrics = options["metrics"].strip("[]").split(",")
     if unknown := set(metrics) - set(METRICS):
         raise UserError(f"The metric {', '.join(unknown)} is unknown. Choose among: {', '.join(METRICS)}.")
+    refuse_overwriting(out, paths)
     groups = open_study(paths)
     own = differences(groups)
     if not own:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
+from eval.outputs import refuse_overwriting
 from eval.records import Question, Record
 from eval.runs.store import RunFolder
 from eval.spreadsheets import write_csv, write_xlsx
@@ -42,9 +43,7 @@ def main() -> bool:
     writers = {".csv": write_csv, ".xlsx": write_xlsx}
     if out.suffix.lower() not in writers:
         raise UserError(f"out={out} must end in .csv or .xlsx.")
-    source = folder.manifest["settings"].get("dataset", {}).get("path")
-    if source and out.resolve() == Path(str(source)).expanduser().resolve():
-        raise UserError(f"out={out} is the run's question file, and would be overwritten. Choose another name.")
+    refuse_overwriting(out, paths)
     rows = list(answer_rows(folder))
     writers[out.suffix.lower()](out, rows)
     print(f"Wrote {len(rows)} answers to {out}")

@@ -29,7 +29,9 @@ _HELP = """Writes one self-contained page with scores, breakdowns and every ques
 def write_report(paths: Sequence[str], out: Path, *, images: bool = True) -> None:
     from eval.analysis.differences import differences
     from eval.analysis.study import open_study
+    from eval.outputs import refuse_overwriting
 
+    refuse_overwriting(out, paths)
     groups = open_study(paths, paired=False)
     judge = groups[0].runs[0].folder.manifest["judge"]
     metric = "accuracy" if judge else "f1"

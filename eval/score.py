@@ -75,6 +75,7 @@ def import_predictions(file: Path, folder: RunFolder, settings: Settings) -> Non
         settings=settings,
         labels={**dict.fromkeys(("prompts", "model", "llm", "split")), **labels},
         imported=True,
+        inputs=[str(file.absolute())],
         revisions={},
         prompt_fingerprint=None,
         dataset_fingerprint=digest,

@@ -10,6 +10,7 @@ from backends.steps import Step
 from eval.command import NOTICE, parser, printable, run_command
 from eval.config import Config
 from eval.files import write_json
+from eval.outputs import input_files, refuse_overwriting
 from eval.records import Question, Result, Settings
 from eval.settings import compose
 
@@ -38,6 +39,7 @@ def main() -> bool:
         raise UserError(f"out={out} must end in .json or .html.")
     check_question(parsed.question, context)
     image = Path(parsed.image).expanduser()
+    refuse_overwriting(out or Path(), files=[image, *input_files(settings)])
     result = ask(Question("1", image.name, str(image.absolute()), parsed.question, context=context), settings)
     if not result["error"]:
         confidence = "" if result["confidence"] is None else f" (confidence {result['confidence']:.2f})"

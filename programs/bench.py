@@ -8,6 +8,7 @@ from typing import Any
 
 from eval.command import run_command
 from eval.files import write_json
+from eval.outputs import input_files, refuse_overwriting
 from eval.records import Settings
 from eval.settings import compose, from_command_line
 
@@ -25,6 +26,7 @@ _ROWS = {
 
 def main() -> bool:
     for settings in from_command_line("bench"):
+        refuse_overwriting(Path(settings["out"] or "").expanduser(), files=input_files(settings))
         report(measure(settings), settings["out"])
     return True
 

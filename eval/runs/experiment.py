@@ -11,6 +11,7 @@ from backends.local.engine import unload
 from backends.preflight import preflight
 from backends.roles import Models
 from eval.grading.judges import Judge, open_judge
+from eval.outputs import input_files
 from eval.records import Question, Result, Settings, fingerprint
 from eval.runs import summary
 from eval.runs.estimate import affordable_concurrency
@@ -69,6 +70,7 @@ def run(plan: Plan, budget: Budget) -> bool:
             settings=settings,
             labels=plan.labels,
             imported=False,
+            inputs=input_files(settings),
             revisions={name: identity[name].get("revision") for name in plan.sources},
             prompt_fingerprint=fingerprint(plan.recipe.prompts),
             dataset_fingerprint=plan.dataset.fingerprint,
