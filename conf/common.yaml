@@ -20,6 +20,7 @@ cache: true # Reuse model replies across runs.
 max_calls: null # Stop after this many calls that the cache could not answer.
 max_cost: null # Stop before spending more than this many US dollars.
 local_only: false # Refuse any model that would be sent text or images off this machine.
+keep_out: [] # What MLflow and pages never get: headings, `columns` for all further ones, `image` for names and paths.
 
 tracking:
   enabled: true

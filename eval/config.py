@@ -61,6 +61,7 @@ class Config(BaseModel, frozen=True, extra="allow"):
     max_cost: Amount | None
     local_only: Switch
     tracking: TrackingConfig
+    keep_out: list[Name] | Name | None = None
     out: Text | None = None
 
     dataset: DatasetConfig = DatasetConfig(name="demo")

@@ -8,9 +8,9 @@ from backends.identity import hashed_fields
 
 _ALWAYS_STORED = ("id", "image", "question", "reference", "context", "closed", "extra", "path", "shown")
 _ALWAYS_ASKED = ("id", "image", "question", "reference", "context")
-_NOTES = ("closed", "extra")
+_NOTES = ("closed", "extra", "alternatives", "cluster")
 """No model sees these, so they may be edited between two starts of a run."""
-_WHEREABOUTS = ("path", "shown")
+_WHEREABOUTS = ("path", "more_paths", "shown")
 """Where the pixels are, which says nothing about the question."""
 
 
@@ -29,6 +29,31 @@ class Question:
     """Further columns, for breakdowns."""
     shown: str | None = None
     """The name of the image in `path`, where `dataset.swap_images` made it another."""
+    options: dict[str, str] = field(default_factory=dict)
+    """Texts by capital letter, for multiple choice. The reference is then the right option's text."""
+    alternatives: tuple[str, ...] = ()
+    """Further references, each of which is right alone."""
+    more_images: tuple[str, ...] = ()
+    """The names of the images after the first, in the order shown."""
+    more_paths: tuple[str, ...] = ()
+    cluster: str | None = None
+    """Its value in the column `dataset.cluster`, which groups questions in place of the image."""
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        return self.image, *self.more_images
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return self.path, *self.more_paths
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return () if self.reference is None else (self.reference, *self.alternatives)
+
+    @property
+    def right_letters(self) -> set[str]:
+        return {letter for letter, text in self.options.items() if text in self.references}
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> Self:
@@ -48,7 +73,13 @@ class Question:
 
     def columns(self) -> dict[str, Any]:
         """What a person is shown of it, as flat cells. `extra` is apart, since its names are the user's."""
-        return {name: getattr(self, name) for name in ("id", "image", "question", "context", "reference")}
+        cells = {name: getattr(self, name) for name in ("id", "image", "question", "context", "reference")}
+        further = {
+            "image": " | ".join(self.images),
+            "options": "\n".join(f"{letter}. {text}" for letter, text in self.options.items()),
+            "alternatives": " | ".join(self.alternatives),
+        }
+        return cells | {name: text for name, text in further.items() if text}
 
     def notes(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _NOTES}

@@ -46,6 +46,22 @@ class Result(TypedDict):
     scan: dict[str, Any] | None
     seconds: float
     steps: list[StepRecord]
+    more_scans: NotRequired[list[dict[str, Any]]]
+    """As `scan`, for each of `Question.more_paths`."""
+    cases: NotRequired[list["CitedCase"]]
+    cases_left_out: NotRequired[list[str]]
+    """The ids of solved cases that were not used, being on the same pixels or of the same cluster."""
+
+
+class CitedCase(TypedDict):
+    """A solved case that an answer rests on."""
+
+    id: str
+    image: str
+    path: str
+    question: str
+    answer: str
+    nearness: float
 
 
 class Grade(TypedDict):

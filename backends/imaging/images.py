@@ -46,6 +46,12 @@ class Scan:
     """A PNG of the pixels alone, as a data URL."""
     details: dict[str, Any]
     """`window`, `frame`, `frames`, `size`, and `sha256`, a hash of the pixels."""
+    more_urls: tuple[str, ...] = field(default=(), repr=False)
+    """A volume's slices after the first."""
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return self.url, *self.more_urls
 
 
 def load_scan(source: ImageSource, view: View | None = None) -> Scan:
@@ -106,3 +112,9 @@ def _cause(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return f"it is over the limit of {MAX_PIXELS:,} pixels. Crop it or scale it down"
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+
+
+def source_digest(path: str) -> str:
+    """A hash of the bytes of an image's file."""
+    with Path(path).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,18 +1,16 @@
 """Answers questions on this machine, many at a time."""
 
-import hashlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import cast
 
 import dspy
 from cachetools import LRUCache, cached
 
 from backends.errors import CallFailed, StopRun, UserError
-from backends.imaging.images import Scan, View, load_scan
+from backends.imaging.images import Scan, View, load_scan, source_digest
 from backends.redaction import describe_error
 from backends.roles import Models
 from backends.steps import Step, recording
@@ -27,8 +25,7 @@ _SCAN_CACHE_BYTES = 64 * 2**20
 
 
 def file_digest(path: str) -> str:
-    with Path(path).open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return source_digest(path)
 
 
 def scan_loader(view: View) -> ScanSource:
