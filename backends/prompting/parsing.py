@@ -1,15 +1,15 @@
 """Reads a stage's outputs from a reply, as real models write it."""
 
-import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from backends.calls import Slot
+from backends.prompting.answers import FENCE, find_answer, holding, json_object, json_text, labels, unwrap, wrapped
+from backends.prompting.answers import visible as visible
 
-_THINKING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*\Z", re.DOTALL | re.IGNORECASE)
-_FENCE = re.compile(r"^[ \t]*```[\w-]*[ \t]*$\n?", re.MULTILINE)
 _BULLET = re.compile(r"^\s*(?:[-•]|\*(?!\*)|\(?\d+[.):])\s+")
 _NOT_NEEDED = re.compile(
     r"(?:(?:this (?:specialist|module) is )?not (?:needed|required|necessary|applicable|used|relevant)"
@@ -26,28 +26,38 @@ _REFUSAL = re.compile(
 )
 _LONGEST_REFUSAL = 400
 """A longer reply that opens with a disclaimer goes on to answer."""
-
-
-def visible(reply: str) -> str:
-    """The reply without its thinking block."""
-    return _THINKING.sub("", reply).strip()
+_GOES_ON = re.compile(
+    r"\b(?:but|however|though|that said)\b[^.]*\b(?:likely|probably|appears?|looks?|seems?|suggests?|suggestive|"
+    r"consistent|shows?|(?:this|it|there) is an?)\b|[.;:] +(?:it|this|the \w+) (?:is (?:most )?likely|appears|shows)\b",
+    re.IGNORECASE,
+)
+_OTHER_LABELS = {"result": r"(?:final |overall )?(?:grade|score|rating|verdict)"}
+"""What models write in place of an output's own label."""
 
 
 def is_refusal(reply: str) -> bool:
     text = visible(reply)
-    return len(text) <= _LONGEST_REFUSAL and _REFUSAL.match(text) is not None
+    declined = _REFUSAL.match(text) if len(text) <= _LONGEST_REFUSAL else None
+    return declined is not None and not _GOES_ON.search(text, declined.end())
 
 
 def read_prose(reply: str, label: str) -> str:
     """A stage's only output. Some models repeat its label."""
+    if label.lower() == "answer":
+        return find_answer(reply)
     text = visible(reply)
     return re.sub(rf"\A[*_#\s]*{re.escape(label)}[*_]*:[*_]*\s*(?=\S)", "", text, flags=re.IGNORECASE)
 
 
 def read_form(reply: str, form: Sequence[Slot]) -> dict[str, Any]:
     """The outputs that can be read. One that is absent or unreadable is left out; "not needed" is None."""
-    text = _FENCE.sub("", visible(reply)).strip()
-    sections = _json_sections(text, form) or _labelled_sections(text, form)
+    text = FENCE.sub("", visible(reply)).strip()
+    labelled = _labelled_sections(text, form)
+    # An object that a labelled reply merely quotes is not the reply.
+    sections = labelled if form[-1].name in labelled else _json_sections(text, form) or labelled
+    sections = sections or _unlabelled_sections(text, form)
+    if form[-1].name == "answer" and "answer" not in sections and (boxed := wrapped(text)):
+        sections["answer"] = boxed
     values: dict[str, Any] = {}
     for slot in form:
         with suppress(KeyError, ValueError):
@@ -60,20 +70,23 @@ def read_value(text: str, slot: Slot) -> Any:
     if slot.kind == "list":
         lines = [line for line in text.splitlines() if line.strip()]
         listed = [line for line in lines if _BULLET.match(line)] or lines
-        items = [_unwrap(_BULLET.sub("", line)) for line in listed]
+        items = [unwrap(_BULLET.sub("", line)) for line in listed]
         return [] if len(items) == 1 and items[0].lower().rstrip(".") in ("none", "n/a") else items
-    text = _unwrap(text)
+    text = unwrap(text)
     if slot.kind == "optional":
-        text = _unwrap(re.sub(r"\A[-*\s]*task\**:\**", "", text, flags=re.IGNORECASE))
-        return None if _NOT_NEEDED.fullmatch(_unwrap(text.split("\n\n")[0]).strip("\"'[]()<>*")) else text
+        text = unwrap(re.sub(r"\A[-*\s]*task\**:\**", "", text, flags=re.IGNORECASE))
+        return None if _NOT_NEEDED.fullmatch(unwrap(text.split("\n\n")[0]).strip("\"'[]()<>*")) else text
     if slot.kind == "choice":
         return _read_choice(text, slot.choices)
+    if slot.name == "answer":
+        text = find_answer(f"Answer: {text}")
     if not text:
         raise ValueError("empty")
     return text
 
 
 def _read_choice(text: str, choices: tuple[str, ...]) -> str:
+    text = unicodedata.normalize("NFKC", text)
     spellings = {choice.lower(): choice for choice in choices}
     if set(spellings) == {"yes", "no"}:
         spellings |= {"true": spellings["yes"], "false": spellings["no"]}
@@ -81,17 +94,10 @@ def _read_choice(text: str, choices: tuple[str, ...]) -> str:
     # "4", "[4]", "4/4" and "4 - the same" are a 4. "40", "3.5", "3 or 4", "2/10" and "4 lesions" are not.
     scale = rf"(?:\s*(?:/|out of)\s*{re.escape(choices[-1])})?"
     rest = rf"(?:[ \t]*(?:$|\n|points?\b)|[\]*)\"'`]|[ \t]*[.,:;(–—-](?!\s*(?:\d|(?:{options})\b)))"
-    if match := re.match(rf"[\s\[(*\"'`]*({options})(?:\.0)?{scale}{rest}", text, re.IGNORECASE):
-        return spellings[match[1].lower()]
+    for candidate in (text, wrapped(text) or ""):
+        if match := re.match(rf"[\s\[(*\"'`]*({options})(?:\.0)?{scale}{rest}", candidate, re.IGNORECASE):
+            return spellings[match[1].lower()]
     raise ValueError("not one of the choices")
-
-
-def _unwrap(text: str) -> str:
-    text = re.sub(r"\n\s*(?:---+|\*\*\*+)\s*\Z", "", text.strip()).strip()
-    wrapped = re.fullmatch(r"(\*\*|__|`|\*)([^*`]+)\1(\.?)", text)
-    if wrapped:
-        return wrapped[2].strip() + wrapped[3]
-    return text.strip("*").strip() if text.count("**") == 1 else text
 
 
 def _spelling(slot: Slot) -> str:
@@ -100,39 +106,37 @@ def _spelling(slot: Slot) -> str:
 
 
 def _json_sections(text: str, form: Sequence[Slot]) -> dict[str, str]:
-    try:
-        found = json.loads(text[text.index("{") : text.rindex("}") + 1], strict=False)
-    except (ValueError, RecursionError):
-        return {}
-    sections = {}
-    for slot in form:
-        for key, value in found.items():
-            if key == slot.name or re.fullmatch(_spelling(slot), key, re.IGNORECASE):
-                sections[slot.name] = "\n".join(map(str, value)) if isinstance(value, list) else str(value)
-    return sections
+    found = json_object(text)
+    return {
+        slot.name: json_text(value)
+        for slot in form
+        for spelling in (_OTHER_LABELS.get(slot.name), _spelling(slot), re.escape(slot.name))
+        for key, value in found.items()
+        if spelling and re.fullmatch(spelling, key, re.IGNORECASE)
+    }
+
+
+def _label(text: str, slot: Slot, last: bool) -> re.Match[str] | None:
+    """A label opens a line, bare or under Markdown. The last output may also follow a sentence on its line."""
+    found = labels(_spelling(slot), text, inline=last)
+    if not found and slot.name in _OTHER_LABELS:
+        found = labels(_OTHER_LABELS[slot.name], text, inline=last)
+    return holding(found)
 
 
 def _labelled_sections(text: str, form: Sequence[Slot]) -> dict[str, str]:
-    marks = []
-    for slot in form:
-        label = _spelling(slot)
-        # A label opens a line, bare or under Markdown. The last output may also follow a sentence on its line.
-        opening = r"^[ \t>#*_•-]*(?:\d+[.)][ \t*_]*)?" + (r"|(?<=[.!?] )[*_]*" if slot is form[-1] else "")
-        pattern = (
-            rf"(?:{opening}){label}[*_ ]*[:：](?:[*_]+(?=\s|$))?"
-            rf"|^[ \t]*(?:#+[ \t*]*|\*\*){label}[* \t]*$|<{label}>|\[\[ ## {label} ## \]\]"
-        )
-        # Models mention a label while they reason, so its last use holds.
-        if found := list(re.finditer(pattern, text, re.IGNORECASE | re.MULTILINE)):
-            marks.append((found[-1].start(), found[-1].end(), slot))
+    marks = [(*found.span(), slot) for slot in form if (found := _label(text, slot, slot is form[-1]))]
     marks.sort(key=lambda mark: mark[0])
     ends = [start for start, _, _ in marks[1:]] + [len(text)]
     sections = {
-        slot.name: re.sub(rf"</{_spelling(slot)}>|\[\[ ## completed ## \]\]", "", text[begin:end], flags=re.IGNORECASE)
+        slot.name: re.split(rf"</{_spelling(slot)}>|\[\[ ## completed ## \]\]", text[begin:end], flags=re.I)[0]
         for (_, begin, slot), end in zip(marks, ends, strict=False)
     }
     # Reasoning often comes without its label.
-    preamble = text[: marks[0][0]] if marks else text
-    if form[0].name not in sections and (len(form) == 1 or (form[0].kind == "text" and preamble.strip())):
-        sections[form[0].name] = preamble
+    if marks and form[0].name not in sections and form[0].kind == "text" and text[: marks[0][0]].strip():
+        sections[form[0].name] = text[: marks[0][0]]
     return sections
+
+
+def _unlabelled_sections(text: str, form: Sequence[Slot]) -> dict[str, str]:
+    return {form[0].name: text} if len(form) == 1 or (form[0].kind == "text" and text) else {}
