@@ -2,6 +2,7 @@
 
 import io
 import re
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,12 @@ from PIL import Image
 
 from backends.calls import Call, Picture
 from backends.errors import CallFailed, UserError
+from backends.local.thinking import CLOSING, TAGS
 
 _FALLBACK_CONTEXT = 4096
+_CLOCK = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
+_TODAY = date(2026, 1, 1)
+"""Some templates, such as SmolLM3's, state the date. The true one would change the replies from day to day."""
 
 
 class Checkpoint:
@@ -27,6 +32,7 @@ class Checkpoint:
         context: int | None = None,
         processor: dict[str, Any] | None = None,
         trust_remote_code: bool = False,
+        thinking: bool = False,
     ) -> None:
         transformers.utils.logging.disable_progress_bar()
         common: dict[str, Any] = {"trust_remote_code": trust_remote_code, "local_files_only": True}
@@ -43,13 +49,28 @@ class Checkpoint:
         self.context: int = context or getattr(self.text_config, "max_position_embeddings", _FALLBACK_CONTEXT)
         ends = self.model.generation_config.eos_token_id
         self.end_tokens = {*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id} - {None}
-        markers = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
-        markers |= {str(getattr(self.processor, "image_token", ""))}
+        added = self.tokenizer.added_tokens_decoder
+        tags = {id_: token.content for id_, token in added.items() if token.content in TAGS}
+        self.thinking_openers = {id_: CLOSING[tag] for id_, tag in tags.items() if tag in CLOSING}
+        """The tokens that open thinking, each with the text that ends it."""
+        self.thinking_tokens = [id_ for id_, tag in tags.items() if tag in CLOSING or tag in CLOSING.values()]
+        self._unshown = {id_ for id_, token in added.items() if token.special and id_ not in tags}
+        markers = {added[id_].content for id_ in (*self._unshown, *self.thinking_tokens)}
+        markers |= {str(getattr(self.processor, name, "")) for name in ("image_token", "video_token")}
         self._markers = re.compile("|".join(re.escape(marker) for marker in markers if len(marker) > 1) or "$^")
+        self._variables = (
+            {"enable_thinking": thinking} if "enable_thinking" in str(self.processor.chat_template) else {}
+        )
+        if isinstance(template := self.processor.chat_template, str):
+            self.processor.chat_template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), template)
 
     def defuse(self, text: str) -> str:
         """A zero-width space keeps "<image>" or "<|im_end|>" in a question from acting as a control token."""
         return self._markers.sub(lambda marker: f"{marker[0][0]}\u200b{marker[0][1:]}", text)
+
+    def text_of(self, tokens: list[int]) -> str:
+        """Without special tokens, apart from those that set thinking or an answer apart."""
+        return str(self.tokenizer.decode([token for token in tokens if token not in self._unshown]))
 
     def render(self, call: Call) -> str:
         """The prompt as text, with one placeholder for each image."""
@@ -60,9 +81,8 @@ class Checkpoint:
             text = self.defuse(turn.text)
             parts = [*({"type": "image"} for _ in turn.pictures), {"type": "text", "text": text}]
             messages.append({"role": turn.role, "content": parts if self.sees else text})
-        # Hybrid reasoning models would spend the token limit on thinking. Other templates ignore the switch.
-        switches = {"enable_thinking": False} if "enable_thinking" in str(self.processor.chat_template) else {}
-        return str(self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **switches))
+        template = self.processor.apply_chat_template
+        return str(template(messages, add_generation_prompt=True, tokenize=False, **self._variables))
 
     def adds_special_tokens(self, prompt: str) -> bool:
         """Vision templates such as LLaVA's leave the start token to the tokenizer."""

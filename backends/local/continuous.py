@@ -17,7 +17,7 @@ from backends.local.prepack import prepack, release_files
 from backends.local.writer import Writer
 
 # Decoders with plain causal attention and positions, and vision models that only swap features in for placeholders.
-_DECODERS = {"llama", "mistral", "qwen2", "qwen3", "glm", "glm4"}
+_DECODERS = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "glm", "glm4"}
 _VISION_MODELS = {"idefics3", "smolvlm", "llava", "deepseek_vl", "deepseek_vl_hybrid"}
 _TOKENS_PER_PASS = 600
 _CPU_STATE_BYTES = 2 * 2**30

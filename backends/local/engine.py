@@ -74,6 +74,7 @@ def _load(settings: LocalSettings) -> "Batcher":
         context=settings.context,
         processor=settings.processor,
         trust_remote_code=settings.trust_remote_code,
+        thinking=settings.thinking,
     )
     if settings.batching == "auto" and continuous.supports(checkpoint):
         return continuous.ContinuousBatcher(checkpoint, settings.batch_size)

@@ -58,11 +58,11 @@ class PlainBatcher(Batcher):
 
         # A checkpoint's own sampling defaults, such as a repetition penalty, must not bend greedy decoding.
         checkpoint.model.generation_config = GenerationConfig(
-            do_sample=False, eos_token_id=end, pad_token_id=checkpoint.tokenizer.pad_token_id
+            do_sample=False, use_cache=True, eos_token_id=end, pad_token_id=checkpoint.tokenizer.pad_token_id
         )
         checkpoint.model.generate(
             **inputs,
-            max_new_tokens=2 * max(most_tokens(job.call) for job in jobs) + 1,
+            max_new_tokens=2 * max(writer.most_tokens for writer in writers) + 1,
             logits_processor=LogitsProcessorList([dictate]),
         )
         if not all(job.future.done() for job in jobs):

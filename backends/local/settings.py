@@ -23,6 +23,7 @@ class LocalSettings:
     batching: str = "auto"
     processor: dict[str, Any] = field(default_factory=dict)
     trust_remote_code: Switch = False
+    thinking: Switch = False
 
     def pinned(self) -> "LocalSettings":
         """With the revision and precision that `auto` stands for on this machine."""

@@ -9,7 +9,9 @@ import torch
 
 from backends.calls import Call, Reply, Slot
 from backends.errors import CallFailed, PromptTooLong
+from backends.local import thinking
 from backends.local.checkpoint import Checkpoint
+from backends.local.sampling import Sampler
 
 Value = TypeVar("Value")
 Script: TypeAlias = Generator[list[int], torch.Tensor, Value]
@@ -17,6 +19,8 @@ Script: TypeAlias = Generator[list[int], torch.Tensor, Value]
 
 _LABEL_TOKENS = 24
 """Room that is kept for the dictated text of each slot."""
+_TAG_TOKENS = 16
+"""The most tokens that a tag which ends thinking is spelled with."""
 
 
 class Writer:
@@ -25,17 +29,27 @@ class Writer:
     def __init__(self, checkpoint: Checkpoint, call: Call, prompt_tokens: int) -> None:
         self._tokenizer = checkpoint.tokenizer
         self._ends = checkpoint.end_tokens
-        self._defuse = checkpoint.defuse
-        self._call = call
+        self._defuse, self._decode = checkpoint.defuse, checkpoint.text_of
         self._prompt_tokens = prompt_tokens
         self._form, self._max_tokens = _fit(call, prompt_tokens, checkpoint.context)
+        prompt = checkpoint.render(call)
+        self._opened, self._closing = thinking.left_open(prompt) or ("", "")
+        self._openers = {} if thinking.is_over(prompt) else checkpoint.thinking_openers
+        self._barred = checkpoint.thinking_tokens if self._form else []
+        self.most_tokens = most_tokens(replace(call, form=self._form, max_tokens=self._max_tokens))
+        """The longest that the reply can get."""
+        if self._form and (self._closing or self._openers):
+            # Thinking before a form gets the call's limit, or what the form leaves of the context.
+            left = checkpoint.context - prompt_tokens - self.most_tokens - _TAG_TOKENS
+            self._max_tokens = max(0, min(self._max_tokens, left))
+            self.most_tokens += self._max_tokens + _TAG_TOKENS
         self._written: list[int] = []
+        self._latest: torch.Tensor | None = None
         self._unsent: list[int] = []
         self._logprobs: list[float] = []
         self._truncated = False
         self._shortlisted: list[Slot] = []
-        self._random = torch.Generator()
-        self._random.manual_seed(self._random.seed() if call.seed is None else call.seed)
+        self._pick = Sampler(call).pick
         self._script = self._write()
         self.reply: Reply | None = None
         self.opening = next(self._script)
@@ -51,23 +65,47 @@ class Writer:
 
     def _write(self) -> Script[Reply]:
         values: dict[str, Any] | None = None
+        still_thinking = yield from self._think()
         if self._form:
+            if still_thinking:
+                self._append(self._encode(f"\n{self._closing}"))
+            if self._closing:
+                self._dictate("\n\n")
             values = {}
             count = None
             for slot in self._form:
                 values[slot.name] = yield from self._fill(slot, count)
                 # A list that follows a list answers it item by item.
                 count = len(values[slot.name]) if slot.kind == "list" else None
-        else:
-            yield from self._text(self._max_tokens, one_line=False)
+        elif not still_thinking:
+            yield from self._text(self._max_tokens - len(self._written), one_line=False)
         return Reply(
-            text=self._decode(self._written).strip(),
+            text=(self._opened + self._decode(self._written)).strip(),
             input_tokens=self._prompt_tokens,
             output_tokens=len(self._written),
             truncated=self._truncated,
             values=values,
             confidence=math.exp(sum(self._logprobs) / len(self._logprobs)) if self._logprobs else None,
         )
+
+    def _think(self) -> Script[bool]:
+        """Let the model think, if its template or its first token says so. True if it stops without closing."""
+        if not self._closing and self._openers and self._max_tokens:
+            first = int((yield from self._logits()).argmax())
+            if first in self._openers:
+                self._closing = self._openers[first]
+                self._append([first])
+        if not self._closing:
+            return False
+        while len(self._written) < self._max_tokens:
+            token = self._pick((yield from self._logits()))
+            if token in self._ends:
+                return True
+            self._append([token])
+            if self._closing in self._decode(self._written[-_TAG_TOKENS:]):
+                return False
+        self._truncated = True
+        return True
 
     def _fill(self, slot: Slot, count: int | None) -> Script[Any]:
         if slot.kind == "optional":
@@ -76,7 +114,9 @@ class Writer:
         label = f"{slot.label} task" if slot.kind == "optional" else slot.label
         self._start_line(f"{label}: {slot.lead}".strip())
         if slot.kind == "choice":
-            return (yield from self._choice(slot.choices))
+            choice, logprob = yield from self._choice(slot.choices)
+            self._logprobs = [logprob]
+            return choice
         if slot.kind == "list":
             return (yield from self._list(slot, count))
         text = yield from self._text(slot.max_tokens, one_line=True)
@@ -85,7 +125,7 @@ class Writer:
     def _is_needed(self, slot: Slot) -> Script[bool]:
         if slot.shortlist is None:
             self._start_line(f"Is {slot.label.lower()} needed to answer this question?")
-            return (yield from self._choice(("Yes", "No"))) == "Yes"
+            return (yield from self._choice(("Yes", "No")))[0] == "Yes"
         # A small model says yes to all options or to none, but it can rank their names.
         if not self._shortlisted:
             self._start_line(slot.ranking)
@@ -113,21 +153,32 @@ class Writer:
             items.append(item)
         return items
 
-    def _choice(self, choices: tuple[str, ...]) -> Script[str]:
-        """Pick one of `choices`, token by token for as long as more than one is left."""
-        left = {choice: self._encode(f" {choice}") for choice in choices}
-        depth = 0
-        while len(left) > 1 and all(len(tokens) > depth for tokens in left.values()):
-            options = sorted({tokens[depth] for tokens in left.values()})
-            token = options[0]
-            if len(options) > 1:
-                token = options[int((yield from self._logits())[options].argmax())]
-            self._append([token])
-            left = {choice: tokens for choice, tokens in left.items() if tokens[depth] == token}
-            depth += 1
-        choice = min(left, key=len)
-        self._append(left[choice][depth:])
-        return choice
+    def _choice(self, choices: tuple[str, ...]) -> Script[tuple[str, float]]:
+        """Pick token by token for as long as more than one choice is left. With the log of its share among them."""
+        left = {tuple(self._encode(f" {choice}")): choice for choice in choices}
+        if len(left) < len(set(choices)):
+            raise CallFailed("error", f"the model's tokenizer cannot tell these choices apart: {', '.join(choices)}")
+        chosen: tuple[int, ...] = ()
+        logprob = 0.0
+        while len(left) > 1:
+            options = sorted({tokens[len(chosen)] for tokens in left if tokens != chosen})
+            index = 0
+            if len(options) > 1 or chosen in left:
+                logits = yield from self._logits()
+                scores = logits[options]
+                if chosen in left:  # "1" stands, and not "10", if anything else follows.
+                    others = logits.index_fill(0, torch.tensor(options), -math.inf)
+                    scores = torch.cat([scores, others.logsumexp(0, keepdim=True)])
+                index = self._pick(scores)
+                logprob += float(scores.log_softmax(0)[index])
+            if index == len(options):
+                return left[chosen], logprob
+            chosen += (options[index],)
+            self._append([options[index]])
+            left = {tokens: choice for tokens, choice in left.items() if tokens[: len(chosen)] == chosen}
+        ((tokens, choice),) = left.items()
+        self._append(list(tokens[len(chosen) :]))
+        return choice, logprob
 
     def _text(self, limit: int, *, one_line: bool) -> Script[str]:
         tokens: list[int] = []
@@ -136,8 +187,9 @@ class Writer:
         started = False
         for _ in range(limit):
             logits = yield from self._logits()
-            if not started:
-                logits = logits.index_fill(0, torch.tensor(sorted(self._ends)), -math.inf)
+            # A field is no place to start thinking: its line would end before its value.
+            if barred := [*self._barred, *(() if started else self._ends)]:
+                logits = logits.index_fill(0, torch.tensor(barred), -math.inf)
             token = self._pick(logits)
             piece = self._decode([token])
             # An introduction such as "The steps are:" does not end a field.
@@ -155,17 +207,13 @@ class Writer:
         # SentencePiece drops a leading space unless a token comes before it.
         return self._decode(before + tokens).removeprefix(self._decode(before)).rstrip()
 
-    def _pick(self, logits: torch.Tensor) -> int:
-        if self._call.temperature <= 0:
-            return int(logits.numpy().argmax())
-        return int(torch.multinomial((logits / self._call.temperature).softmax(0), 1, generator=self._random))
-
     def _logits(self) -> Script[torch.Tensor]:
-        tokens, self._unsent = self._unsent, []
-        logits = yield tokens
-        if math.isnan(logits[0]):
-            raise CallFailed("error", "the model computed NaN. Set its dtype to bfloat16 or float32")
-        return logits
+        if self._unsent or self._latest is None:
+            tokens, self._unsent, self._latest = self._unsent, [], None
+            self._latest = yield tokens
+            if math.isnan(self._latest[0]):
+                raise CallFailed("error", "the model computed NaN. Set its dtype to bfloat16 or float32")
+        return self._latest
 
     def _start_line(self, text: str) -> None:
         mid_line = self._written and not self._decode(self._written[-1:]).endswith("\n")
@@ -186,12 +234,9 @@ class Writer:
             return tokens[len(anchor) :]
         return list(self._tokenizer.encode(text, add_special_tokens=False))
 
-    def _decode(self, tokens: list[int]) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
-
 
 def most_tokens(call: Call) -> int:
-    """The longest that the call's reply can be."""
+    """The longest that the call's reply can be, apart from any thinking before a form."""
     written = sum(slot.max_tokens * max(slot.max_items, 1) for slot in call.form)
     return written + _dictated_tokens(call) or call.max_tokens
 

@@ -10,6 +10,7 @@ batch_size: 192 # The most calls in one batch.
 batching: auto # auto: continuous where the architecture allows. plain: padded batches through generate().
 processor: {} # Arguments for the model's processor.
 trust_remote_code: false
+thinking: false # For models whose chat template can switch it, such as Qwen3 and SmolLM3. Raise max_tokens with it.
 shortlist: null # For models too small to say which specialists are needed: see docs/models.md.
 # Output tokens by stage. `answer` covers stages that give only an answer, `field` each output of a stage after its
 # first, and `default` the rest. Add a baseline's stage with +, as in +model.max_tokens.ccot_answer=64.
