@@ -28,6 +28,18 @@ class Turn:
     role: str
     text: str
     pictures: tuple[Picture, ...] = ()
+    places: tuple[int, ...] = ()
+    """Where in the text each picture stands. Empty if all come before it."""
+
+    @property
+    def parts(self) -> list[str | Picture]:
+        """Pictures and pieces of text, in the order in which a model reads them."""
+        parts: list[str | Picture] = []
+        start = 0
+        for picture, place in zip(self.pictures, self.places or [0] * len(self.pictures), strict=True):
+            parts += [self.text[start:place], picture]
+            start = place
+        return [part for part in (*parts, self.text[start:]) if part] or [""]
 
 
 @dataclass(frozen=True)
@@ -79,3 +91,5 @@ class Reply:
     """The geometric mean of the token probabilities of the reply's last field."""
     cost: float | None = 0.0
     cached: bool = False
+    sampled: bool = False
+    """The model would not take the temperature, and sampled at its own."""

@@ -32,6 +32,11 @@ class Engine(ABC):
     fills_forms = False
     """Whether replies can be constrained to a `Call.form`."""
 
+    @property
+    def most_images(self) -> int | None:
+        """How many images the model is known to take in one call. None: any number."""
+        return None
+
     def __init__(self, identity: dict[str, Any], cache: ReplyCache | None, budget: Budget) -> None:
         self.identity = identity
         """All that decides this engine's reply besides the call itself."""
@@ -67,6 +72,15 @@ class Engine(ABC):
         self._stopped = self._stopped or reason
         self._woken.set()
         return StopRun(self._stopped)
+
+    @property
+    def stopped(self) -> bool:
+        return self._stopped is not None
+
+    def revive(self) -> None:
+        """Take calls again after `stop`, since the cause may have passed."""
+        self._stopped = None
+        self._woken.clear()
 
     def sleep(self, seconds: float) -> None:
         """Wait, but no longer than the engine runs."""
@@ -130,7 +144,9 @@ class Engine(ABC):
             self.budget.settle(most, cost)
 
     def _key(self, call: Call) -> str:
-        turns = [(turn.role, turn.text, [picture.digest for picture in turn.pictures]) for turn in call.turns]
+        turns = [
+            (turn.role, turn.text, [picture.digest for picture in turn.pictures], *turn.places) for turn in call.turns
+        ]
         parts = [self.identity, turns, _hashed(call)]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
@@ -143,12 +159,20 @@ def _hashed(call: Call) -> dict[str, Any]:
     return hashed_fields(call, _HASHED_OF_CALL) | {"turns": [], "form": form}
 
 
+def _to_turn(message: Message) -> Turn:
+    text, pictures, places = "", [], []
+    for part in message.parts:
+        if isinstance(part, TextPart):
+            text += part.text
+        elif isinstance(part, ImagePart):
+            pictures.append(Picture(part.data, part.media_type))
+            places.append(len(text))
+    return Turn(message.role, text, tuple(pictures), tuple(places) if any(places) else ())
+
+
 def to_call(request: Request) -> Call:
     turns = [Turn("system", request.system)] if isinstance(request.system, str) else []
-    for message in request.messages:
-        text = "".join(part.text for part in message.parts if isinstance(part, TextPart))
-        images = [part for part in message.parts if isinstance(part, ImagePart)]
-        turns.append(Turn(message.role, text, tuple(Picture(image.data, image.media_type) for image in images)))
+    turns += map(_to_turn, request.messages)
     config = request.config
     form = (config.extensions or {}).get("form", ())
     return Call(

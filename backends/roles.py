@@ -14,6 +14,7 @@ from backends.errors import UserError
 from backends.identity import hashed_fields
 from backends.local.settings import LocalSettings
 from backends.prompting.adapter import PlainAdapter
+from backends.prompting.sampling import Draw
 from backends.routed.settings import RoutedSettings
 from backends.settings import AdapterSettings, LocalModel, ModelConfig, RoutedModel, part_of
 from backends.validation import parse
@@ -74,6 +75,7 @@ class Models:
 
     def __init__(self, by_role: Mapping[str, Model]) -> None:
         self.by_role = dict(by_role)
+        self._ended = False
 
     @classmethod
     def open(cls, settings: Mapping[str, Any], roles: Iterable[str], budget: Budget) -> Self:
@@ -81,6 +83,8 @@ class Models:
         cache = ReplyCache() if settings["cache"] else None
         sources = {role: source_of(role, settings) for role in sorted(roles)}
         opened = {name: open_model(name, settings[name], cache, budget) for name in set(sources.values())}
+        for model in opened.values():
+            model.adapter.draw = Draw(settings.get("seed", 0), settings.get("repeat", 0))
         return cls({role: opened[name] for role, name in sources.items()})
 
     def active(self) -> AbstractContextManager[None]:
@@ -88,8 +92,16 @@ class Models:
         return context
 
     def stop(self, reason: str) -> None:
+        """For good."""
+        self._ended = True
         for model in self.by_role.values():
             model.engine.stop(reason)
+
+    def revive(self) -> None:
+        """Give the engines that gave up by themselves another try."""
+        for model in self.by_role.values():
+            if model.engine.stopped and not self._ended:
+                model.engine.revive()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

@@ -21,6 +21,8 @@ class AdapterSettings:
     max_tokens: dict[str, Count | None] | None = field(default_factory=dict)
     field_by_field: Switch = False
     shortlist: Amount | None = None
+    temperature: Amount = 0.0
+    max_images: Count | None = None
 
     def additions(self) -> dict[str, Any]:
         """See `backends.identity`."""

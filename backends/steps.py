@@ -34,6 +34,8 @@ class Step:
     started: float = 0.0
     confidence: float | None = None
     note: str | None = None
+    sampled: bool = False
+    """See `Reply.sampled`."""
 
 
 _sinks: contextvars.ContextVar[tuple[list[Step], ...]] = contextvars.ContextVar("step_sinks", default=())

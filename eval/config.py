@@ -67,6 +67,7 @@ class Config(BaseModel, frozen=True, extra="allow"):
     dataset: DatasetConfig = DatasetConfig(name="demo")
     limit: Count | None = None
     seed: Whole = 0
+    repeat: Whole = 0
     executor: ExecutorConfig = ExecutorConfig()
     dry_run: Switch = False
     # programs.ask

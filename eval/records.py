@@ -33,6 +33,7 @@ class StepRecord(TypedDict):
     started: float
     confidence: float | None
     note: str | None
+    sampled: NotRequired[bool]
 
 
 class Result(TypedDict):
@@ -87,6 +88,11 @@ class Score(TypedDict):
     answer_words: int
     closed_accuracy: NotRequired[float]
     verdict: NotRequired[str]
+    scored_answer: NotRequired[str]
+    unparsed: NotRequired[bool]
+    choice: NotRequired[str | None]
+    choice_accuracy: NotRequired[float]
+    choice_chance: NotRequired[float]
 
 
 class Program(Protocol):

@@ -8,7 +8,8 @@ from typing import Any
 import dspy
 
 from backends.errors import CallFailed
-from backends.prompting.prompts import as_text, label_of
+from backends.prompting.pictures import groups_in
+from backends.prompting.prompts import as_text, is_given, label_of
 from backends.roles import Model
 from optimize.feedback import Metric, evaluate
 from optimize.focus import Focus, wanted_stages
@@ -94,7 +95,7 @@ def _as_case(entry: Mapping[str, Any], fields: Collection[str]) -> str:
     return "\n".join(
         f"{label_of(name)}: {as_text(value)}"
         for name, value in values.items()
-        if value and not isinstance(value, dspy.Image)
+        if is_given(value) and not groups_in(value)
     )
 
 

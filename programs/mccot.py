@@ -52,7 +52,7 @@ class MCCoT(Method):
             raise UserError(f"synthesizer={synthesizer} is unknown. Choose {LLM} or {MLLM}.")
         self.specialists = {name: abilities for name, abilities in offered.items() if name not in without}
         per_specialist = (0, len(self.specialists))
-        self.caption = Stage("caption", DescribeImage, MLLM) if caption else None
+        self.caption = Stage("caption", DescribeImage, MLLM, sees_options=False) if caption else None
         self.assign = Stage("assign", with_tasks(AssignTasks, self.specialists), LLM, leads=ASSIGN_LEADS)
         self.guide = Stage("guide", WriteGuide, LLM, per_specialist, GUIDE_LEADS) if guide else None
         self.observe = Stage("observe", ObserveImage, MLLM, per_specialist)

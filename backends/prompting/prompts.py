@@ -1,14 +1,17 @@
 """Writes a signature and its inputs as a plain prompt, with none of the field markers that small models trip over."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, get_args, get_origin
+from collections.abc import Mapping, Sequence, Sized
+from enum import Enum
+from typing import Any, get_args
 
 import dspy
 from dspy.adapters import Prompt
 from dspy.lm15 import Message, TextPart
 
 from backends.calls import Slot
+from backends.prompting.pictures import MARK, arranged, groups_in, joined, named
+from backends.prompting.values import choices_of, is_list, type_hint
 
 _LOCAL_LIST_ITEMS = 5
 _EMBEDDED_IMAGE = re.compile(
@@ -25,11 +28,9 @@ def form_of(signature: type[dspy.Signature], first_limit: int = 0, further_limit
     slots: list[Slot] = []
     for name, field in signature.output_fields.items():
         label, annotation = label_of(name), field.annotation
-        if annotation is bool:
-            slots.append(Slot(name, label, "choice", choices=("Yes", "No")))
-        elif get_origin(annotation) is Literal:
-            slots.append(Slot(name, label, "choice", choices=tuple(map(str, get_args(annotation)))))
-        elif get_origin(annotation) is list:
+        if choices := choices_of(annotation):
+            slots.append(Slot(name, label, "choice", choices=tuple(choices)))
+        elif is_list(annotation):
             slots.append(Slot(name, label, "list", further_limit, max_items=_LOCAL_LIST_ITEMS))
         elif type(None) in get_args(annotation):
             slots.append(Slot(name, label, "optional", further_limit))
@@ -39,8 +40,26 @@ def form_of(signature: type[dspy.Signature], first_limit: int = 0, further_limit
 
 
 def image_fields(signature: type[dspy.Signature]) -> list[str]:
-    annotations = {name: field.annotation for name, field in signature.input_fields.items()}
-    return [name for name, annotation in annotations.items() if dspy.Image in (annotation, *get_args(annotation))]
+    def holds_images(annotation: Any) -> bool:
+        return annotation is dspy.Image or any(map(holds_images, get_args(annotation)))
+
+    return [name for name, field in signature.input_fields.items() if holds_images(field.annotation)]
+
+
+def images_of(signature: type[dspy.Signature], inputs: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    """Going by the values, since a signature such as "image, question -> answer" declares no types."""
+    return [group for name in signature.input_fields for group in groups_in(inputs.get(name))]
+
+
+def is_given(value: Any) -> bool:
+    """False and 0 are values. None, and text or a list with nothing in it, are not."""
+    return value is not None and not (isinstance(value, Sized) and len(value) == 0)
+
+
+def description_of(signature: type[dspy.Signature], name: str) -> str:
+    """Empty where DSPy filled in its placeholder."""
+    text: str = signature.fields[name].json_schema_extra["desc"]
+    return "" if text == f"${{{name}}}" else text
 
 
 def is_prose(form: Sequence[Slot]) -> bool:
@@ -48,14 +67,23 @@ def is_prose(form: Sequence[Slot]) -> bool:
 
 
 def write_prompt(
-    signature: type[dspy.Signature], demos: Sequence[Mapping[str, Any]], inputs: Mapping[str, Any], *, layout: bool
+    signature: type[dspy.Signature],
+    demos: Sequence[Mapping[str, Any]],
+    inputs: Mapping[str, Any],
+    *,
+    layout: bool,
+    join: bool = False,
+    describe: bool = False,
 ) -> Prompt:
-    """Images come first, since calls share them. `layout` spells out the labels to reply with.
+    """Images without a mark come first, since calls share them.
+
+    `layout` spells out the labels to reply with, `join` puts all images into one, and `describe` adds the
+    descriptions of fields that the layout does not give.
 
     Demos are shown without their images: several models take only one, and compiled prompts store none.
     """
     form = form_of(signature)
-    opening = [signature.instructions]
+    opening = ["\n".join([signature.instructions, *_legend(signature, layout and not is_prose(form), describe)])]
     if layout and not is_prose(form):
         opening.append(_layout(signature, form))
     # Small models obey what they read last: with the question there, they would answer it whatever the instruction.
@@ -68,11 +96,32 @@ def write_prompt(
     messages = []
     for demo in demos:
         if all(slot.name in demo for slot in form):
-            messages.append(Message.user(request(demo)))
+            messages.append(Message.user(named(request(demo))))
             messages.append(Message.assistant(clean(_outputs(form, demo))))
             opening = []
-    images = [inputs[name].format()[0] for name in image_fields(signature) if inputs.get(name) is not None]
-    return Prompt(messages=(*messages, Message.user((*images, TextPart(request(inputs))))))
+    text, images = request(inputs), images_of(signature, inputs)
+    if join:
+        text = f"The picture is made of {sum(map(len, images))} numbered images.\n\n{named(text)}"
+        images = [(joined(tuple(images)),)]
+    # A caption or a finding may quote a mark, but the image belongs at the question's own.
+    question = clean(_line("question", inputs.get("question"))).strip()
+    marks_from = max(text.rfind(question), 0) if MARK.search(question) else 0
+    return Prompt(messages=(*messages, Message.user(tuple(arranged(text, images, marks_from)))))
+
+
+def _legend(signature: type[dspy.Signature], laid_out: bool, describe: bool) -> list[str]:
+    lines = []
+    for name, field in (signature.input_fields if laid_out else signature.fields).items():
+        hint = (
+            type_hint(field.annotation) if name in signature.output_fields and not choices_of(field.annotation) else ""
+        )
+        if text := ", as ".join(filter(None, [description_of(signature, name) * describe, hint])):
+            lines.append(
+                f"{label_of(name)} means: {text}"
+                if name in signature.input_fields
+                else f"Give the {label_of(name).lower()}: {text}"
+            )
+    return lines
 
 
 def transcript(prompt: Prompt) -> str:
@@ -89,6 +138,8 @@ def transcript(prompt: Prompt) -> str:
 def as_text(value: Any) -> str:
     if isinstance(value, bool):
         return "Yes" if value else "No"
+    if isinstance(value, Enum):
+        return value.value if isinstance(value.value, str) else value.name
     if isinstance(value, Mapping):
         return "".join(f"\n- {key}: {as_text(item)}" for key, item in value.items())
     if isinstance(value, (list, tuple)):
@@ -102,8 +153,9 @@ def _line(name: str, value: Any) -> str:
 
 
 def _fields(signature: type[dspy.Signature], values: Mapping[str, Any]) -> str:
-    texts = [name for name in signature.input_fields if name not in image_fields(signature)]
-    return "\n".join(_line(name, values[name]) for name in texts if values.get(name))
+    images = image_fields(signature)
+    texts = [name for name in signature.input_fields if name not in images and not groups_in(values.get(name))]
+    return "\n".join(_line(name, values[name]) for name in texts if is_given(values.get(name)))
 
 
 def _outputs(form: Sequence[Slot], values: Mapping[str, Any]) -> str:
@@ -115,7 +167,9 @@ def _outputs(form: Sequence[Slot], values: Mapping[str, Any]) -> str:
 def _layout(signature: type[dspy.Signature], form: Sequence[Slot]) -> str:
     lines = ["Reply in this layout, with each label at the start of a line:"]
     for slot in form:
-        description = signature.output_fields[slot.name].json_schema_extra["desc"]
+        description = description_of(signature, slot.name) or f"the {slot.label.lower()}"
+        if kind := type_hint(signature.output_fields[slot.name].annotation):
+            description += f", as {kind}"
         hint = {
             "text": description,
             "optional": f'{description}, or "none" if not needed',

@@ -11,6 +11,7 @@ from cachetools import LRUCache, cached
 
 from backends.errors import CallFailed, StopRun, UserError
 from backends.imaging.images import Scan, View, load_scan, source_digest
+from backends.prompting.pictures import as_image
 from backends.redaction import describe_error
 from backends.roles import Models
 from backends.steps import Step, recording
@@ -32,7 +33,7 @@ def scan_loader(view: View) -> ScanSource:
     """A loader that decodes an image once for all its questions, and only two images at a time."""
     decoding = threading.Semaphore(2)
 
-    @cached(LRUCache(_SCAN_CACHE_BYTES, lambda scan: len(scan.url)), condition=threading.Condition())
+    @cached(LRUCache(_SCAN_CACHE_BYTES, lambda scan: sum(map(len, scan.urls))), condition=threading.Condition())
     def load(path: str) -> Scan:
         with decoding:
             scan = load_scan(path, view)
@@ -41,19 +42,29 @@ def scan_loader(view: View) -> ScanSource:
     return load
 
 
+def shown_image(question: Question, scans: ScanSource) -> tuple[dspy.Image, list[Scan]]:
+    """What a method is given as its image, and the scans that this is made of."""
+    loaded = [scans(path) for path in question.paths]
+    return as_image([scan.urls for scan in loaded]), loaded
+
+
 def answer_one(
     program: Program, models: Models, question: Question, scans: ScanSource, watch: Callable[[Step], None] | None = None
 ) -> Result:
     """The question's line of answers.jsonl. A failure goes into its `error` and is never raised."""
     result = blank_result(question)
     started = time.time()
-    with models.active(), dspy.context(trace=None), recording(watch) as steps:
+    with models.active(), dspy.context(trace=None, cluster=question.cluster), recording(watch) as steps:
         try:
-            scan = scans(question.path)
-            result["scan"] = scan.details
-            prediction = program(dspy.Image(scan.url), **question.inputs())
+            image, (first, *more) = shown_image(question, scans)
+            result["scan"] = first.details
+            if more:
+                result["more_scans"] = [scan.details for scan in more]
+            prediction = program(image, **question.inputs())
             result["answer"], result["rationale"] = prediction.answer, prediction.rationale
             result["confidence"] = prediction.get("confidence")
+            if "cases_left_out" in prediction:
+                result["cases"], result["cases_left_out"] = prediction.cases, prediction.cases_left_out
         except StopRun as error:
             result["error"] = f"{STOPPED}{error}"
         except (CallFailed, UserError) as error:

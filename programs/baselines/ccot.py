@@ -11,7 +11,7 @@ from signatures.baselines.ccot import AnswerFromGraph, WriteSceneGraph
 class CCoT(Method):
     def __init__(self) -> None:
         super().__init__()
-        self.graph = Stage("ccot_graph", WriteSceneGraph, MLLM)
+        self.graph = Stage("ccot_graph", WriteSceneGraph, MLLM, sees_options=False)
         self.answer = Stage("ccot_answer", AnswerFromGraph, MLLM)
 
     def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:

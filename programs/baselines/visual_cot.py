@@ -6,6 +6,7 @@ import dspy
 from PIL import Image
 
 from backends.imaging.images import png_url
+from backends.prompting.pictures import Images, named
 from backends.roles import MLLM
 from backends.steps import annotate
 from programs.method import Method
@@ -21,16 +22,18 @@ class VisualCoT(Method):
     def __init__(self, join_images: bool = False) -> None:
         super().__init__()
         self.join_images = join_images
-        self.locate = Stage("visual_cot_locate", LocateRegion, MLLM, leads=BOX_LEADS)
+        self.locate = Stage("visual_cot_locate", LocateRegion, MLLM, leads=BOX_LEADS, sees_options=False)
         self.answer = Stage("visual_cot_answer", AnswerFromCrop, MLLM)
 
     def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
-        box = self.locate(image=image, question=question).box
         whole = image.to_pil()
+        # One box needs one canvas, so several images are located on their sheet.
+        canvas = dspy.Image(png_url(whole)) if isinstance(image, Images) else image
+        box = self.locate(image=canvas, question=named(question) if canvas is not image else question).box
         region = crop_region(box, *whole.size)
         annotate(f"Cropped to pixels {region}." if region else "The box is unusable, so the whole image is the crop.")
         crop = whole.crop(region) if region else whole
-        views = {"image": image, "crop": dspy.Image(png_url(crop)) if region else image}
+        views = {"image": image, "crop": dspy.Image(png_url(crop)) if region else canvas}
         if self.join_images:
             joined = Image.new("RGB", (whole.width + crop.width, whole.height))
             joined.paste(whole)
