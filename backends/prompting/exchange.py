@@ -184,6 +184,8 @@ class Exchange:
         step.truncated |= reply.truncated
         step.sampled |= reply.sampled
         step.confidence = reply.confidence
+        if reply.outcome == "ok" and not parsing.visible(reply.text):
+            reply = replace(reply, outcome="empty")  # All of it is thinking.
         if reply.outcome != "ok":
             hint = " at its token limit. Raise this stage's max_tokens" if reply.truncated else ""
             raise CallFailed(reply.outcome, f"{FAILURES[reply.outcome]}{hint} (stage {step.stage})")

@@ -24,7 +24,7 @@ class Unreadable(CallFailed):
 
     def __init__(self, message: str, text: str) -> None:
         super().__init__("unreadable", message)
-        self.text = text
+        self.text = parsing.visible(text)
 
 
 def read(text: str, form: Sequence[Slot]) -> dict[str, Any]:

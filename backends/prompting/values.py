@@ -60,7 +60,8 @@ def typed(signature: type[dspy.Signature], values: Mapping[str, Any]) -> dict[st
         try:
             found[name] = _converted(values[name], field.annotation)
             if field.metadata:
-                TypeAdapter(Annotated[field.annotation, *field.metadata]).validate_python(found[name])
+                constrained: Any = Annotated[field.annotation, *field.metadata]
+                TypeAdapter(constrained).validate_python(found[name])
         except (ValueError, TypeError) as error:
             raise ValueError(f"{name} ({type_hint(field.annotation) or 'text'})") from error
     return found
