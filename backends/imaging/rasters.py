@@ -8,10 +8,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from backends.imaging.dicom import choose_frame
-from backends.imaging.windows import Pixels, stretched, through_window
+from backends.imaging.windows import Pixels, Window, misfit, stretched, through_window, value_range
 from backends.limits import check_pixels
 
-Window = tuple[float, float] | None
 Rendered = tuple[Image.Image, dict[str, Any]]
 
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF")
@@ -39,6 +38,23 @@ def read_raster(file: Path, head: bytes, window: Window, frame: int | None) -> R
         else:
             shown, used = from_pil(image, window)
     return shown, {**used, "frame": frame, "frames": frames}
+
+
+def read_pages(file: Path, head: bytes, window: Window, numbers: list[int]) -> tuple[list[Image.Image], dict[str, Any]]:
+    """Several frames of one file, under one window."""
+    shared: dict[str, Any] = {}
+    if window is None and head.startswith(TIFF_SIGNATURES):
+        import tifffile
+
+        with tifffile.TiffFile(file) as tiff:
+            pages: list[Any] = [tiff.pages[number - 1] for number in numbers]
+            if all(page.dtype.itemsize > 1 for page in pages):
+                check_pixels(1, sum(page.size for page in pages))
+                low, high = value_range(np.concatenate([page.asarray().ravel() for page in pages]))
+                window = (low + high + 1) / 2, high - low + 1  # DICOM's window is one wider than its range.
+                shared = {"window": f"stretched from {low:g} to {high:g}", "warnings": []}
+    read = [read_raster(file, head, window, number) for number in numbers]
+    return [image for image, _ in read], {**read[0][1], **shared}
 
 
 def _read_deep_tiff(file: Path, window: Window, frame: int | None) -> Rendered | None:
@@ -96,7 +112,7 @@ def from_array(values: Pixels, window: Window) -> Rendered:
     if has_alpha:
         opacity = values[..., -1] / max(float(values[..., -1].max()), 1e-9)
         levels = np.dstack([levels, (opacity * 255).round().astype(np.uint8)])
-    return from_pil(Image.fromarray(levels), None)[0], {"window": used}
+    return from_pil(Image.fromarray(levels), None)[0], {"window": used, **misfit(colours, window)}
 
 
 def _upright(image: Image.Image, orientation: int) -> Image.Image:

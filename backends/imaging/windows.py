@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from backends.errors import UserError
 
 Pixels = NDArray[Any]
+Window = tuple[float, float] | None
 
 NAMED_WINDOWS = {"lung": (-600.0, 1500.0), "bone": (400.0, 1800.0), "brain": (40.0, 80.0), "soft_tissue": (50.0, 400.0)}
 """Centre and width, in Hounsfield units."""
 
 
-def parse_window(window: str | Sequence[float] | None) -> tuple[float, float] | None:
+def parse_window(window: str | Sequence[float] | None) -> Window:
     """Centre and width from a name, a pair, or text such as `40/400`. None leaves the choice to the file."""
     if window is None:
         return None
@@ -42,13 +43,34 @@ def through_window(values: Pixels, centre: float, width: float) -> tuple[Pixels,
     return to_levels(values, low, low + max(width - 1, 1e-6)), f"centre {centre:g}, width {width:g}"
 
 
+def misfit(values: Pixels, window: Window, modality: str = "") -> dict[str, list[str]]:
+    """The `warnings` of a scan's details, if the user's window does not suit these values."""
+    if not window:
+        return {}
+    centre, width = window
+    # Where the file does not say what it is, air gives a CT away.
+    unknown = modality in ("", "OT", "SC")
+    is_ct = modality == "CT" or (unknown and bool((values < -200).any()))
+    white, black = (values > centre + width / 2).mean(), (values < centre - width / 2).mean()
+    if not is_ct and window in NAMED_WINDOWS.values():
+        what = "has no sign of Hounsfield units" if unknown else f"is {modality[:8]}"
+        problem = f"is for CT, and this image {what}"
+    elif white > (0.99 if is_ct else 1 / 3) or black > 0.99:
+        problem = f"leaves much of this image {'white' if white > black else 'black'}"
+    else:
+        return {}
+    return {"warnings": [f"The window {centre:g}/{width:g} {problem}. Without image.window, it gets its own."]}
+
+
 def stretched(values: Pixels, valid: Pixels | None = None) -> tuple[Pixels, str]:
     """The image over its own range of values, and its description. `valid` leaves padding out of that range."""
-    counted = values if valid is None else values[valid]
-    if counted.dtype.kind == "f":
-        counted = counted[np.isfinite(counted)]
-    low, high = (float(counted.min()), float(counted.max())) if counted.size else (0.0, 0.0)
+    low, high = value_range(values if valid is None else values[valid])
     return to_levels(values, low, high), f"stretched from {low:g} to {high:g}"
+
+
+def value_range(values: Pixels) -> tuple[float, float]:
+    counted = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+    return (float(counted.min()), float(counted.max())) if counted.size else (0.0, 0.0)
 
 
 def to_levels(values: Pixels, low: float, high: float) -> Pixels:

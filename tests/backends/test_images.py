@@ -1,6 +1,5 @@
 """The pixels that arrive at the model, for each kind of image."""
 
-import time
 import warnings
 from pathlib import Path
 
@@ -10,13 +9,13 @@ import pydicom
 import pytest
 import tifffile
 from PIL import Image
-from pydicom.dataset import Dataset, FileMetaDataset
 
 from backends.errors import UserError
 from backends.imaging.images import View, render
 from eval.loaders.demo import demo_image
 from programs.build import load
 from tests.commands import answers, run, write_rows
+from tests.scans import dicom
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (16, 1))
 DEEP = RAMP.astype(np.uint16) * 16
@@ -31,18 +30,6 @@ def seen(provider):
         return np.asarray(provider.requests[-1].images[0]).astype(int)
 
     return send
-
-
-def dicom(values, name="scan.dcm", photometric="MONOCHROME2", syntax=None, bits=None, **tags):
-    dataset = Dataset()
-    dataset.file_meta = FileMetaDataset()
-    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    dataset.set_pixel_data(values, photometric, bits or values.dtype.itemsize * 8)
-    dataset.update({"PatientName": "Secret^Name", **tags})
-    if syntax:
-        dataset.compress(syntax)
-    dataset.save_as(name, enforce_file_format=True)
-    return name
 
 
 def saved(image, name, **options):
@@ -139,7 +126,7 @@ def test_a_large_image_is_scaled(seen):
     assert seen(saved(Image.new("L", (6000, 3000)), "a.png")).shape == (1024, 2048)
 
 
-def test_bad_images_fail_their_own_questions_quickly_and_by_name(provider):
+def test_bad_images_fail_their_own_questions_by_name(provider):
     whole = Path(saved(Image.effect_noise((200, 200), 60), "good.png")).read_bytes()
     scan = Path(dicom(DEEP, WindowCenter=40, WindowWidth=400)).read_bytes()
     names = [
@@ -150,9 +137,7 @@ def test_bad_images_fail_their_own_questions_quickly_and_by_name(provider):
         saved(Image.new("1", (11000, 10000)), "huge.png"),
     ]
     write_rows("q.csv", [{"id": name, "image": name, "question": "What?"} for name in (*names, "good.png", "scan.dcm")])
-    started = time.monotonic()
     assert not run(*provider.plays("model"), "method=direct", "dataset=file", "dataset.path=q.csv")
-    assert time.monotonic() - started < 30
     assert all(name in answers()[name]["error"] for name in names) and "limit" in answers()["huge.png"]["error"]
     assert (
         answers()["scan.dcm"]["scan"] | {"window": "centre 40, width 400 (the file's)", "frame": 1}

@@ -1,0 +1,56 @@
+"""The settings that say how images are shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from backends.errors import UserError
+from backends.imaging.windows import parse_window
+
+PLANES = ("sagittal", "coronal", "axial")
+"""In the order of the axes that they cut: left to right, back to front, feet to head."""
+DEFAULT_SLICES = 4
+MAX_SLICES = 64
+
+
+@dataclass(frozen=True)
+class View:
+    """How images are shown. conf/common.yaml explains each setting."""
+
+    window: str | Sequence[float] | None = None
+    frame: int | None = None
+    max_side: int = 2048
+    slices: int | Sequence[int] | None = None
+    series: str | int | None = None
+    plane: str | None = None
+
+    def __post_init__(self) -> None:
+        parse_window(self.window)
+        for name, value in (("frame", 1 if self.frame is None else self.frame), ("max_side", self.max_side)):
+            if not isinstance(value, int) or value < 1:
+                raise UserError(f"image.{name} must be a whole number from 1 up, not {value!r}.")
+        if self.slices is not None:
+            self._check_slices()
+        if self.plane is not None and str(self.plane).lower() not in PLANES:
+            raise UserError(f"image.plane must be axial, coronal or sagittal, not {self.plane!r}.")
+
+    def _check_slices(self) -> None:
+        listed = self.slices if isinstance(self.slices, Sequence) else [self.slices]
+        count = self.slices if isinstance(self.slices, int) else len(listed)
+        if not (1 <= count <= MAX_SLICES and all(type(number) is int and number >= 1 for number in listed)):
+            raise UserError(
+                f"image.slices must be a count from 1 to {MAX_SLICES}, or a list of that many slices at most, "
+                f"counted from 1, such as [40,44]. It is {self.slices!r}."
+            )
+        if self.frame is not None:
+            raise UserError("image.frame and image.slices both choose what is shown. Give one of them.")
+
+    def chosen(self, count: int) -> list[int]:
+        """The slices to show of a volume with `count`, from 1 up. A single slice ignores the choice."""
+        wanted = [self.frame] if self.frame else self.slices or DEFAULT_SLICES
+        if isinstance(wanted, int) or count == 1:
+            parts = min(wanted, count) if isinstance(wanted, int) else 1
+            # The middles of equal parts, since a volume's ends are mostly air.
+            return [(2 * part + 1) * count // (2 * parts) + 1 for part in range(parts)]
+        if max(wanted) > count:
+            raise ValueError(f"it has {count} slices, so there is no slice {max(wanted)}")
+        return sorted(set(wanted))
