@@ -25,7 +25,7 @@ _THICK = 1.1
 def open_nifti(file: Path, packed: bool, series: str | int | None) -> Iterator[Volume]:
     with gzip.open(file) if packed else file.open("rb") as stream:
         image = _image(stream)
-        columns, rows, count, *further = (*image.shape, 1, 1)
+        columns, rows, count, *further = list(image.shape) + [1, 1]
         check_pixels(columns, rows)
         if math.prod(image.shape) > MAX_VOXELS:
             raise ValueError(f"it is over the limit of {MAX_VOXELS:,} voxels. Crop it or scale it down")
