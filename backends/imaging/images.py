@@ -194,7 +194,7 @@ def _fitted(image: Image.Image, pixel_aspect: float, max_side: int) -> Image.Ima
 
 @lru_cache(64)
 def _warn_once(warning: str) -> None:
-    logger.warning("Warning: %s", warning)
+    logger.warning("%s", warning)
 
 
 @contextmanager
