@@ -1,33 +1,48 @@
 """Command: write a run's answers as a spreadsheet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
 from eval.outputs import refuse_overwriting
+from eval.privacy import Screen
 from eval.records import Question, Record
 from eval.runs.store import RunFolder
 from eval.spreadsheets import write_csv, write_xlsx
 
 _ANSWER = ("answer", "rationale", "confidence", "error")
 _SCORES = ("grade", "accuracy", "recall", "f1", "exact", "paper_recall", "closed_accuracy")
+_IF_SCORED = ("scored_answer", "unparsed", "choice", "choice_accuracy", "choice_chance")
+"""Columns that only some runs have."""
 
 
-def answer_rows(folder: RunFolder) -> Iterator[Record]:
-    """A flat row for each question, with its scores and the dataset's extra columns."""
-    scores = folder.scores_by_id()
-    for result in folder.results():
-        question, scan, score = Question.of(result), result["scan"] or {}, scores.get(result["id"])
-        row = {
-            **question.columns(),
+def answer_rows(folder: RunFolder, screen: Screen | None = None) -> Iterator[Record]:
+    """A flat row for each question, with its scores and the dataset's extra columns. All rows have the same keys."""
+    scores, rows, extras = folder.scores_by_id(), [], []
+    for result in map(screen.result, folder.results()) if screen else folder.results():
+        question, scan = Question.of(result), result["scan"] or {}
+        score: Mapping[str, Any] = scores.get(result["id"], {})
+        asked = question.columns() | ({"cluster": question.cluster} if question.cluster else {})
+        answered = {
             **{name: result.get(name) for name in _ANSWER},
-            **{name: score and score.get(name) for name in _SCORES},
+            **{name: score.get(name) for name in _SCORES},
             "calls": len(result["steps"]),
             "window": scan.get("window") and str(scan["window"]),
             "frame": scan.get("frame"),
         }
-        yield row | {f"{name} (dataset)" if name in row else name: value for name, value in question.extra.items()}
+        further = {name: score[name] for name in _IF_SCORED if name in score}
+        if slices := scan.get("slices"):
+            further["slices"] = ", ".join(map(str, slices))
+        if "cases" in result:
+            further["solved_cases"] = " | ".join(case["id"] for case in result["cases"])
+        rows.append((asked, answered, further))
+        extras.append(question.extra)
+    own = dict.fromkeys(name for part in zip(*rows, strict=True) for cells in part for name in cells)
+    theirs = {name: f"{name} (dataset)" if name in own else name for extra in extras for name in extra}
+    for (asked, answered, further), extra in zip(rows, extras, strict=True):
+        yield own | asked | answered | further | {heading: extra.get(name) for name, heading in theirs.items()}
 
 
 def main() -> bool:

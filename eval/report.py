@@ -102,7 +102,7 @@ class _Gallery:
 def _describe(group: "Group", metric: str, gallery: _Gallery) -> Record:
     from eval.analysis import breakdowns
 
-    def answer(run: "Run", row: Record) -> Record:
+    def answer(run: "Run", row: Any) -> Record:
         shown = {"picture": gallery.number(run, row), "score": row[metric], "swapped": bool(row["shown"])}
         return shown | {key: row[key] for key in ("answer", "error", "grade", "confidence")}
 

@@ -1,64 +1,141 @@
 """The figures that a report shows beside the scores."""
 
+import math
+import re
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
+from typing import TypedDict
 
-from eval.analysis.stats import clustered_mean
-from eval.analysis.study import Group, Run
-from eval.records import Record
+from eval.analysis.rows import score_in
+from eval.analysis.scored import Group, Run
+from eval.privacy import Screen
 
 _MOST_VALUES = 40
-"""A column with more values than this names cases and does not group them."""
+_MOST_NUMBERS = 12
+_RANGES = 6
+_EMPTY = "(empty)"
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,\d{1,2})?|\.\d+)(e[-+]?\d{1,2})?", re.IGNORECASE)
+_IDENTIFIER = re.compile(r"(^|[\W_])(?i:u?id|qid|mrn|accession)$|[a-z]I[Dd]$")
+
+Members = dict[str, list[int]]
+"""The questions under each value, by their place."""
 
 
-def by_column(group: Group, metric: str) -> dict[str, list[Record]]:
+class Part(TypedDict):
+    """The questions with one value of a column."""
+
+    value: str
+    n: int
+    scores: list[list[float | None] | None]
+    """For each run, the score and its interval."""
+    n_scored: list[int]
+    """For each run, the questions behind that score."""
+
+
+def by_column(group: Group, metric: str, screen: Screen | None = None) -> dict[str, list[Part]]:
     """For each extra column that groups the questions, every run's score on each of its values."""
-    extras = []
-    for rows in zip(*(run.rows for run in group.runs), strict=True):
-        kind = "closed" if any(row["closed"] for row in rows) else "open"
-        extras.append({"open or closed": kind, **{name: value for row in rows for name, value in row["extra"].items()}})
-    tables = {}
-    for column in dict.fromkeys(name for extra in extras for name in extra):
-        members: dict[str, list[int]] = {}
-        for index, extra in enumerate(extras):
-            members.setdefault(extra.get(column) or "(empty)", []).append(index)
-        if 1 < len(members) <= _MOST_VALUES and len(members) < len(extras):
-            tables[column] = [
-                {
-                    "value": value,
-                    "n": len(indices),
-                    "scores": [_score(group, run, metric, indices) for run in group.runs],
-                }
-                for value, indices in sorted(members.items(), key=lambda item: -len(item[1]))
-            ]
-    return tables
+    return {
+        column: [_part(group, metric, value, indices) for value, indices in members.items()]
+        for column, (members, _) in _groupings(group, screen).items()
+        if members
+    }
 
 
-def _score(group: Group, run: Run, metric: str, indices: Sequence[int]) -> list[float | None] | None:
-    known = [index for index in indices if run.rows[index][metric] is not None]
-    if not known:
-        return None
-    mean = clustered_mean([run.rows[index][metric] for index in known], [group.clusters[index] for index in known])
-    return [mean.value, *(bound if bound is None else min(max(bound, 0), 100) for bound in mean.interval())]
+def left_out(group: Group, screen: Screen | None = None) -> dict[str, str]:
+    """By column, what `by_column` leaves out or merges."""
+    return {column: note for column, (_, note) in _groupings(group, screen).items() if note}
+
+
+def _part(group: Group, metric: str, value: str, indices: list[int]) -> Part:
+    estimates = [group.estimate(run, metric, among=indices) for run in group.runs]
+    return Part(
+        value=value,
+        n=len(indices),
+        scores=[[own.mean.value, *own.mean.interval()] if own else None for own in estimates],
+        n_scored=[own.n if own else 0 for own in estimates],
+    )
+
+
+def _groupings(group: Group, screen: Screen | None) -> dict[str, tuple[Members, str]]:
+    questions = [screen.question(question) for question in group.questions] if screen else group.questions
+    kinds = _members(["closed" if question.closed else "open" for question in questions])
+    groupings = {"open or closed": (kinds, "")} if len(kinds) > 1 else {}
+    for column in dict.fromkeys(name for question in questions for name in question.extra):
+        groupings[column] = _grouping(column, [question.extra.get(column) or _EMPTY for question in questions])
+    return groupings
+
+
+def _members(values: Sequence[str]) -> Members:
+    """The commonest value first."""
+    members: Members = {}
+    for index, value in enumerate(values):
+        members.setdefault(value, []).append(index)
+    return dict(sorted(members.items(), key=lambda item: -len(item[1])))
+
+
+def _grouping(column: str, values: Sequence[str]) -> tuple[Members, str]:
+    members = _members(values)
+    numbers = {value: float(value.replace(",", ".")) for value in members if _NUMBER.fullmatch(value)}
+    if len(members) == 1:
+        return {}, "All questions have the same value."
+    if len(numbers) > max(_MOST_NUMBERS, len(members) / 2) and not _IDENTIFIER.search(column):
+        ranges = _ranges(members, numbers)
+        others = {value: indices for value, indices in members.items() if value not in numbers}
+        others, note = _commonest(others, _MOST_VALUES - len(ranges))
+        return ranges | others, f"Its {len(numbers)} numbers are put in ranges. {note}".strip()
+    if len(members) == len(values):
+        return {}, f"Each of its {len(members)} values belongs to one question."
+    if len(members) <= _MOST_VALUES and numbers:
+        return dict(sorted(members.items(), key=lambda item: numbers.get(item[0], math.inf))), ""
+    return _commonest(members, _MOST_VALUES)
+
+
+def _commonest(members: Members, most: int) -> tuple[Members, str]:
+    if len(members) <= most:
+        return members, ""
+    kept = {value: indices for value, indices in list(members.items())[: most // 2] if len(indices) > 1}
+    rest = [index for value, indices in members.items() if value not in kept for index in indices]
+    note = f"Of {len(members)} values, all but the {len(kept)} commonest are taken together."
+    return kept | {f"({len(members) - len(kept)} other values)": rest}, note
+
+
+def _ranges(members: Members, numbers: Mapping[str, float]) -> Members:
+    """Cut at round numbers near the quantiles, so that an outlier cannot squeeze the rest into one range."""
+    ordered = sorted(number for value, number in numbers.items() for _ in members[value])
+    distinct = sorted(set(ordered))
+    spread = distinct[len(distinct) * 3 // 4] - distinct[len(distinct) // 4] or 1.0
+    power = 10.0 ** math.floor(math.log10(spread / 3))
+    step = power * (5 if spread / 3 >= 5 * power else 1)
+    quantiles = (ordered[len(ordered) * at // _RANGES] for at in range(1, _RANGES))
+    edges = sorted({float(f"{round(quantile / step) * step:.12g}") for quantile in quantiles})
+    edges = [edge for edge in edges if ordered[0] < edge <= ordered[-1]] or [distinct[min(1, len(distinct) - 1)]]
+    texts = [f"{edge:.12g}" for edge in edges]
+    names = [f"under {texts[0]}", *map("{} to under {}".format, texts, texts[1:]), f"{texts[-1]} or more"]
+    ranges: Members = {name: [] for name in names}
+    for value, number in numbers.items():
+        ranges[names[bisect_right(edges, number)]] += members[value]
+    return {name: indices for name, indices in ranges.items() if indices}
 
 
 def specialist_use(run: Run) -> dict[str, float]:
     """The percentage of questions on which each specialist was consulted. Empty for a method without any."""
     offered = run.folder.manifest.get("identity", {}).get("method", {}).get("specialists", ())
-    counts = Counter(dict.fromkeys(offered, 0))
-    for row in run.rows:
+    counts, rows = Counter(dict.fromkeys(offered, 0)), [row for repeat in run.repeats for row in repeat.rows]
+    for row in rows:
         counts.update(row["specialists"] or ["(none)"])
-    return {name: 100 * count / len(run.rows) for name, count in counts.items()} if set(counts) - {"(none)"} else {}
+    return {name: 100 * count / len(rows) for name, count in counts.items()} if set(counts) - {"(none)"} else {}
 
 
 def coverage_curve(run: Run, metric: str) -> list[tuple[float, float]]:
     """(share answered, score on that share), answering the most confident questions first."""
-    scored = [row for row in run.rows if row[metric] is not None]
-    if all(row["confidence"] is None for row in scored):
+    rows = [row for repeat in run.repeats for row in repeat.rows]
+    scored = [(row["confidence"], score) for row in rows if (score := score_in(row, metric)) is not None]
+    if all(confidence is None for confidence, _ in scored):
         return []
     curve, total, answered = [], 0.0, 0
-    ranked = sorted(((row["confidence"] or 0.0, row[metric]) for row in scored), reverse=True)
+    ranked = sorted(((confidence or 0.0, score) for confidence, score in scored), reverse=True)
     for _, tied in groupby(ranked, key=lambda entry: entry[0]):
         scores = [score for _, score in tied]
         total, answered = total + sum(scores), answered + len(scores)

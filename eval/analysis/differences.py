@@ -1,92 +1,192 @@
 """Each run's paired difference from the first run on its questions."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import cast
 
-from eval.analysis.stats import Mean, average, holm
-from eval.analysis.study import METRICS, Group, Run
-from eval.records import Record
+from backends.errors import UserError
+from eval.analysis.rows import Comparison, Difference, Usage
+from eval.analysis.scored import Estimate, Group, Run
+from eval.analysis.stats import average, holm
+from eval.analysis.study import METRICS, open_study
+from eval.questions import Question
+
+logger = logging.getLogger(__name__)
 
 MEAN = "mean"
 """Stands for the dataset in rows that average over all datasets."""
-_USAGE = (
-    "n",
-    "n_failed",
-    "n_unjudged",
-    "calls",
-    "calls_per_question",
-    "input_tokens",
-    "output_tokens",
-    "cost",
-    "answer_words",
-    "paper_recall_floor",
-)
+_AVERAGED = ("calls_per_question", "answer_words", "paper_recall_floor", "choice_chance")
 
 
-def differences(groups: Sequence[Group]) -> list[Record]:
+@dataclass(frozen=True)
+class _Entry:
+    """One run, or equal runs on several datasets."""
+
+    runs: list[Run]
+    score: Estimate
+    delta: Estimate | None
+    baseline: str | None
+
+
+def compare_runs(paths: Sequence[str | Path], *, shared: bool = False) -> list[Comparison]:
+    """The rows of eval.compare's JSON. With `shared`, runs on overlapping questions are compared on the shared ones."""
+    return later_rows(open_comparison(paths, shared=shared)[1])
+
+
+def open_comparison(paths: Sequence[str | Path], *, shared: bool = False) -> tuple[list[Group], list[Comparison]]:
+    """The runs and all their rows. Raises UserError if there is nothing to compare."""
+    if len(paths) < 2:
+        raise UserError("Name at least two runs. Each is compared with the first.")
+    groups = open_study(paths, shared=shared)
+    rows = differences(groups)
+    if not rows:
+        raise UserError("These runs have no references, so there are no scores to compare. Read them with eval.report.")
+    log_notes(groups)
+    return groups, rows
+
+
+def log_notes(groups: Sequence[Group]) -> None:
+    for group in groups:
+        for note in group.notes:
+            logger.warning("%s: %s", group.name, note)
+
+
+def later_rows(rows: Sequence[Comparison]) -> list[Comparison]:
+    """Without the baseline's, unless all the runs are its repeats."""
+    return [row for row in rows if row["baseline"] is not None] or list(rows)
+
+
+def differences(groups: Sequence[Group]) -> list[Comparison]:
     """A row for each run and metric. The first run of a dataset has a score and no difference."""
-    rows = []
+    rows, usages = [], {run: usage_of(run) for group in groups for run in group.runs}
     for metric in METRICS:
-        found: dict[str, list[tuple[Run, Mean, Mean | None]]] = {}
-        for group in groups:
-            for run in group.runs:
-                if score := group.mean(run, metric):
-                    delta = None if run is group.runs[0] else group.mean(run, metric, minus=group.runs[0])
-                    found.setdefault(group.name, []).append((run, score, delta))
-        for dataset, entries in found.items():
-            rows += _family(dataset, metric, [([run], score, delta) for run, score, delta in entries])
+        found = {group.name: entries for group in groups if (entries := _entries(group, metric, group.runs[0]))}
         if len(found) == len(groups) > 1 and len({group.runs[0].label for group in groups}) == 1:
-            rows += _family(MEAN, metric, _averaged(list(found.values())))
+            found[MEAN] = _averaged(list(found.values()))
+        for dataset, entries in found.items():
+            for entry, difference in zip(entries, _family(entries), strict=True):
+                first, (low, high) = entry.runs[0], entry.score.mean.interval()
+                rows.append(
+                    cast(
+                        Comparison,
+                        {
+                            "run": first.given if len(entry.runs) == 1 else first.label,
+                            "label": first.label,
+                            "dataset": dataset,
+                            "metric": metric,
+                            "n_scored": entry.score.n,
+                            "score": entry.score.mean.value,
+                            "score_low": low,
+                            "score_high": high,
+                            **difference,
+                            **_together([usages[run] for run in entry.runs]),
+                            "zero_shot": first.zero_shot,
+                        },
+                    )
+                )
     return rows
 
 
-def _averaged(by_dataset: list[list[tuple[Run, Mean, Mean | None]]]) -> list[tuple[list[Run], Mean, Mean | None]]:
+def against(group: Group, metric: str, baseline: Run) -> dict[str, Difference]:
+    """By label, each run's difference from any one of them."""
+    entries = _entries(group, metric, baseline)
+    return {entry.runs[0].label: own for entry, own in zip(entries, _family(entries), strict=True)}
+
+
+def _entries(group: Group, metric: str, baseline: Run) -> list[_Entry]:
+    return [
+        _Entry([run], score, None, None)
+        if run is baseline
+        else _Entry([run], score, group.estimate(run, metric, baseline), baseline.label)
+        for run in group.runs
+        if (score := group.estimate(run, metric))
+    ]
+
+
+def _averaged(by_dataset: list[list[_Entry]]) -> list[_Entry]:
+    def mean_of(estimates: list[Estimate]) -> Estimate:
+        sides = tuple(map(fmean, zip(*(own.sides for own in estimates), strict=True)))
+        return Estimate(average([own.mean for own in estimates]), sum(own.n for own in estimates), sides)
+
     averaged = []
-    for first, _, _ in by_dataset[0]:
-        own = [entry for entries in by_dataset for entry in entries if entry[0].label == first.label]
-        deltas = [delta for _, _, delta in own if delta]
+    for first in by_dataset[0]:
+        own = [entry for entries in by_dataset for entry in entries if entry.runs[0].label == first.runs[0].label]
+        deltas = [entry.delta for entry in own if entry.delta]
         if len(own) == len(by_dataset):
-            averaged.append(
-                (
-                    [run for run, _, _ in own],
-                    average([score for _, score, _ in own]),
-                    average(deltas) if len(deltas) == len(own) else None,
-                )
-            )
+            score, delta = mean_of([entry.score for entry in own]), mean_of(deltas) if len(deltas) == len(own) else None
+            averaged.append(_Entry([entry.runs[0] for entry in own], score, delta, first.baseline))
     return averaged
 
 
-def _family(dataset: str, metric: str, entries: list[tuple[list[Run], Mean, Mean | None]]) -> list[Record]:
+def _family(entries: Sequence[_Entry]) -> list[Difference]:
     """The comparisons of one metric on one dataset, which are corrected together."""
-    comparisons = sum(delta is not None for _, _, delta in entries)
+    comparisons = sum(entry.delta is not None for entry in entries)
     rows = []
-    for (runs, score, delta), p in zip(
-        entries, holm([delta.p if delta else None for _, _, delta in entries]), strict=True
-    ):
-        low, high = score.interval()
-        row = {
-            "run": runs[0].given if len(runs) == 1 else runs[0].label,
-            "label": runs[0].label,
-            "dataset": dataset,
-            "metric": metric,
-            "score": score.value,
-            "score_low": None if low is None else max(low, 0.0),
-            "score_high": None if high is None else min(high, 100.0),
-            "delta": delta and delta.value,
-            **dict(zip(("low", "high"), delta.interval() if delta else (None, None), strict=True)),
-            **dict(
-                zip(
-                    ("low_corrected", "high_corrected"),
-                    delta.interval(comparisons) if delta else (None, None),
-                    strict=True,
-                )
-            ),
-            "p": p,
-            "p_uncorrected": delta and delta.p,
-            "comparisons": comparisons,
-        }
-        for name in _USAGE:
-            values = [run.folder.metrics[name] for run in runs]
-            averages = name in ("calls_per_question", "answer_words", "paper_recall_floor")
-            row[name] = None if None in values else sum(values) / len(values) if averages else sum(values)
-        rows.append(row)
+    for entry, p in zip(entries, holm([entry.delta.mean.p if entry.delta else None for entry in entries]), strict=True):
+        delta = entry.delta
+        low, high = delta.mean.interval() if delta else (None, None)
+        low_corrected, high_corrected = delta.mean.interval(comparisons) if delta else (None, None)
+        rows.append(
+            Difference(
+                baseline=entry.baseline,
+                n_paired=delta.n if delta else None if entry.baseline is None else 0,
+                paired_score=delta.sides[0] if delta else None,
+                paired_baseline=delta.sides[1] if delta else None,
+                delta=delta.mean.value if delta else None,
+                low=low,
+                high=high,
+                low_corrected=low_corrected,
+                high_corrected=high_corrected,
+                p=p,
+                p_uncorrected=delta.mean.p if delta else None,
+                comparisons=comparisons,
+            )
+        )
     return rows
+
+
+def usage_of(run: Run) -> Usage:
+    """Of the questions that are compared, which may be fewer than metrics.json covers."""
+    rows, repeats = [row for repeat in run.repeats for row in repeat.rows], len(run.repeats)
+    questions = [question for question in map(Question.of, rows) if question.reference is not None]
+
+    def spent(amounts: Iterable[float | None]) -> float | None:
+        known = list(amounts)
+        if run.folder.manifest["imported"] or None in known:  # A file of predictions does not say what they took.
+            return None
+        total = sum(amount for amount in known if amount is not None)
+        return total if repeats == 1 else total / repeats
+
+    def mean(values: Iterable[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return fmean(known) if known else None
+
+    calls = spent(row["calls"] for row in rows)
+    return Usage(
+        n=len(run.rows),
+        repeats=repeats,
+        n_failed=sum(bool(row["error"]) for row in rows),
+        n_unjudged=sum(row["f1"] is not None and row["grade"] is None and "choice_accuracy" not in row for row in rows),
+        n_unparsed=sum(bool(row.get("unparsed")) for row in rows),
+        calls=calls,
+        calls_per_question=None if calls is None else calls / len(run.rows),
+        input_tokens=spent(row["input_tokens"] for row in rows),
+        output_tokens=spent(row["output_tokens"] for row in rows),
+        cost=spent(row["cost"] for row in rows),
+        answer_words=fmean(row["answer_words"] for row in rows),
+        paper_recall_floor=mean(row["paper_recall_floor"] for row in rows),
+        choice_chance=mean(100 * len(own.right_letters) / len(own.options) for own in questions if own.options),
+    )
+
+
+def _together(usages: Sequence[Usage]) -> Usage:
+    """Over datasets, which weigh equally as in the scores."""
+    together = {}
+    for name in usages[0]:
+        values = [cast(float, usage.get(name)) for usage in usages]
+        combine = min if name == "repeats" else fmean if name in _AVERAGED else sum
+        together[name] = None if any(value is None for value in values) else combine(values)
+    return cast(Usage, together)

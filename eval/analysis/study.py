@@ -1,170 +1,170 @@
 """Several scored runs, lined up question by question. Runs that cannot be compared are refused."""
 
-from collections import Counter
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from backends.errors import UserError
-from eval.analysis.stats import Mean, clustered_mean
-from eval.records import Record, flattened
-from eval.runs.store import RunFolder
+from eval.analysis.labels import name_runs
+from eval.analysis.matching import Traits, match, traits_of, why_different
+from eval.analysis.scored import Group as Group
+from eval.analysis.scored import Run as Run
+from eval.questions import Question
+from eval.records import flattened
 
-METRICS = ("accuracy", "paper_recall", "recall", "f1", "exact", "closed_accuracy")
-_LABELS = ("method", "prompts", "model", "llm", "swapped")
-
-
-@dataclass(eq=False)
-class Run:
-    """A scored run. `rows` are its questions, with their scores but without their steps."""
-
-    given: str
-    """The folder as the user named it."""
-    folder: RunFolder
-    rows: list[Record]
-    label: str = ""
-
-    @classmethod
-    def open(cls, path: str) -> "Run":
-        folder = RunFolder(path)
-        if missing := len(folder.manifest["question_ids"]) - folder.metrics["n"]:
-            raise UserError(f"{path} has {missing} questions left to answer. Repeat the command that started it.")
-        scores = folder.scores_by_id()
-        rows = []
-        for result in folder.results():
-            specialists = sorted({step["specialist"] for step in result["steps"] if step["specialist"]})
-            row: Record = {**result, **scores[result["id"]], "specialists": specialists}
-            del row["steps"]
-            rows.append(row)
-        return cls(path, folder, rows)
+METRICS = ("accuracy", "choice_accuracy", "paper_recall", "recall", "f1", "exact", "closed_accuracy")
 
 
-@dataclass(eq=False)
-class Group:
-    """The runs on one set of questions, with their rows in one order."""
+@dataclass
+class _Gathering:
+    """Runs that share questions, before they are cut down to those that all have."""
 
     name: str
-    runs: list[Run]
+    traits: list[Traits]
+    places: dict[Run, dict[int, int]]
+    """Where each run has the first run's questions."""
 
-    @cached_property
-    def clusters(self) -> list[str]:
-        """The image of each question, from the first run that names one. Without any, a question stands alone."""
-        by_question = zip(*(run.rows for run in self.runs), strict=True)
-        return [
-            next((row["image"] for row in rows if row["image"]), f"\0{index}") for index, rows in enumerate(by_question)
-        ]
-
-    def mean(self, run: Run, metric: str, minus: Run | None = None) -> Mean | None:
-        """Of a run's scores or, with `minus`, of the paired differences where both runs have a score."""
-        values = [row.get(metric) for row in run.rows]
-        others = [row.get(metric) for row in minus.rows] if minus else [0.0] * len(values)
-        known = [
-            (a - b, cluster)
-            for a, b, cluster in zip(values, others, self.clusters, strict=True)
-            if a is not None and b is not None
-        ]
-        return clustered_mean([value for value, _ in known], [cluster for _, cluster in known]) if known else None
+    @property
+    def first(self) -> Run:
+        return next(iter(self.places))
 
 
-def open_study(paths: Sequence[str], *, paired: bool = True) -> list[Group]:
-    """A group for each dataset. With `paired`, every run must have another on the same questions."""
+def open_study(
+    paths: Sequence[str | Path], *, paired: bool = True, shared: bool | None = None, graded: bool = True
+) -> list[Group]:
+    """A group for each dataset. With `paired`, every run must have another on the same questions.
+
+    With `shared`, which is the default unless `paired`, runs whose questions overlap are cut down to those that all
+    have. Without `graded`, the caller sets no score against another, so judges and rules may differ.
+    """
+    if not paths:
+        raise UserError("Name at least one run.")
     # A baseline that is named first may come again in a wildcard.
-    distinct = {Path(path).resolve(): None for path in paths}
-    names = [next(path for path in paths if Path(path).resolve() == folder) for folder in distinct]
-    runs = [Run.open(path) for path in (names if len(names) > 1 else paths)]
-    _check_judges(runs)
-    groups: list[Group] = []
+    distinct: dict[Path, str] = {}
+    for path in paths:
+        distinct.setdefault(Path(path).expanduser().resolve(), str(path))
+    runs = [Run.open(str(path)) for path in (list(distinct.values()) if len(distinct) > 1 else paths)]
+    if graded:
+        _check_rules(runs)
+        _check_judges(runs)
+    gatherings: list[_Gathering] = []
     for run in runs:
-        dataset = _dataset_name(run)
-        for group in groups:
-            if (rows := _aligned(group.runs[0], run)) is not None:
-                run.rows = rows
-                group.runs.append(run)
-                group.name = group.name or dataset
-                break
-        else:
-            groups.append(Group(dataset, [run]))
-    for later, group in enumerate(groups[1:], 1):
-        rival = next(
-            (other for other in groups[:later] if other.name == group.name or not (other.name and group.name)), None
-        )
-        if paired and (rival or len(group.runs) < 2 or len(groups[0].runs) < 2):
-            raise UserError(_mismatch((rival or groups[0]).runs[0], group.runs[0]))
+        _gather(gatherings, run, not paired if shared is None else shared)
+    for later, gathering in enumerate(gatherings[1:], 1):
+        rival = next((own for own in gatherings[:later] if own.name == gathering.name != ""), None)
+        unnamed = not all(own.name for own in gatherings[: later + 1])
+        if rival or (paired and (unnamed or len(gathering.places) < 2 or len(gatherings[0].places) < 2)):
+            raise _mismatch((rival or gatherings[0]).first, gathering.first)
+    groups = [_lined_up(gathering) for gathering in gatherings]
     for number, group in enumerate(groups, 1):
-        group.name = group.name or "predictions"
         if any(other.name == group.name for other in groups[: number - 1]):
             group.name += f" ({number})"
-    _label(groups)
+    label_runs(groups)
     return groups
 
 
+def label_runs(groups: Sequence[Group], *, paths: bool = True) -> None:
+    names = name_runs([[run.folder for run in group.runs] for group in groups], paths=paths)
+    for group, labels in zip(groups, names, strict=True):
+        for run, label in zip(group.runs, labels, strict=True):
+            for repeat in run.repeats:
+                repeat.label = label
+
+
+def _gather(gatherings: list[_Gathering], run: Run, shared: bool) -> None:
+    name, traits = _dataset_name(run), traits_of(run.rows)
+    found = [(match(own.traits, traits), own) for own in gatherings]
+    for places, own in sorted(found, key=lambda entry: -len(entry[0])):
+        # Without images, a few questions of two datasets can look alike by chance.
+        certain = any(
+            own.traits[index].images[0].digests and traits[at].images[0].digests for index, at in places.items()
+        )
+        if places and (certain or name == own.name != "" or 2 * len(places) >= min(len(traits), len(own.traits))):
+            if not shared and not len(places) == len(traits) == len(own.traits):
+                raise _mismatch(own.first, run, " Or compare what they share, with shared=true.", own.traits)
+            for index, at in places.items():
+                own.traits[index] = own.traits[index].joined(traits[at])
+            own.places[run], own.name = places, own.name or name
+            return
+    gatherings.append(_Gathering(name, traits, {run: {index: index for index in range(len(traits))}}))
+
+
+def _lined_up(gathering: _Gathering) -> Group:
+    runs, notes = list(gathering.places), []
+    common = sorted(set.intersection(*map(set, gathering.places.values())))
+    if not common:
+        raise UserError(
+            f"No question is in all of {', '.join(run.given for run in runs)}. Run them with the same dataset, limit "
+            "and seed."
+        )
+    if (sizes := sorted({len(run.rows) for run in runs})) != [len(common)]:
+        notes.append(
+            f"The runs have {' or '.join(map(str, sizes))} questions. Only the {len(common)} that all share, with the "
+            "same text and pixels, are compared, so the figures differ from the runs' own."
+        )
+    for run, places in gathering.places.items():
+        run.rows = [run.rows[places[index]] for index in common]
+    by_question = zip(*(run.rows for run in runs), strict=True)
+    if unequal := sum(len({frozenset(Question.of(row).alternatives) for row in rows}) > 1 for rows in by_question):
+        notes.append(f"On {unequal} of {len(common)} questions the runs were scored against different alternatives.")
+    return Group(gathering.name or "predictions", _folded(runs), notes)
+
+
+def _folded(runs: Sequence[Run]) -> list[Run]:
+    """Each run with its repeats. A copy of a run has the same `repeat`, and is none."""
+
+    def essence(run: Run) -> dict[str, Any]:
+        return {key: value for key, value in run.folder.manifest.get("identity", {}).items() if key != "repeat"}
+
+    heads: list[Run] = []
+    for run in runs:
+        for head in heads:
+            if essence(head) == essence(run) and run.repeat not in {own.repeat for own in head.repeats}:
+                head.further.append(run)
+                break
+        else:
+            heads.append(run)
+    return heads
+
+
 def _dataset_name(run: Run) -> str:
-    labels = run.folder.manifest["labels"]
-    return " ".join(filter(None, (labels["dataset"], labels["split"] != "paper" and labels["split"])))
+    manifest = run.folder.manifest
+    labels, dataset = manifest["labels"], {} if manifest["imported"] else manifest["settings"].get("dataset", {})
+    parts = (labels["dataset"], labels["split"], dataset.get("language"), dataset.get("answer_type"))
+    return " ".join(str(part) for at, part in enumerate(parts) if part and not (at and part in ("paper", "en", "all")))
+
+
+def _check_rules(runs: Sequence[Run]) -> None:
+    newest = max(runs, key=lambda run: run.rules)
+    if older := [run for run in runs if run.rules != newest.rules]:
+        commands = "".join(f"\n  python -m eval.score {shlex.quote(run.given)}" for run in older)
+        raise UserError(
+            f"{older[0].given} and {newest.given} were scored by different rules (version {older[0].rules} against "
+            f"{newest.rules}), so their scores cannot be compared. Score again, which repeats no answer:{commands}"
+        )
 
 
 def _check_judges(runs: Sequence[Run]) -> None:
-    first = flattened(runs[0].folder.manifest["judge"] or {"name": "none"})
-    for run in runs[1:]:
-        judge = flattened(run.folder.manifest["judge"] or {"name": "none"})
+    """Questions with options or without references need no judge, so their runs may have none."""
+    judged = [
+        run for run in runs if any(own.reference is not None and not own.options for own in map(Question.of, run.rows))
+    ]
+    judges = [flattened(run.folder.manifest["judge"] or {"name": "none"}) for run in judged]
+    for run, judge in zip(judged, judges, strict=True):
+        first = judges[0]
         if key := next((key for key in ("name", *first, *judge) if first.get(key) != judge.get(key)), None):
             raise UserError(
-                f"{runs[0].given} and {run.given} had different judges ({key}: {first.get(key)} against "
-                f"{judge.get(key)}), so their "
-                "accuracies cannot be compared. Score both with one: python -m eval.score RUN judge=..."
+                f"{judged[0].given} and {run.given} had different judges ({key}: {first.get(key)} against "
+                f"{judge.get(key)}), so their accuracies cannot be compared. Score both with one: "
+                "python -m eval.score RUN judge=..."
             )
 
 
-def _content(row: Record) -> tuple[str, str]:
-    return " ".join(row["question"].casefold().split()), " ".join((row["reference"] or "").casefold().split())
-
-
-def _same_image(one: str, other: str) -> bool:
-    """Other people's files name images by their own paths, or not at all."""
-    one, other = sorted((f"/{one}".casefold(), f"/{other}".casefold()), key=len)
-    return one == "/" or other.endswith(one) or other.rpartition(".")[0].endswith(one)
-
-
-def _aligned(first: Run, run: Run) -> list[Record] | None:
-    """`run`'s rows in `first`'s order, or None if its questions are others. Ids only settle ties."""
-    if len(first.rows) != len(run.rows):
-        return None
-    candidates: dict[tuple[str, str], list[Record]] = {}
-    for row in run.rows:
-        candidates.setdefault(_content(row), []).append(row)
-    aligned = []
-    for wanted in first.rows:
-        alike = candidates.get(_content(wanted), [])
-        fitting = [row for row in alike if _same_image(row["image"], wanted["image"])]
-        if not fitting:
-            return None
-        aligned.append(next((row for row in fitting if row["id"] == wanted["id"]), fitting[0]))
-        alike.remove(aligned[-1])
-    return aligned
-
-
-def _mismatch(one: Run, other: Run) -> str:
-    shared = sum((Counter(map(_content, one.rows)) & Counter(map(_content, other.rows))).values())
-    reason = f"they have {len(one.rows)} and {len(other.rows)}, and share {shared}"
-    if shared == len(one.rows) == len(other.rows):
-        reason = "the texts agree, but the images' names do not"
-    return (
+def _mismatch(one: Run, other: Run, advice: str = "", known: Sequence[Traits] = ()) -> UserError:
+    reason = why_different(known or traits_of(one.rows), traits_of(other.rows))
+    return UserError(
         f"{one.given} and {other.given} are on different questions: {reason}. Run both with the same dataset, "
-        "limit and seed."
+        f"limit and seed.{advice}"
     )
-
-
-def _label(groups: Sequence[Group]) -> None:
-    """Name each run by its method and whatever else sets it apart. Equal runs on other datasets get equal names."""
-    runs = [run for group in groups for run in group.runs]
-    labels = [run.folder.manifest["labels"] for run in runs]
-    varying = [key for key in _LABELS[1:-1] if len({own[key] for own in labels} - {None}) > 1]
-    for run, own in zip(runs, labels, strict=True):
-        details = [own[key] for key in varying if own[key]] + ["swapped images"] * own["swapped"]
-        run.label = own["method"] + (f" ({', '.join(details)})" if details else "")
-    for group in groups:
-        for suffix in (lambda run: Path(run.given).resolve().name, lambda run: group.runs.index(run) + 1):  # noqa: B023
-            counts = Counter(run.label for run in group.runs)
-            for run in group.runs:
-                run.label += f" [{suffix(run)}]" if counts[run.label] > 1 else ""

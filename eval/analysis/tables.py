@@ -1,45 +1,54 @@
-"""Lays a comparison out as tables, in Markdown or LaTeX."""
+"""Lays a comparison out as tables."""
 
 import csv
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 from eval.analysis.differences import MEAN
-from eval.analysis.study import Group
-from eval.records import Record
+from eval.analysis.labels import NOT_ZERO_SHOT
+from eval.analysis.rows import Comparison, Figure
+from eval.analysis.scored import Group
+from eval.analysis.typesetting import Table as Table
+from eval.analysis.typesetting import latex as latex
+from eval.analysis.typesetting import markdown as markdown
 from eval.runs.summary import dollars, number
 
-_TITLES = {"path_vqa": "PathVQA", "vqa_rad": "VQA-RAD", "slake": "SLAKE", MEAN: "Mean"}
+HEADINGS = {
+    "accuracy": "Accuracy",
+    "choice_accuracy": "Choice accuracy",
+    "closed_accuracy": "Closed accuracy",
+    "paper_recall": "Token recall",
+    "recall": "Word recall",
+    "f1": "F1",
+    "exact": "Exact match",
+}
+"""The metrics as a paper would name them."""
+_PAPER_DATASETS = {"path_vqa": "PathVQA", "vqa_rad": "VQA-RAD", "slake": "SLAKE"}
+_TITLES = {
+    **_PAPER_DATASETS,
+    "pmc_vqa": "PMC-VQA",
+    "omnimedvqa": "OmniMedVQA",
+    "medxpertqa": "MedXpertQA",
+    "mmmu_health": "MMMU Health",
+    MEAN: "Mean",
+}
 _PAPER_METRICS = {"paper_recall": "recall", "accuracy": "accuracy"}
 _PAPER_JUDGE = "DeepSeek-V2"
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-}
 
 
-@dataclass(frozen=True)
-class Table:
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
+def title(dataset: str) -> str:
+    name, space, split = dataset.partition(" ")
+    return _TITLES.get(name, name) + space + split
 
 
-def published_rows(groups: Sequence[Group], tables: Sequence[str]) -> list[Record]:
+def published_rows(groups: Sequence[Group], tables: Sequence[str]) -> list[Figure]:
     """The paper's figures for the methods and datasets at hand, in the shape of our own rows."""
     methods = {run.folder.manifest["labels"]["method"] for group in groups for run in group.runs}
-    datasets = [name for name in _TITLES if name in {group.name for group in groups}] or list(_TITLES)
+    datasets = [name for name in _PAPER_DATASETS if name in {group.name for group in groups}] or list(_PAPER_DATASETS)
     with Path(__file__).with_name("paper_results.csv").open(encoding="utf-8") as stream:
         entries = [entry for entry in csv.DictReader(stream) if entry["table"] in tables]
-    rows = {}
+    rows: dict[tuple[str, str, str], Figure] = {}
     for entry in [entry for entry in entries if entry["method"] in methods] or entries:
         label = f"{entry['method']} (published: {entry['mllm']}, {entry['llm']}, judge {_PAPER_JUDGE})"
         for dataset in datasets + [MEAN] * (len(datasets) == 3):
@@ -56,105 +65,166 @@ def published_rows(groups: Sequence[Group], tables: Sequence[str]) -> list[Recor
     return list(rows.values())
 
 
-def paper_layout(groups: Sequence[Group], rows: Sequence[Record]) -> Table:
-    """A row for each method, and recall and accuracy for each dataset."""
-    judge = groups[0].runs[0].folder.manifest["judge"]
-    metrics = ["paper_recall", "accuracy" if judge else "f1"]
-    columns = [
-        (dataset, metric)
-        for dataset in sorted(dict.fromkeys(row["dataset"] for row in rows), key=MEAN.__eq__)
-        for metric in metrics
-    ]
-    cells = {(row["label"], row["dataset"], row["metric"]): row["score"] for row in rows}
-    own = [row for row in rows if row["metric"] == "f1"]
+def paper_layout(groups: Sequence[Group], rows: Sequence[Figure], headings: Mapping[str, str] | None = None) -> Table:
+    """A row for each method, and recall and accuracy for each dataset. Without `headings`, metrics go by their keys."""
+    own = _own(rows)
+    cells = {(row["label"], row["dataset"], row["metric"]): row for row in rows}
+    columns = _columns(groups, rows)
+    labels = list(dict.fromkeys(row["label"] for row in own))
     body = []
     for label in dict.fromkeys(row["label"] for row in rows):
-        usage = next((row for row in reversed(own) if row["label"] == label), None)
-        body.append([label, *(number(cells.get((label, *column))) for column in columns), *_usage(usage)])
-    floors = {(row["dataset"], "paper_recall"): row["paper_recall_floor"] for row in own}
-    body.insert(
-        len({row["label"] for row in own}),
-        ["an empty answer (the floor)", *(number(floors.get(column)) for column in columns), *_usage(None)],
-    )
-    sizes = ", ".join(f"{_TITLES.get(group.name, group.name)} {len(group.runs[0].rows)}" for group in groups)
-    caption = f"Scores from 0 to 100. Questions: {sizes}. Judge: {judge['name'] if judge else 'none'}."
-    if any(row.get("published") for row in rows):
-        caption += (
-            " Published rows are from Wei et al. 2024, on the paper's full lists. Accuracies from different judges "
+        usage = next(
+            (row for row in sorted(own, key=lambda row: row["dataset"] != MEAN) if row["label"] == label), None
+        )
+        body.append([label, *(_cell(cells.get((label, *column))) for column in columns), *_usage(usage, own)])
+    for name, metric, floors in (
+        ("a random choice (chance)", "choice_accuracy", {row["dataset"]: row["choice_chance"] for row in own}),
+        ("an empty answer (the floor)", "paper_recall", {row["dataset"]: row["paper_recall_floor"] for row in own}),
+    ):
+        line = [number(floors.get(dataset) if shown == metric else None) for dataset, shown in columns]
+        if set(line) != {"-"}:
+            body.insert(len(labels), [name, *line, *_usage(None, own)])
+    sizes = ", ".join(f"{title(group.name)} {len(group.runs[0].rows)}" for group in groups)
+    judge = next(filter(None, (run.judge for group in groups for run in group.runs)), "none")
+    caption = [
+        f"Scores from 0 to 100. Questions: {sizes}. Judge: {judge}. Scoring rules: version {groups[0].runs[0].rules}."
+    ]
+    if any("(n=" in cell for line in body for cell in line[1:]):
+        caption.append("A score that rests on fewer questions gives their number as n.")
+    caption += caveats(own)
+    if len(own) < len(rows):
+        caption.append(
+            "Published rows are from Wei et al. 2024, on the paper's full lists. Accuracies from different judges "
             "are not comparable."
         )
+    between = "\n" if headings else " "
     header = [
         "Method",
-        *(f"{_TITLES.get(dataset, dataset)} {metric}" for dataset, metric in columns),
-        "Calls per question",
-        "Tokens per question",
+        *(title(dataset) + between + (headings or {}).get(metric, metric) for dataset, metric in columns),
+        "Questions",
+        f"Calls per{between}question",
+        f"Tokens per{between}question",
         "Cost",
         "Failed",
     ]
-    return Table(caption, header, body)
+    return Table(" ".join([*caption, *notes(groups)]), header, body)
 
 
-def difference_table(rows: Sequence[Record], metrics: Sequence[str]) -> Table:
-    def interval(low: float | None, high: float | None) -> str:
-        return "" if low is None else f" [{low:.1f}, {high:.1f}]"
-
-    body = [
-        [
-            _TITLES.get(row["dataset"]) or row["dataset"],
-            row["metric"],
-            row["label"],
-            f"{row['score']:.1f}{interval(row['score_low'], row['score_high'])}",
-            "baseline" if row["delta"] is None else f"{row['delta']:+.1f}{interval(row['low'], row['high'])}",
-            "-" if row["p"] is None else "<0.001" if row["p"] < 0.001 else f"{row['p']:.3f}",
-            f"{row['answer_words']:.1f}",
-            str(row["n_unjudged"]) if row["metric"] == "accuracy" else "-",
-        ]
-        for row in rows
-        if row["metric"] in metrics and not row.get("published")
+def difference_table(
+    rows: Sequence[Figure],
+    metrics: Sequence[str],
+    headings: Mapping[str, str] | None = None,
+    groups: Sequence[Group] = (),
+) -> Table:
+    own = [row for row in _own(rows) if row["metric"] in metrics]
+    between = "\n" if headings else " "
+    columns = {
+        "Dataset": [title(row["dataset"]) for row in own],
+        "Metric": [(headings or {}).get(row["metric"], row["metric"]) for row in own],
+        "Method": [row["label"] for row in own],
+        "n": [_size(row["n_scored"], row["repeats"]) for row in own],
+        "Score": [f"{row['score']:.1f}{_interval(row['score_low'], row['score_high'])}" for row in own],
+        "Chance": [_only("choice_accuracy", row, f"{row['choice_chance'] or 0:.1f}") for row in own],
+        f"Scores on{between}paired questions": [_paired(row, own) for row in own],
+        "Difference": [_difference(row) for row in own],
+        "p": ["-" if row["p"] is None else "<0.001" if row["p"] < 0.001 else f"{row['p']:.3f}" for row in own],
+        f"Words per{between}answer": [f"{row['answer_words']:.1f}" for row in own],
+        "Unjudged": [_only("accuracy", row, str(row["n_unjudged"])) for row in own],
+        "Unparsed": [str(row["n_unparsed"]) if row["metric"].endswith("_accuracy") else "-" for row in own],
+    }
+    columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"} or name in ("Difference", "p")}
+    caption = [
+        f"Paired differences from the first run on n questions, with 95% intervals clustered by {clustering(groups)}. "
+        "P-values are Holm-corrected within each dataset and metric."
     ]
-    caption = (
-        "Paired differences from the first run, with 95% intervals clustered by image. P-values are Holm-corrected "
-        "within each dataset and metric."
+    if any(name.startswith("Scores on") for name in columns):
+        caption.append(
+            "Where answers are unjudged, a difference rests on the questions that both runs have a score for, and "
+            "is that of their scores on those."
+        )
+    body = [list(line) for line in zip(*columns.values(), strict=True)]
+    return Table(" ".join([*caption, *caveats(own), *notes(groups)]), list(columns), body, 3)
+
+
+def clustering(groups: Sequence[Group]) -> str:
+    return " or ".join(dict.fromkeys(group.clustered_by for group in groups)) or "image"
+
+
+def caveats(rows: Sequence[Comparison]) -> list[str]:
+    found = []
+    if any(row["repeats"] > 1 for row in rows):
+        found.append(
+            "Repeats are averaged, and 50 × 3 means 50 questions in 3 repeats. Intervals cover both, and counts of "
+            "answers cover all repeats."
+        )
+    if not all(row["zero_shot"] for row in rows):
+        found.append(f"A method marked {NOT_ZERO_SHOT} draws on solved cases.")
+    return found
+
+
+def notes(groups: Sequence[Group]) -> list[str]:
+    return [f"{title(group.name)}: {note}" for group in groups for note in group.notes]
+
+
+def _own(rows: Sequence[Figure]) -> list[Comparison]:
+    return [cast(Comparison, row) for row in rows if not row.get("published")]
+
+
+def _columns(groups: Sequence[Group], rows: Sequence[Figure]) -> list[tuple[str, str]]:
+    """Each dataset with its chief metrics. The mean has those that all have."""
+    present = {(row["dataset"], row["metric"]) for row in rows}
+    chief = {}
+    for group in groups:
+        words = [] if group.metric == "choice_accuracy" else ["paper_recall", group.metric]
+        chief[group.name] = words + ["choice_accuracy"] * ((group.name, "choice_accuracy") in present)
+    common = [metric for metric in chief[groups[0].name] if all(metric in own for own in chief.values())]
+    datasets = sorted(dict.fromkeys(row["dataset"] for row in rows), key=MEAN.__eq__)
+    return [(dataset, metric) for dataset in datasets for metric in chief.get(dataset, common)]
+
+
+def _cell(row: Figure | None) -> str:
+    if row is None:
+        return "-"
+    return number(row["score"]) + "".join(
+        f" (n={own['n_scored']})" for own in _own([row]) if own["n_scored"] < own["n"]
     )
-    return Table(
-        caption, ["Dataset", "Metric", "Method", "Score", "Difference", "p", "Words per answer", "Unjudged"], body
-    )
 
 
-def _usage(row: Record | None) -> list[str]:
-    if row is None or row["calls"] is None:
-        return ["-"] * 4
-    tokens = (row["input_tokens"] + row["output_tokens"]) / row["n"]
-    return [f"{row['calls_per_question']:.1f}", f"{tokens:,.0f}", dollars(row["cost"]), str(row["n_failed"])]
+def _size(questions: int, repeats: int) -> str:
+    return f"{questions} × {repeats}" if repeats > 1 else str(questions)
 
 
-def markdown(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*|<>$&]|(?<!\w)_|_(?!\w)|\](?=[(\[])", r"\\\g<0>", " ".join(text.split()))
-
-    lines = [list(map(escaped, row)) for row in (table.header, ["---"] * len(table.header), *table.rows)]
-    return escaped(table.caption) + "\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def _only(metric: str, row: Comparison, text: str) -> str:
+    return text if row["metric"] == metric else "-"
 
 
-def latex(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\~^<>|\[\]&%$#_{}]", lambda mark: _LATEX.get(mark[0], f"\\{mark[0]}"), " ".join(text.split()))
+def _interval(low: float | None, high: float | None) -> str:
+    return "" if low is None else f" [{low:.1f}, {high:.1f}]"
 
-    header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (table.header, *table.rows))
-    opening = [
-        r"% Needs \usepackage{booktabs,graphicx}",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{escaped(table.caption)}}}",
-        r"\resizebox{\linewidth}{!}{%",
-    ]
-    tabular = [
-        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
-        r"\toprule",
-        header,
-        r"\midrule",
-        *rows,
-        r"\bottomrule",
-        r"\end{tabular}}",
-    ]
-    return "\n".join([*opening, *tabular, r"\end{table}", ""])
+
+def _difference(row: Comparison) -> str:
+    if row["delta"] is None:
+        return "baseline" if row["baseline"] is None else "no paired question"
+    return f"{row['delta']:+.1f}{_interval(row['low'], row['high'])}"
+
+
+def _paired(row: Comparison, rows: Sequence[Comparison]) -> str:
+    """Only where the difference is not that of the two scores in the table."""
+    family = (own for own in rows if (own["dataset"], own["metric"]) == (row["dataset"], row["metric"]))
+    sizes = {own["n_scored"] for own in family if own["label"] in (row["label"], row["baseline"])}
+    if row["delta"] is None or sizes == {row["n_paired"]}:
+        return "-"
+    return f"{row['paired_score']:.1f} against {row['paired_baseline']:.1f} (n={row['n_paired']})"
+
+
+def _usage(row: Comparison | None, rows: Sequence[Comparison]) -> list[str]:
+    """Over all datasets. A method that lacks some has no mean, and gets no figures that would pass for one."""
+    if row is None or (
+        row["dataset"] != MEAN and len({own["dataset"] for own in rows if own["label"] == row["label"]}) > 1
+    ):
+        return ["-"] * 5
+    size, failed = _size(row["n"], row["repeats"]), str(row["n_failed"])
+    if row["calls"] is None:
+        return [size, "-", "-", "-", failed]
+    tokens = ((row["input_tokens"] or 0) + (row["output_tokens"] or 0)) / row["n"]
+    return [size, f"{row['calls_per_question']:.1f}", f"{tokens:,.0f}", dollars(row["cost"]), failed]

@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 _MOST_ANSWERS_SHOWN = 10
 _SCORES = {
+    "choice_accuracy": "choice_accuracy",
+    "choice_chance": "  its chance level",
     "accuracy": "accuracy (judge)",
     "f1": "f1",
     "exact": "exact",
@@ -56,31 +58,60 @@ def dollars(value: float | None) -> str:
 
 
 def print_run(folder: RunFolder) -> None:
-    metrics = folder.metrics
+    metrics, scores = folder.metrics, folder.scores_by_id()
     if metrics["n"] <= _MOST_ANSWERS_SHOWN:
-        scores = folder.scores_by_id()
         answers = [
             (
                 Question.of(result).question[:120],
                 Question.of(result).reference or "-",
-                "(failed)" if result["error"] else result["answer"][:160],
-                scores[result["id"]]["grade"] or "-",
+                "(failed)"
+                if result["error"]
+                else str(scores[result["id"]].get("scored_answer", result["answer"]))[:160],
+                _verdict(scores[result["id"]]),
             )
             for result in folder.results()
         ]
         print_table(("Question", "Reference", "Answer", "Grade"), answers)
-    rows = [(label, number(metrics[name])) for name, label in _SCORES.items() if metrics.get(name) is not None]
-    rows += [("questions", metrics["n"]), ("failed", metrics["n_failed"])]
+    sizes = _sizes(list(scores.values()))
+    figures = [
+        (label, number(metrics[name]), sizes[name]) for name, label in _SCORES.items() if metrics.get(name) is not None
+    ]
+    counts = [("questions", metrics["n"]), ("failed", metrics["n_failed"])]
+    if metrics.get("n_unparsed") or sizes["choice_accuracy"]:
+        counts.append(("unparsed, and counted as wrong", metrics.get("n_unparsed", 0)))
+    if "n_cases_left_out" in metrics:
+        counts.append(("solved cases left out (same image or cluster)", metrics["n_cases_left_out"]))
     if folder.manifest["judge"]:
-        rows += [("unjudged", metrics["n_unjudged"]), ("cost of judging", dollars(metrics["judge_cost"]))]
+        counts += [("unjudged", metrics["n_unjudged"]), ("cost of judging", dollars(metrics["judge_cost"]))]
     if metrics["calls"] is not None:
-        rows += [("calls", metrics["calls"]), ("cost of answering", dollars(metrics["cost"]))]
-    rows += [
+        counts += [("calls", metrics["calls"]), ("cost of answering", dollars(metrics["cost"]))]
+    counts += [
         (f"calls marked {name}", metrics[f"n_{name}"])
         for name in ("cached", "truncated", "shortened", *COUNTED_OUTCOMES)
-        if metrics[f"n_{name}"]
+        if metrics.get(f"n_{name}")
     ]
-    print_table((folder.name, ""), rows)
+    print_table((folder.name, "", "n"), [*figures, *((*count, "") for count in counts)])
+    if folder.manifest["labels"].get("cases"):
+        print("This run is not zero-shot: it draws on solved cases.")
+
+
+def _verdict(score: Mapping[str, Any]) -> str:
+    if score.get("choice_accuracy") is None:
+        return str(score["grade"] or "-")
+    return "unparsed" if score.get("unparsed") else "right" if score["choice_accuracy"] else "wrong"
+
+
+def _sizes(scores: Sequence[Mapping[str, Any]]) -> Counter[str]:
+    """The number of questions behind each figure."""
+    sizes: Counter[str] = Counter()
+    for score in scores:
+        known = [name for name, value in score.items() if value is not None]
+        sizes.update(known)
+        if "choice_accuracy" not in known and "f1" in known:
+            sizes.update(
+                ["overall"] if "closed_accuracy" in known else ["overall", *(f"open_{name}" for name in known)]
+            )
+    return sizes
 
 
 def print_next_steps(folder: RunFolder, judged: bool) -> None:
@@ -108,14 +139,17 @@ def print_next_steps(folder: RunFolder, judged: bool) -> None:
 
 
 def print_sweep(folders: Sequence[RunFolder]) -> None:
-    names = ("accuracy", "f1", "paper_recall", "paper_recall_floor")
-    print_table(
-        ("Run", *names, "failed"),
-        [
-            (folder.name, *(number(folder.metrics[name]) for name in names), folder.metrics["n_failed"])
-            for folder in folders
-        ],
-    )
+    names = ["accuracy", "f1", "paper_recall", "paper_recall_floor"]
+    if any(folder.metrics.get("choice_accuracy") is not None for folder in folders):
+        names[:0] = "choice_accuracy", "choice_chance"
+    rows = []
+    for folder in folders:
+        metrics, sizes = folder.metrics, _sizes(list(folder.scores_by_id().values()))
+        fewer = {name: f" (n={sizes[name]})" for name in names if 0 < sizes[name] < metrics["n"]}
+        title = folder.name + " (not zero-shot)" * bool(folder.manifest["labels"].get("cases"))
+        figures = (number(metrics.get(name)) + fewer.get(name, "") for name in names)
+        rows.append((title, metrics["n"], *figures, metrics["n_failed"]))
+    print_table(("Run", "n", *names, "failed"), rows)
     print("Compare them: python -m eval.compare", shlex.join(str(folder.path) for folder in folders))
 
 

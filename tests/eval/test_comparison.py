@@ -1,50 +1,31 @@
-"""Statistics and eval.compare."""
+"""eval.compare: which runs it pairs, and what its figures rest on."""
 
 import csv
 import json
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
 
 from backends.errors import UserError
-from eval.analysis.stats import clustered_mean, holm
+from eval.analysis.differences import compare_runs
+from eval.analysis.study import open_study
+from eval.loaders.datasets import swap_images
+from eval.runs.store import RunFolder
+from eval.runs.summary import print_run, print_sweep
 from tests.commands import QUIET, call, make_questions, run, write_rows
+from tests.studies import questions, scored, settings
 
 
-@pytest.mark.parametrize(("images", "most_questions"), [(96, 12), (55, 4), (20, 12)])
-def test_the_interval_covers_the_truth_on_clustered_data(images, most_questions):
-    random, truth, covered = np.random.default_rng(0), 100 * (0.4 - 0.3), 0
-    for _ in range(2000):
-        clusters = np.repeat(np.arange(images), random.integers(1, most_questions + 1, images))
-        first, second = (
-            random.random(len(clusters)) < random.beta(a, b, images)[clusters] for a, b in ((0.8, 1.2), (0.6, 1.4))
-        )
-        low, high = clustered_mean(100.0 * first - 100.0 * second, clusters.tolist()).interval()
-        covered += low <= truth <= high
-    print(f"coverage {covered / 20:.1f}%")
-    assert 93 <= covered / 20 <= 97
+def row_of(*runs, metric="exact", **options):
+    return next(row for row in compare_runs(runs, **options) if row["metric"] == metric)
 
 
-@given(st.lists(st.integers(-100, 100), min_size=3, max_size=30).filter(lambda values: len(set(values)) > 1))
-def test_single_questions_give_the_t_test_and_copies_add_nothing(values):
-    alone, expected = clustered_mean(values, range(len(values))), stats.ttest_1samp(values, 0)
-    assert (alone.p, *alone.interval()) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
-    assert clustered_mean(values * 3, [*range(len(values))] * 3).interval() == pytest.approx(alone.interval())
-
-
-def test_holm_and_one_image():
-    assert holm([0.01, None, 0.04, 0.03]) == pytest.approx([0.03, None, 0.06, 0.06])
-    assert clustered_mean([1, 2], ["a", "a"]).interval() == (None, None)
-
-
-def predicted(name, right, count=12, order=1):
+def predicted(name, right, count=12, order=1, images=3):
     rows = [
         {
-            "image": f"/their/{n % 3}.png",
+            "image": f"/their/{n % images}.png",
             "question": f"What is number {n}?",
             "answer": f"truth{n}",
             "pred": f"truth{n}" if n < right else "no",
@@ -57,12 +38,14 @@ def predicted(name, right, count=12, order=1):
 
 
 def test_differences_between_prediction_files_in_any_order():
-    assert call("eval.compare", predicted("a", 3), predicted("b", 7, order=-1), predicted("c", 3), "out=c.json")
+    runs = [predicted(name, right, 36, order, 9) for name, right, order in (("a", 3, 1), ("b", 15, -1), ("c", 3, 1))]
+    assert call("eval.compare", *runs, "out=c.json")
     rows = {row["run"]: row for row in json.loads(Path("c.json").read_text()) if row["metric"] == "f1"}
     assert rows["b"]["low"] < rows["b"]["delta"] == pytest.approx(100 / 3) and rows["b"]["p"] == pytest.approx(
         2 * rows["b"]["p_uncorrected"]
     )
-    assert [rows["c"][key] for key in ("delta", "low", "high", "p")] == [0, 0, 0, 1] and "a" not in rows
+    assert (rows["c"]["delta"], rows["c"]["p"]) == (0, 1) and rows["c"]["low"] < 0 < rows["c"]["high"]
+    assert "a" not in rows and json.loads(Path("c.json").read_text()) == compare_runs([Path("a"), "b", "c"])
 
 
 def test_our_run_compares_with_someone_elses_file(served):
@@ -95,8 +78,149 @@ def test_tables_escape_names_and_label_published_figures():
 
 
 def test_three_datasets_make_the_papers_table(served, data):
-    run(*served, "-m", "dataset=path_vqa,vqa_rad,slake", f"dataset.root={data}", "method=direct,mccot", "limit=4")
+    run(*served, "-m", "dataset=path_vqa,vqa_rad,slake", f"dataset.root={data}", "method=direct,mccot", "limit=2")
     call("eval.compare", *sorted(Path("run").iterdir()), "out=t.md", "published=3")
     table = Path("t.md").read_text()
     assert "| Method | PathVQA paper_recall | PathVQA f1 |" in table and "Mean paper_recall" in table
     assert "| 49.90 | - |" in table and "| 58.93 |" in table and table.count("\n| mccot |") == 1
+
+
+@pytest.mark.parametrize("command", ["eval.compare", "eval.export", "eval.report"])
+def test_a_runs_own_input_is_never_overwritten(served, command):
+    run(*served, *make_questions(12), "method=direct")
+    predicted("theirs", 6)
+    suffix = ".html" if command == "eval.report" else ".csv"
+    for folder, file in (("run", "questions.csv"), ("theirs", "theirs.csv"), ("run", "run/answers.jsonl")):
+        before, link = Path(file).read_bytes(), Path(f"link to {Path(file).stem}{suffix}")
+        link.symlink_to(file)
+        runs = [folder] if command == "eval.export" else ["run", "theirs"]
+        for out in [link, *[f"run/../{file}"] * file.endswith(suffix)]:
+            with pytest.raises(UserError, match="a run's own input or record"):
+                call(command, *runs, f"out={out}")
+        assert Path(file).read_bytes() == before
+
+
+def test_a_difference_that_unjudged_answers_turn_round_is_explained(capsys):
+    asked = questions()
+    first = scored("a", asked, range(6), grades={})
+    second = scored("b", asked, range(5), grades=dict.fromkeys(range(8, 12)))
+    row = row_of(first, second, metric="accuracy")
+    assert (row["score"], row["n_scored"], row["n"], row["n_unjudged"]) == (62.5, 8, 12, 4)
+    assert (row["delta"], row["paired_score"], row["paired_baseline"], row["n_paired"]) == (-12.5, 62.5, 75, 8)
+    assert capsys.readouterr().out == ""
+    call("eval.compare", first, second)
+    output = capsys.readouterr().out
+    assert "62.50 (n=8)" in output and "62.5 against 75.0 (n=8)" in output and "both runs have a score" in output
+    call("eval.compare", first, scored("c", asked, grades=dict.fromkeys(range(12))), "out=c.md")
+    assert "| c | 50.00 | - | 12 |" in Path("c.md").read_text()
+
+
+def test_the_terminal_gives_each_figure_its_n(capsys):
+    asked = questions(reference=lambda n: None if n > 9 else "yes" if n > 6 else f"truth{n}", closed=lambda n: n > 6)
+    folder = RunFolder(scored("a", asked, 3, labels={"cases": "archive"}, measures={"n_cases_left_out": 7}))
+    print_run(folder)
+    print_sweep([folder])
+    output = " ".join(capsys.readouterr().out.split())
+    for words in ("f1 30.00 10", "open questions: recall 42.86 7", "closed questions: accuracy 0.00 3", "cluster) 7"):
+        assert words in output
+    assert "This run is not zero-shot" in output and "(not zero-shot) 12 - 30.00 (n=10)" in output
+
+
+def test_runs_of_different_sizes_are_refused_or_compared_on_what_they_share(caplog):
+    asked = questions()
+    sample, whole = scored("a", asked[4:], 2), scored("b", asked, 9, labels={"split": "test"})
+    with pytest.raises(UserError, match="they have 8 and 12, and share 8.*shared=true"):
+        compare_runs([sample, scored("c", asked[4:]), whole, scored("d", asked, labels={"split": "test"})])
+    row = row_of(sample, whole, shared=True)
+    assert (row["n"], row["score"], row["delta"], row["calls"], row["cost"]) == (8, 62.5, 37.5, 8, 4)
+    call("eval.compare", sample, whole, "shared=true", "out=c.md")
+    assert "Only the 8 that all share" in Path("c.md").read_text()
+    assert [group.name for group in open_study([sample, whole], paired=False)] == ["scans"]
+    with pytest.raises(UserError, match="they have 8 and 4, and share 0"):
+        open_study([sample, scored("e", asked[:4])], paired=False)
+
+
+def test_images_are_matched_by_their_pixels():
+    asked, other = questions(images=3), questions(images=3, folder="other", seed=50)
+    ours, repainted = scored("a", asked), scored("b", asked[:10] + other[10:])
+    for runs in ([ours, repainted], [predicted("theirs", 3), ours, repainted]):
+        with pytest.raises(UserError, match="2 have images of the same name and different pixels, such as 1.png"):
+            compare_runs(runs)
+    assert row_of(ours, repainted, shared=True)["n"] == 10
+    with pytest.raises(UserError, match="different pixels"):
+        compare_runs([scored("swapped", swap_images(asked, 0), labels={"swapped": True}), scored("c", other)])
+    renamed = scored("d", [replace(own, image=f"scan {own.id}") for own in asked], 6)
+    assert row_of(ours, "swapped")["delta"] == 0 and row_of(ours, renamed)["delta"] == 50
+    pairs = [
+        [replace(own, more_images=("x.png",), more_paths=(side[0].path,)) for own in asked] for side in (asked, other)
+    ]
+    with pytest.raises(UserError, match="different pixels"):
+        compare_runs([scored("e", pairs[0]), scored("f", pairs[1])])
+
+
+def test_scores_by_other_rules_are_refused():
+    asked = questions()
+    old, new = RunFolder(scored("old one", asked)), RunFolder(scored("new", asked))
+    old.manifest.pop("scoring_rules", None)
+    old.update()
+    new.update(scoring_rules=2)
+    for command in ("eval.compare", "eval.report"):
+        with pytest.raises(UserError, match=r"version 1 against 2(.|\n)*eval.score 'old one'$"):
+            call(command, "new", "old one")
+
+
+def test_patients_group_the_intervals(capsys):
+    widths = []
+    for name, cluster in (("image", None), ("patient", lambda n: f"p{n // 4}")):
+        asked, stored = questions(48, 48, cluster=cluster), {**settings(), "dataset": {"cluster": "patient_id"}}
+        runs = scored(f"{name}-a", asked), scored(f"{name}-b", asked, 24, settings=stored)
+        widths.append(row_of(*runs)["high"] - row_of(*runs)["low"])
+    call("eval.compare", *runs)
+    assert widths[1] > 2 * widths[0] and "clustered by patient_id" in capsys.readouterr().out
+
+
+def repeated(name, asked, rights):
+    identities = ({"method": {"_target_": name}} | ({"repeat": n} if n else {}) for n in range(len(rights)))
+    return [
+        scored(f"{name}{n}", asked, rights[n], identity=identity, labels={"method": name})
+        for n, identity in enumerate(identities)
+    ]
+
+
+def test_repeats_make_one_row_whose_interval_covers_their_spread(capsys):
+    asked = questions(60, 60)
+    base = scored("base", asked, range(0, 60, 5))
+    steady, erratic = repeated("steady", asked, [30, 30, 30]), repeated("erratic", asked, [6, 30, 54])
+    rows = {row["label"]: row for row in compare_runs([base, *erratic, *steady]) if row["metric"] == "exact"}
+    assert list(rows) == ["erratic", "steady"]
+    for row in rows.values():
+        assert (row["score"], row["delta"]) == pytest.approx((50, 30))
+        assert (row["repeats"], row["n"], row["calls"], row["comparisons"]) == (3, 60, 60, 2)
+    assert rows["steady"]["low"] == pytest.approx(row_of(base, steady[0])["low"]) and rows["steady"]["low"] > 0
+    assert rows["erratic"]["low"] < 0 and rows["erratic"]["score_low"] < 10
+    assert row_of(*erratic, base)["delta"] == pytest.approx(-30) and row_of(*erratic)["delta"] is None
+    call("eval.compare", base, *steady)
+    assert "60 × 3" in capsys.readouterr().out
+    shutil.copytree(steady[0], "copy")
+    assert row_of(steady[0], "copy")["repeats"] == 1
+
+
+def test_runs_are_labelled_by_the_settings_in_which_they_differ():
+    asked, secret = questions(2), "https://me:hunter2@host/v1?key=hunter2"
+    plain = {"image": {"window": None}, "llm": {"name": "x", "api_base": "http://one/v1", "params": {}}}
+    variants = {
+        "a-0123abcd": plain,
+        "b": plain | {"image": {"window": "lung"}},
+        "c": plain | {"llm": plain["llm"] | {"temperature": 0.7, "params": {"top_p": 0.9}}},
+        "d": plain | {"llm": plain["llm"] | {"api_base": secret}},
+    }
+    runs = [scored(name, asked, identity=own, labels={"method": "m"}) for name, own in variants.items()]
+    runs += [scored(key, asked, identity=plain, labels={"method": "m", key: "x"}) for key in ("shuffled", "cases")]
+    assert [own.label for own in open_study(runs)[0].runs] == [
+        "m (llm.api_base=one/v1)",
+        "m (image.window=lung)",
+        "m (llm.params.top_p=0.9, llm.temperature=0.7)",
+        "m (llm.api_base=host/v1)",
+        "m (shuffled options)",
+        "m (not zero-shot)",
+    ]
