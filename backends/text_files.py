@@ -1,5 +1,7 @@
 """Turns a user's file into text."""
 
+import logging
+import re
 from pathlib import Path
 
 import chardet
@@ -7,15 +9,39 @@ import chardet
 from backends.errors import UserError
 from backends.limits import MAX_TABLE_BYTES, check_file
 
+logger = logging.getLogger(__name__)
+
 # What editors and Excel write. Left to choose among all encodings, the library reads a few accents as another script.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "gb18030", "cp932", "cp1251"]
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-32 cp1250 cp1251 cp1252 cp1254 cp932 cp949 gb18030".split()
 
 
 def read_text(file: Path, kind: str) -> str:
+    text, doubt = decode(file, kind)
+    if doubt:
+        logger.warning("%s", doubt)
+    return text
+
+
+def decode(file: Path, kind: str, encoding: str | None = None, setting: str | None = None) -> tuple[str, str | None]:
+    """The text, and a warning if its encoding was a guess. `setting` is where a user can name the encoding."""
     check_file(file, kind, MAX_TABLE_BYTES)
     data = file.read_bytes()
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    used = (
+        encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    )
+    remedy = f", or name its encoding, as in {setting}=cp1250" if setting else ""
     try:
-        return data.decode(encoding or "utf-8")
+        text = data.decode(used).removeprefix("\ufeff")
+    except LookupError as error:
+        raise UserError(f"{setting or 'encoding'}={used} is unknown. Name one such as utf-8 or cp1250.") from error
     except UnicodeError as error:
-        raise UserError(f"The {kind} {file} is not text in a known encoding. Save it as UTF-8.") from error
+        raise UserError(
+            f"The {kind} {file} is not text in {encoding or 'a known encoding'}. Save it as UTF-8{remedy}."
+        ) from error
+    if encoding or used.lower().startswith("utf") or not (foreign := re.search(r"[^\x00-\x7f]+\w*", text)):
+        return text, None
+    word = re.split(r"\W", text[max(foreign.start() - 20, 0) : foreign.start()])[-1] + foreign[0][:20]
+    return text, (
+        f"The {kind} {file} is not UTF-8. Its encoding was guessed to be {used}, in which it says {word!r}. "
+        f"If that is wrong, save it as UTF-8{remedy}."
+    )
