@@ -19,7 +19,23 @@ from eval.records import Question, fingerprint
 _MOST_UNPACKED_BYTES = 20 * 2**30
 
 
-def read_hub(name: str, repository: str, split: str) -> list[Question]:
+def download(repository: str, patterns: list[str]) -> Path:
+    """The folder that holds these files of a dataset. `repository` is a hub id, or a folder of the same shape."""
+    if Path(repository).is_dir():
+        return Path(repository)
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(repository, repo_type="dataset", allow_patterns=patterns))
+    except Exception as error:
+        raise UserError(
+            f"The dataset {repository} could not be read from the hub ({describe_error(error, 200)}). Fetch "
+            f"{', '.join(patterns)} from https://huggingface.co/datasets/{repository} and pass their folder as "
+            "dataset.path=."
+        ) from error
+
+
+def read_hub(name: str, repository: str, split: str, language: str = "en") -> list[Question]:
     """`repository` is a hub id, or a folder of the same shape."""
     if name == "vqa_rad" and split == "validation":
         raise UserError(published.NO_VQA_RAD_VALIDATION)
@@ -28,7 +44,7 @@ def read_hub(name: str, repository: str, split: str) -> list[Question]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
-            return _slake(source, split, folder) if name == "slake" else _table(name, source, split, folder)
+            return _slake(source, split, folder, language) if name == "slake" else _table(name, source, split, folder)
     except UserError:
         raise
     except Exception as error:
@@ -39,7 +55,7 @@ def read_hub(name: str, repository: str, split: str) -> list[Question]:
         ) from error
 
 
-def _slake(repository: str, split: str, folder: Path) -> list[Question]:
+def _slake(repository: str, split: str, folder: Path, language: str) -> list[Question]:
     """This copy is the official JSON beside a zip of images, which `datasets` does not open."""
     questions = folder / published.SLAKE_FILES[split][-1]
     if not questions.exists():
@@ -47,7 +63,7 @@ def _slake(repository: str, split: str, folder: Path) -> list[Question]:
     if not (folder / "unpacked").exists():
         unzip(_fetch(repository, "imgs.zip"), folder / "unpacked")
     nested = folder / "unpacked" / "imgs"
-    return published.read_slake(folder, split, nested if nested.is_dir() else nested.parent)
+    return published.read_slake(folder, split, nested if nested.is_dir() else nested.parent, language)
 
 
 def _fetch(repository: str, name: str) -> Path:

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from backends.errors import UserError
 from backends.text_files import read_text
 from eval.grading.metrics import is_yes_or_no
+from eval.loaders.archives import check_inside, find_below
 from eval.records import Question
 
 SPLITS = ("paper", "test", "validation", "train")
@@ -31,7 +32,7 @@ SLAKE_FILES = {
 }
 
 
-def read_slake(root: Path, split: str, images: Path | None = None) -> list[Question]:
+def read_slake(root: Path, split: str, images: Path | None = None, language: str = "en") -> list[Question]:
     file = _find(root, SLAKE_FILES[split], "slake")
     images = images or file.parent / "imgs"
     questions = [
@@ -43,7 +44,7 @@ def read_slake(root: Path, split: str, images: Path | None = None) -> list[Quest
             {"question_type": "content_type", "modality": "modality", "organ": "location"},
         )
         for row in _json_rows(file)
-        if row["q_lang"] == "en"
+        if row["q_lang"] == language
     ]
     return [question for question in questions if split != "paper" or not question.closed]
 
@@ -99,9 +100,9 @@ READERS: dict[str, Callable[[Path, str], list[Question]]] = {
 }
 
 
-def read_download(name: str, root: Path, split: str) -> list[Question]:
+def read_download(name: str, root: Path, split: str, language: str = "en") -> list[Question]:
     try:
-        return READERS[name](root, split)
+        return READERS[name](root, split) if language == "en" else read_slake(root, split, language=language)
     except (KeyError, TypeError, ValueError, AttributeError, EOFError, pickle.UnpicklingError) as error:
         raise UserError(
             f"{root} is not laid out like the official {name} download ({error!r}). Fetch it from {DOWNLOADS[name]}."
@@ -116,12 +117,10 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def _question(row: dict[str, Any], id_key: str, image: str, folder: Path, extras: dict[str, str]) -> Question:
-    if Path(image).is_absolute() or ".." in Path(image).parts:
-        raise ValueError(f"the image path {image} leaves its folder")
     return Question(
         id=str(row[id_key]),
         image=image,
-        path=str(folder.absolute() / image),
+        path=str(folder.absolute() / check_inside(image)),
         question=row["question"].strip(),
         reference=str(row["answer"]).strip(),
         closed=row["answer_type"].strip().lower() == "closed",
@@ -134,12 +133,8 @@ def _json_rows(file: Path) -> list[dict[str, Any]]:
 
 
 def _find(root: Path, names: tuple[str, ...], dataset: str) -> Path:
-    """Archives unpack into a folder of their own, such as pvqa/, so the file may lie a few levels down."""
-    folder = root.parent if root.is_file() else root
-    for depth in range(4):
-        for name in names:
-            if found := sorted(folder.glob("*/" * depth + name)):
-                return found[0]
+    if found := find_below(root.parent if root.is_file() else root, *names):
+        return found[0]
     problem = f"holds no {names[0]}" if root.exists() else "does not exist"
     raise UserError(
         f"dataset.path={root} {problem}. Point it to the unpacked official download ({DOWNLOADS[dataset]})."

@@ -1,143 +1,231 @@
 """A user's file of questions or of predictions. It is checked whole, and all its problems are listed at once."""
 
+import logging
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from backends.errors import UserError
-from backends.limits import check_question
+from backends.limits import MAX_CONTEXT_CHARACTERS, check_question
 from eval.grading.metrics import is_yes_or_no
-from eval.loaders.image_finder import ImageFinder
-from eval.loaders.tables import read_table
+from eval.loaders.cells import Nested, listed
+from eval.loaders.clusters import with_clusters
+from eval.loaders.columns import Columns as Columns
+from eval.loaders.embedded import ImageStore
+from eval.loaders.image_finder import Found, ImageFinder, ImageMissing, image_names, image_stem
+from eval.loaders.marks import tidy_marks
+from eval.loaders.nested import is_conversation
+from eval.loaders.options import Options, labelled, lettered, right_option, without_listing
+from eval.loaders.reading import Reading
+from eval.loaders.sheet import Row, Sheet
 from eval.records import Question
 
-Columns = Mapping[str, str | None]
+logger = logging.getLogger(__name__)
 
-_NAMES = {
-    "image": ("image", "imagename", "imagepath", "imagefile", "img", "imgname", "filename", "imageid"),
-    "question": ("question",),
-    "answer": ("answer", "reference", "referenceanswer", "groundtruth"),
-    "pred": ("pred", "prediction"),
-    "context": ("context", "history", "patienthistory"),
-    "id": ("id", "qid", "questionid"),
-    "answer_type": ("answertype", "atype"),
-}
-"""The headings that stand for each column unless it is mapped, best first."""
-_MOST_LISTED = 200
+MAX_REFERENCE_CHARACTERS = MAX_CONTEXT_CHARACTERS
+MAX_CELL_CHARACTERS = 1_000_000
+_IMAGE_HEADING = re.compile(r"im(?:a?g)|scan|series|volume|prior|photo|picture|figure|dicom", re.IGNORECASE)
 
 
 def read_questions(
-    file: Path, columns: Columns | None = None, images: str | None = None, sheet: str | None = None
+    file: Path,
+    columns: Columns | None = None,
+    images: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> list[Question]:
-    sheet_ = _Sheet(file, ("image", "question"), columns or {}, sheet)
-    finder = ImageFinder(file.parent, Path(str(images)).expanduser() if images else None)
-    questions = []
-    for number, cells, extra in sheet_.rows:
+    reading = read_question_file(file, columns, images, sheet, encoding)
+    for note in reading.notes:
+        logger.warning("%s", note)
+    return reading.questions
+
+
+def read_question_file(
+    file: Path,
+    columns: Columns | None = None,
+    images: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    *,
+    skip_missing: bool = False,
+    group: str = "dataset.",
+) -> Reading:
+    """With `skip_missing`, a row whose image is not found is counted, and is no problem."""
+    table = Sheet(file, ("image", "question"), columns or {}, sheet, encoding, group)
+    # VQA-Med keeps its images in a folder beside the file, and names them by id.
+    folder = Path(str(images)).expanduser() if images else file.parent if table.headless else None
+    finder = ImageFinder(file.parent, folder, group)
+    reading = Reading([], table.notes)
+    for row in table.rows:
+        shown: dict[int, Found] | None = None
         try:
-            path, name = finder.find(cells["image"])
+            shown = _images(row, finder.find_all)
+            if not shown:
+                raise UserError("The image is empty.")
         except UserError as error:
-            sheet_.problems.append((number, str(error)))
-        else:
-            questions.append(_question(cells, extra, name, str(path)))
-    sheet_.raise_problems()
-    return questions
+            if skip_missing and isinstance(error, ImageMissing):
+                reading.without_image += 1
+                continue
+            table.problems.append((row.number, str(error)))
+        reading.questions += _checked(table, row, shown or None)
+    _raise_problems(table)
+    reading.notes += [*_images_not_shown(reading.questions, finder, group), *_lists_as_answers(table)]
+    return reading
 
 
 def read_predictions(
-    file: Path, columns: Columns | None = None, sheet: str | None = None
+    file: Path,
+    columns: Columns | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    cluster: str | None = None,
 ) -> list[tuple[Question, str]]:
     """Questions with their predicted answers. `image` only groups questions, so its file need not exist."""
-    sheet_ = _Sheet(file, ("question", "answer", "pred"), columns or {}, sheet)
-    sheet_.raise_problems()
-    found = []
-    for _, cells, extra in sheet_.rows:
-        image = cells.get("image", "").replace("\\", "/")
-        found.append(
-            (_question(cells, extra, image, str(file.parent.absolute() / image) if image else ""), cells["pred"])
-        )
-    return found
+    table = Sheet(file, ("question", "answer", "pred"), columns or {}, sheet, encoding, group="")
+    store, folder = ImageStore(), file.parent.absolute()
+
+    def named(cell: str) -> Found:
+        if embedded := store.path_of(cell):
+            return embedded, os.path.basename(embedded)
+        name = cell.replace("\\", "/")
+        return str(folder / name), name
+
+    questions = []
+    for row in table.rows:
+        try:
+            shown = _images(row, lambda cell: list(map(named, image_names(cell))))
+        except UserError as error:
+            table.problems.append((row.number, str(error)))
+        else:
+            questions += _checked(table, row, shown, images_known=False)
+    _raise_problems(table)
+    for note in (*table.notes, *_lists_as_answers(table)):
+        logger.warning("%s", note)
+    questions = with_clusters(questions, cluster, "cluster")
+    return [(question, str(row.cells["pred"])) for question, row in zip(questions, table.rows, strict=True)]
 
 
-def _question(cells: dict[str, str], extra: dict[str, str], image: str, path: str) -> Question:
-    reference = cells.get("answer") or None
+def _images(row: Row, find_all: Callable[[str], list[Found]]) -> dict[int, Found]:
+    """In order, by the number that a mark calls each: its column's, where that is plain, or else its position."""
+    first = find_all(row.cells.get("image", ""))
+    columns = {int(number): find_all(cell) for number, cell in row.several.get("image", {}).items() if cell}
+    further = [image for own in columns.values() for image in own]
+    if first == further[: len(first)]:  # Some exports give the first image under both names.
+        first = []
+    if all(len(own) == 1 for own in columns.values()) and not (first and min(columns, default=2) <= len(first)):
+        return dict(enumerate(first, 1)) | {number: own[0] for number, own in columns.items()}
+    return dict(enumerate([*first, *further], 1))
+
+
+def _checked(table: Sheet, row: Row, shown: dict[int, Found] | None, images_known: bool = True) -> list[Question]:
+    """The row's question, or none if it has a problem."""
+    try:
+        return [_question(row, shown or {}, marks_checked=images_known and bool(shown), hashes=table.headless)]
+    except UserError as error:
+        table.problems.append((row.number, str(error)))
+        return []
+
+
+def _question(row: Row, shown: dict[int, Found], *, marks_checked: bool, hashes: bool) -> Question:
+    cells = row.cells
+    _check_cells(row)
+    positions = {number: position for position, number in enumerate(shown, 1)} if marks_checked else None
+    if positions and 0 in positions and not any("0>" in text for text in (cells["question"], cells.get("options", ""))):
+        positions = {position: position for position in positions.values()}  # Columns from 0, and marks from 1.
+    references = _references(row, hashes=hashes)
+    options, labels = _options(row)
+    text = without_listing(str(cells["question"]), options)
+    if options:
+        references = [tidy_marks(right_option(own, options, labels), positions) for own in references]
+        options = {letter: tidy_marks(own, positions) for letter, own in options.items()}
+    text, context = tidy_marks(text, positions), str(cells.get("context", ""))
+    check_question(text, context)
+    reference, *alternatives = list(dict.fromkeys(references)) or [""]
     kind = cells.get("answer_type", "").lower()
-    closed = kind.startswith("close") or (not kind.startswith("open") and is_yes_or_no(reference))
-    return Question(cells["id"], image, path, cells["question"], reference, cells.get("context", ""), closed, extra)
+    closed = bool(options) or kind.startswith("close") or (not kind.startswith("open") and is_yes_or_no(reference))
+    paths, names = zip(*shown.values(), strict=True) if shown else (("",), ("",))
+    return Question(
+        cells["id"],
+        names[0],
+        paths[0],
+        text,
+        reference or None,
+        context,
+        closed,
+        row.extra,
+        options=options,
+        alternatives=tuple(alternatives),
+        more_images=names[1:],
+        more_paths=paths[1:],
+    )
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.casefold())
+def _check_cells(row: Row) -> None:
+    if is_conversation(row.cells.get("context", "")):
+        raise UserError("The context is a conversation, which would give the model its answers.")
+    check_question(row.cells["question"])
+    for name, cell in (*row.cells.items(), *row.several.get("alternatives", {}).items(), *row.extra.items()):
+        limit = MAX_REFERENCE_CHARACTERS if name in ("answer", "alternatives", "options") else MAX_CELL_CHARACTERS
+        if len(cell) > limit and name != "image":
+            name = "reference" if name == "answer" else f"column {name}"
+            raise UserError(f"The {name} has {len(cell):,} characters, over the limit of {limit:,}. Shorten it.")
 
 
-class _Sheet:
-    """A table's rows under our column names, with the problems that any such file can have."""
+def _references(row: Row, *, hashes: bool) -> list[str]:
+    answer, cell = str(row.cells.get("answer", "")), row.cells.get("alternatives", "")
+    further = listed(cell) if cell else []
+    texts = [
+        *(answer.split("#") if hashes else [answer]),
+        *(re.split(r"[|\r\n]", cell) if further is None else further),
+        *row.several.get("alternatives", {}).values(),
+    ]
+    return [own for text in texts if (own := text.strip())]
 
-    def __init__(self, file: Path, required: Sequence[str], mapped: Columns, sheet: str | None) -> None:
-        self.file = file
-        if unknown := set(mapped) - set(_NAMES):
-            raise UserError(f"{', '.join(unknown)} cannot be mapped. The columns are: {', '.join(_NAMES)}.")
-        mapped = {name: str(heading) for name, heading in mapped.items() if heading is not None}
-        taken = {_plain(heading) for heading in mapped.values()}
-        self._headings = {
-            name: tuple(own for own in usual if own not in taken)
-            for name, usual in _NAMES.items()
-            if name != "pred" or name in required
-        }
-        self._headings |= {name: (_plain(heading),) for name, heading in mapped.items()}
-        table = read_table(file, lambda row: len(self._positions(row).keys() & set(required)), sheet)
-        self.problems = table.problems
-        positions = self._positions(table.header)
-        self._check_header(table.header, positions, {name: name for name in required} | mapped)
-        others = {
-            index: heading for index, heading in enumerate(table.header) if heading and index not in positions.values()
-        }
-        self.rows: list[tuple[int, dict[str, str], dict[str, str]]] = []
-        first_use: dict[str, int] = {}
-        for number, row in table.rows:
-            row = row + [""] * (len(table.header) - len(row))
-            cells = {name: row[index] for name, index in positions.items()}
-            if not any(text for name, text in cells.items() if name != "id") and not any(
-                row[index] for index in others
-            ):
-                continue  # A template's numbered but unused row.
-            cells["id"] = cells.get("id") or (f"row-{number}" if "id" in cells else str(len(self.rows) + 1))
-            if first_use.setdefault(cells["id"], number) != number:
-                self.problems.append((number, f"repeats the id {cells['id']!r} of row {first_use[cells['id']]}"))
-            try:
-                check_question(cells["question"], cells.get("context", ""))
-            except UserError as error:
-                self.problems.append((number, str(error)))
-            self.rows.append((number, cells, {heading: row[index] for index, heading in others.items()}))
-        if not self.rows and not self.problems:
-            raise UserError(f"{file} has a header but no questions.")
 
-    def _positions(self, row: Sequence[str]) -> dict[str, int]:
-        plain = [_plain(cell[:100]) for cell in row]
-        return {
-            name: plain.index(own)
-            for name, headings in self._headings.items()
-            for own in reversed(headings)
-            if own in plain
-        }
+def _options(row: Row) -> tuple[Options, list[str]]:
+    """With the file's own labels."""
+    in_cell = labelled(row.cells["options"]) if row.cells.get("options") else {}
+    in_columns = {label: str(text) for label, text in row.several.get("options", {}).items()}
+    given = [own for own in (in_cell, in_columns) if any(own.values())]
+    if not given:
+        return {}, []
+    if len(given) > 1 and lettered(in_cell) != lettered(in_columns):
+        raise UserError("The options are given twice, in one column and in a column each, and differ.")
+    return lettered(given[0]), list(given[0])
 
-    def _check_header(self, header: Sequence[str], positions: dict[str, int], needed: Mapping[str, str]) -> None:
-        if not header:
-            self.raise_problems()
-            raise UserError(f"{self.file} is empty.")
-        if missing := [name for name in needed if name not in positions]:
-            raise UserError(
-                f"{self.file} has no column {', '.join(repr(needed[name]) for name in missing)}. Its columns are: "
-                f"{', '.join(filter(None, header))[:400]}. Rename one, or map it: "
-                f"dataset.columns.{missing[0]}=YOUR_HEADING"
+
+def _raise_problems(table: Sheet) -> None:
+    if "options" in table.layout.names and any("option" in problem for _, problem in table.problems):
+        table.notes.append(f"If the file has no options, say so with {table.group}columns.options=[]")
+    table.raise_problems()
+
+
+def _lists_as_answers(table: Sheet) -> Iterator[str]:
+    cells = [row.cells.get("answer") for row in table.rows]
+    if count := sum(isinstance(cell, Nested) and len(cell.value) > 1 for cell in cells):
+        yield (
+            f"{count} answers are lists, and each was read as one reference with all its items. If any one item is "
+            "right alone, call the column alternatives."
+        )
+
+
+def _images_not_shown(questions: list[Question], finder: ImageFinder, group: str) -> Iterator[str]:
+    for heading in questions[0].extra if questions else ():
+        filled = islice((question for question in questions if question.extra[heading]), 50)
+        if any(_names_another_image(heading, question, finder) for question in filled):
+            yield (
+                f"The column {heading!r} names images, and the model is not shown them. To show several columns, "
+                f"list their headings in order, as in {group}columns.image=[FIRST,{heading}]"
             )
-        plain = [_plain(heading) for heading in header]
-        if twice := [header[index] for index in positions.values() if plain.count(plain[index]) > 1]:
-            raise UserError(f"{self.file} has two columns called {twice[0]!r}. Rename or remove one.")
 
-    def raise_problems(self) -> None:
-        if self.problems:
-            lines = [f"  row {number}: {problem}" for number, problem in sorted(self.problems)[:_MOST_LISTED]]
-            more = [f"  and {len(self.problems) - _MOST_LISTED} more"] * (len(self.problems) > _MOST_LISTED)
-            raise UserError(
-                "\n".join([f"{self.file} has {len(self.problems)} problem(s), so nothing was run:", *lines, *more])
-            )
+
+def _names_another_image(heading: str, question: Question, finder: ImageFinder) -> bool:
+    cell = question.extra[heading]
+    if _IMAGE_HEADING.search(heading) or image_stem(cell) or os.path.isabs(cell):
+        with suppress(UserError):
+            return any(path not in question.paths for path, _ in finder.find_all(cell))
+    stem = image_stem(re.split(r"[/\\]", cell)[-1])
+    return bool(stem) and not any(str(stem).casefold() in name.casefold() for name in question.images)

@@ -1,8 +1,14 @@
 """The `dataset` settings. The files in conf/dataset explain each."""
 
-from pydantic import BaseModel
+import os
+from typing import Any
+
+from pydantic import BaseModel, field_validator
 
 from backends.validation import Name, Switch, Text
+
+Columns = dict[str, Text | list[Text] | None]
+"""The file's own heading for each of our columns. A list names several, and an empty list says that there is none."""
 
 
 class DatasetConfig(BaseModel, frozen=True, extra="allow"):
@@ -13,6 +19,17 @@ class DatasetConfig(BaseModel, frozen=True, extra="allow"):
     split: Name | None = None
     images: Text | None = None
     sheet: Text | None = None
-    columns: dict[str, Text | None] = {}
+    encoding: Name | None = None
+    columns: Columns = {}
+    version: Name | None = None
+    language: Name = "en"
+    cluster: Text | None = None
+    skip_missing: Switch = False
     answer_type: Name = "all"
     swap_images: Switch = False
+    shuffle_options: Switch = False
+
+    @field_validator("path", "root", "hub", "images", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value

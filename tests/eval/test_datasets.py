@@ -13,6 +13,7 @@ from PIL import Image
 
 from backends.errors import UserError
 from eval.grading.metrics import paper_recall
+from eval.loaders.cases import load_cases
 from eval.loaders.datasets import load_dataset
 
 
@@ -43,6 +44,26 @@ def test_vqa_rad_has_a_test_split_and_no_validation_split(data):
         load_dataset({"name": "vqa_rad", "root": data, "split": "validation"})
 
 
+def test_slake_in_chinese(data):
+    config = {"name": "slake", "root": data, "language": "zh"}
+    whole, there = load_dataset(config), load_dataset({**config, "skip_missing": True})
+    assert len(whole.questions) == 1033 and not any(question.question.isascii() for question in whole.questions)
+    assert all(Path(question.path).is_file() for question in there.questions)
+    if missing := 1033 - len(there.questions):
+        assert f"{missing} of these 1,033" in whole.notes[0] and there.left_out == {"no_image": missing}
+    with pytest.raises(UserError, match="zh with dataset=slake"):
+        load_dataset({**config, "name": "vqa_rad"})
+
+
+def test_solved_cases_from_a_benchmark(data):
+    own = load_cases({"name": "slake", "root": data, "answer_type": "open", "swap_images": True}, split="validation")
+    assert own == load_cases({"name": "path_vqa", "root": data}, data / "slake") and not own.notes
+    assert (len(own.questions), len({case.path for case in own.questions})) == (1053, 96)
+    assert len(load_cases({"name": "vqa_rad", "root": data}, split="train").questions) == 1797
+    with pytest.raises(UserError, match="several benchmarks"):
+        load_cases({"name": "demo"}, data)
+
+
 def jpeg(level):
     stream = io.BytesIO()
     Image.new("L", (8, 8), level).save(stream, "JPEG")
@@ -68,6 +89,9 @@ def slake_copy(entry):
 def test_slakes_hub_copy():
     (question,) = load_dataset(slake_copy("imgs/xmlab1/source.jpg")).questions
     assert Path(question.path).read_bytes() == jpeg(1)
+    assert (
+        load_dataset({"name": "slake", "hub": "copy", "split": "validation", "language": "zh"}).questions[0].id == "2"
+    )
 
 
 def test_an_archive_cannot_leave_its_folder(workplace):

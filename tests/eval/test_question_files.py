@@ -5,14 +5,14 @@ import json
 from pathlib import Path
 
 import openpyxl
-import pyarrow
 import pytest
 from PIL import Image
-from pyarrow import parquet
 
 from backends.errors import UserError
 from eval.loaders.question_file import read_questions
+from tests import question_files
 from tests.commands import answers, call, metrics, run
+from tests.question_files import as_json, as_parquet, load, text, workbook
 
 HEADER = ["id", "image", "question", "answer", "context", "Site"]
 ROWS = [
@@ -29,24 +29,8 @@ def scans():
         Image.new("L", (4, 4), ord(name)).save(f"scans/{name}.png")
 
 
-def delimited(rows=(HEADER, *ROWS), name="q.csv", encoding="utf-8", before="", **dialect):
-    with open(name, "w", encoding=encoding, newline="") as stream:
-        stream.write(before)
-        csv.writer(stream, **dialect).writerows(rows)
-    return name
-
-
-def workbook(rows):
-    book = openpyxl.Workbook()
-    for row in rows:
-        book.active.append(row)
-    book.save("q.xlsx")
-    return "q.xlsx"
-
-
-def text(name, content):
-    Path(name).write_text(content, encoding="utf-8")
-    return name
+def delimited(rows=(HEADER, *ROWS), **options):
+    return question_files.delimited(rows, **options)
 
 
 OBJECTS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
@@ -67,7 +51,11 @@ VARIANTS = {
     "json": lambda: text("q.json", json.dumps(OBJECTS)),
     "json under a key": lambda: text("q.json", json.dumps({"questions": OBJECTS})),
     "json lines": lambda: text("q.jsonl", "\n\n".join(json.dumps(row, ensure_ascii=False) for row in OBJECTS)),
-    "parquet": lambda: parquet.write_table(pyarrow.Table.from_pylist(OBJECTS), "q.parquet") or "q.parquet",
+    "parquet": lambda: as_parquet(OBJECTS),
+    "json by column": lambda: as_json({name: [row[name] for row in OBJECTS] for name in HEADER}),
+    "json from pandas": lambda: as_json({name: {n: row[name] for n, row in enumerate(OBJECTS)} for name in HEADER}),
+    "json by id": lambda: as_json({row["id"]: {name: row[name] for name in HEADER[1:]} for row in OBJECTS}),
+    "ids for images": lambda: delimited([HEADER, *([row[0], row[1][:-4], *row[2:]] for row in ROWS)]),
 }
 
 
@@ -94,6 +82,28 @@ def test_a_few_foreign_letters_are_not_read_as_another_script(history, legacy):
         assert read_questions(Path(file))[0].context == history, encoding
 
 
+@pytest.mark.parametrize(
+    ("question", "legacy"),
+    [
+        ("Co widać?", "cp1250"),
+        ("Akciğerde şişlik var mı?", "cp1254"),
+        ("무엇이 보입니까?", "cp949"),
+        ("肝?", "gb18030"),
+    ],
+)
+def test_a_guessed_encoding_is_named_and_can_be_set(question, legacy):
+    rows = [["image", "question"], ["scans/a.png", question]]
+    guessed, told = load(delimited(rows, encoding=legacy)), load("q.csv", encoding=legacy)
+    assert "guessed to be" in guessed.notes[0] and "dataset.encoding=" in guessed.notes[0]
+    assert guessed.notes[0].split("'")[1] in guessed.questions[0].question
+    assert (told.questions[0].question, told.notes) == (question, [])
+    for encoding, problem in (("utf-8", "is not text in utf-8"), ("polish", "is unknown"), ("base64", "is unknown")):
+        with pytest.raises(UserError, match=problem):
+            load("q.csv", encoding=encoding)
+    assert not any(load(delimited(rows, encoding=own)).notes for own in ("utf-8", "utf-8-sig", "utf-16"))
+    assert not load(delimited([rows[0], ["scans/a.png", "Plain?"]], encoding=legacy)).notes
+
+
 def test_mapped_columns_and_a_folder_of_images():
     file = delimited([["Scan", "Frage"], ["https://example.org/x/a.png", "Wo?"], [r"D:\old\B.PNG", "Was?"]])
     questions = read_questions(Path(file), {"image": "scan", "question": "Frage"}, "scans")
@@ -105,7 +115,7 @@ def test_mapped_columns_and_a_folder_of_images():
 
 
 def test_all_problems_are_listed_before_any_model_loads(monkeypatch):
-    monkeypatch.setattr("backends.local.engine.resolve_revision", None)
+    monkeypatch.setattr("backends.roles.Models.open", None)
     delimited(
         [
             HEADER[:3],

@@ -1,0 +1,294 @@
+"""PMC-VQA, OmniMedVQA, MedXpertQA and MMMU, as their authors publish them on the hub."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from backends.errors import UserError
+from backends.text_files import read_text
+from eval.loaders.archives import Archive, check_inside, find_below
+from eval.loaders.cells import listed, structure, text_of
+from eval.loaders.columns import plain
+from eval.loaders.marks import marked, tidy_marks
+from eval.loaders.objects import parquet_rows
+from eval.loaders.options import Options, matching, without_label, without_listing
+from eval.loaders.reading import Reading
+from eval.loaders.tables import read_table
+from eval.records import Question
+
+MMMU_SUBJECTS = (
+    "Basic_Medical_Science",
+    "Clinical_Medicine",
+    "Diagnostics_and_Laboratory_Medicine",
+    "Pharmacy",
+    "Public_Health",
+)
+_PMC_VQA = {
+    "2": ({"test": "test_2.csv", "train": "train_2.csv"}, "figures", "images_2.zip"),
+    "1": ({"test": "test.csv", "train": "train.csv"}, "images", "images.zip"),
+    "clean": ({"test": "test_clean.csv", "train": "train.csv"}, "images", "images.zip"),
+}
+"""Each version's questions by split, its folder of images, and their archive."""
+_OMNIMEDVQA = "QA_information/Open-access/*.json"
+
+
+class NotThere(Exception):
+    """The download lacks the file that is named."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    title: str
+    hub: str
+    splits: Mapping[str, str]
+    """The benchmark's own name for each of ours. The first is the one that scores are reported on."""
+    tuning_split: str | None
+    files: Callable[[str, str | None], list[str]]
+    """Those to download for a split, under its own name, and a version."""
+    read: Callable[[Path, str, str | None], Reading]
+
+
+def read_benchmark(name: str, root: Path, split: str, version: str | None = None) -> Reading:
+    benchmark = BENCHMARKS[name]
+    address = f"https://huggingface.co/datasets/{benchmark.hub}"
+    try:
+        return benchmark.read(root, own_split(name, split), version)
+    except NotThere as error:
+        problem = f"holds no {error}" if root.exists() else "does not exist"
+        raise UserError(f"dataset.path={root} {problem}. Point it to the official download ({address}).") from error
+    except (KeyError, TypeError, ValueError, AttributeError, OSError) as error:
+        raise UserError(
+            f"{root} is not laid out like the official {benchmark.title} download ({error!r}). Fetch it from {address}."
+        ) from error
+
+
+def own_split(name: str, split: str) -> str:
+    benchmark = BENCHMARKS[name]
+    if split not in benchmark.splits:
+        raise UserError(
+            f"{benchmark.title} has no split {split}. Choose dataset.split={' or '.join(benchmark.splits)}."
+        )
+    return benchmark.splits[split]
+
+
+class _Collector:
+    """Keeps the sound questions, and counts the others."""
+
+    def __init__(self, folder: Path, archive: Archive | None = None) -> None:
+        self._archive = archive
+        self._folder = os.path.join(archive.folder if archive else folder.absolute(), "")
+        self._questions: list[Question] = []
+        self._unsound: list[str] = []
+
+    def add(
+        self, id_: str, images: Sequence[str], text: str, options: Options, right: str | None, extra: dict[str, str]
+    ) -> None:
+        """`right` is the right option's letter."""
+        if not (images and all(images) and text and len(options) > 1 and right in options):
+            self._unsound.append(id_)
+            return
+        paths = [self._folder + check_inside(image) for image in images]
+        self._questions.append(
+            Question(
+                id_,
+                images[0],
+                paths[0],
+                text,
+                options[str(right)],
+                closed=True,
+                extra=extra,
+                options=options,
+                more_images=tuple(images[1:]),
+                more_paths=tuple(paths[1:]),
+            )
+        )
+
+    def reading(self) -> Reading:
+        return Reading(
+            self._questions, _left_out(self._unsound), unpack=self._archive.unpack if self._archive else None
+        )
+
+
+def _left_out(ids: Sequence[str]) -> list[str]:
+    note = (
+        f"{len(ids)} of the benchmark's questions were left out, such as {', '.join(ids[:3])}: each lacks its text, "
+        "an image, or an answer that is one of its options."
+    )
+    return [note] if ids else []
+
+
+def _images_beside(folder: Path, images: str, archive: str) -> _Collector:
+    """From the folder `images`, or from their archive while that is not unpacked."""
+    for own in (folder / images / images, folder / images, folder / Path(archive).stem / images):
+        if own.is_dir():
+            return _Collector(own)
+    if not (folder / archive).is_file():
+        raise NotThere(f"{images}/ or {archive}")
+    return _Collector(folder, Archive(folder / archive))
+
+
+def _file(root: Path, *patterns: str) -> Path:
+    """`root` is the download's folder, or the very file."""
+    found = [root] if root.is_file() and any(root.match(Path(own).name) for own in patterns) else []
+    if not (found := found or find_below(root, *patterns)):
+        raise NotThere(" or ".join(patterns))
+    return found[0]
+
+
+def _extra(row: Mapping[str, Any], **keys: str) -> dict[str, str]:
+    return {name: text for name, key in keys.items() if (text := text_of(row.get(key)))}
+
+
+def _pmc_vqa_version(version: str | None) -> tuple[dict[str, str], str, str]:
+    if (version or "2") not in _PMC_VQA:
+        raise UserError(f"dataset.version={version} is unknown. Choose one of: {', '.join(_PMC_VQA)}.")
+    return _PMC_VQA[version or "2"]
+
+
+def _read_pmc_vqa(root: Path, split: str, version: str | None) -> Reading:
+    """The caption can give the answer away, so it is not even kept."""
+    versions = [_pmc_vqa_version(version)] if version else list(_PMC_VQA.values())
+    file = _file(root, *dict.fromkeys(files[split] for files, _, _ in versions))
+    found = _images_beside(file.parent, *next(own[1:] for own in versions if own[0][split] == file.name))
+    table = read_table(file, lambda row: len({"figurepath", "question"} & set(map(plain, row))))
+    if table.problems:
+        raise ValueError("row {} {}".format(*table.problems[0]))
+    header = [plain(heading) for heading in table.header]
+    for number, (_, cells) in enumerate(table.rows, 1):
+        row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+        options = {own: text for own in "ABCD" if (text := without_label(own, row[f"choice{own.lower()}"]))}
+        right = row.get("answerlabel", row["answer"]).upper()
+        if right not in options:  # Some of version 1's letters are invalid, and it gives the text too.
+            right = next(iter(matching(row["answer"], options)), "")
+        found.add(f"{file.stem}-{number}", [row["figurepath"]], row["question"], options, right, {})
+    reading = found.reading()
+    reading.notes += table.notes
+    if not version and not file.stem.endswith("_2"):
+        reading.notes.append(f"This is version 1 of PMC-VQA ({file.name}), whose scores differ from version 2's.")
+    return reading
+
+
+def _read_omnimedvqa(root: Path, split: str, version: str | None) -> Reading:
+    """Only the open-access part has images."""
+    parts: Iterable[tuple[str, str | bytes]]
+    if files := find_below(root, _OMNIMEDVQA, "Open-access/*.json"):
+        found = _Collector(files[0].absolute().parents[2])
+        parts = ((file.name, read_text(file, "dataset file")) for file in files)
+    elif zips := [root] if root.suffix == ".zip" and root.is_file() else find_below(root, "OmniMedVQA.zip"):
+        archive = Archive(zips[0])
+        found, parts = _Collector(root, archive), archive.texts(_OMNIMEDVQA)
+    else:
+        raise NotThere(f"{_OMNIMEDVQA} or OmniMedVQA.zip")
+    uses: Counter[str] = Counter()
+    keys = {letter: f"option_{letter}" for letter in "ABCD"}
+    for name, content in parts:
+        source = name.removesuffix(".json")
+        for number, row in enumerate(json.loads(content)):
+            options = {letter: text for letter, key in keys.items() if (text := text_of(row.get(key)))}
+            right = next(iter(matching(text_of(row["gt_answer"]), options)), None)
+            id_ = text_of(row.get("question_id")) or f"{source}_{number}"
+            uses[id_] += 1
+            modality = "modality_type" if "modality_type" in row else "modality"
+            extra = {**_extra(row, question_type="question_type", modality=modality), "source": source}
+            id_ = id_ if uses[id_] == 1 else f"{id_}-{uses[id_]}"
+            found.add(id_, [row["image_path"]], row["question"].strip(), options, right, extra)
+    return found.reading()
+
+
+def _read_medxpertqa(root: Path, split: str, version: str | None) -> Reading:
+    """The multimodal half. Each question ends with its options, which are sent apart."""
+    file = _file(root, f"MM/{split}.jsonl", *[f"{split}.jsonl"] * (root.name == "MM")).absolute()
+    found = _images_beside(file.parents[1], "images", "images.zip")
+    for row in map(json.loads, filter(str.strip, read_text(file, "dataset file").split("\n"))):
+        options = {letter: own for letter, text in sorted(row["options"].items()) if (own := text_of(text))}
+        text = without_listing(row["question"].strip(), options)
+        extra = _extra(row, question_type="question_type", medical_task="medical_task", body_system="body_system")
+        found.add(str(row["id"]), row["images"], text, options, text_of(row["label"]), extra)
+    return found.reading()
+
+
+def _read_mmmu_health(root: Path, split: str, version: str | None) -> Reading:
+    questions, unsound = [], []
+    for subject in MMMU_SUBJECTS:
+        if not (files := find_below(root, f"{subject}/{split}-*.parquet", f"{subject}/{split}/*.parquet")):
+            raise NotThere(f"{subject}/{split}-*.parquet")
+        for number, row in enumerate((row for file in files for row in parquet_rows(file)), 1):
+            id_ = text_of(row.get("id")) or f"{split}_{subject}_{number}"
+            try:
+                questions.append(_mmmu_question(id_, subject, row))
+            except UserError:
+                unsound.append(id_)
+    return Reading(questions, _left_out(unsound))
+
+
+def _mmmu_question(id_: str, subject: str, row: dict[str, Any]) -> Question:
+    """Some are open, and where the answers are withheld each is a question mark."""
+    texts = listed(text_of(row["options"])) if isinstance(row["options"], str) else row["options"]
+    options = {chr(ord("A") + at): text for at, own in enumerate(texts or ()) if (text := text_of(own))}
+    # An image that only the explanation places belongs to the solution.
+    solution = marked(text_of(row.get("explanation"))) - marked(" ".join([row["question"], *options.values()]))
+    paths = {n: row[f"image_{n}"] for n in range(1, 8) if row.get(f"image_{n}") and (n == 1 or n not in solution)}
+    positions = {number: position for position, number in enumerate(paths, 1)}
+    options = {letter: tidy_marks(text, positions) for letter, text in options.items()}
+    answer = text_of(row.get("answer"))
+    if answer in ("", "?"):
+        references = []
+    elif options:
+        references = [options.get(answer, "")]
+    else:
+        references = [text_of(own) for own in structure(answer) or [answer]]
+    if not paths or not all(references) or not all(map(os.path.isabs, paths.values())):
+        raise UserError(id_)
+    first, *more = paths.values()
+    extra = _extra(row, question_type="question_type", subfield="subfield", difficulty="topic_difficulty")
+    question = Question(id_, os.path.basename(first), first, tidy_marks(row["question"].strip(), positions))
+    return replace(
+        question,
+        reference=references[0] if references else None,
+        alternatives=tuple(references[1:]),
+        closed=bool(options),
+        extra={"subject": subject, **extra},
+        options=options,
+        more_images=tuple(map(os.path.basename, more)),
+        more_paths=tuple(more),
+    )
+
+
+BENCHMARKS = {
+    "pmc_vqa": Benchmark(
+        "PMC-VQA",
+        "RadGenome/PMC-VQA",
+        {"test": "test", "train": "train"},
+        "train",
+        lambda split, version: [_pmc_vqa_version(version)[0][split], _pmc_vqa_version(version)[2]],
+        _read_pmc_vqa,
+    ),
+    "omnimedvqa": Benchmark(
+        "OmniMedVQA",
+        "foreverbeliever/OmniMedVQA",
+        {"test": "test"},
+        None,
+        lambda *_: ["OmniMedVQA.zip"],
+        _read_omnimedvqa,
+    ),
+    "medxpertqa": Benchmark(
+        "MedXpertQA",
+        "TsinghuaC3I/MedXpertQA",
+        {"test": "test", "validation": "dev"},
+        "validation",
+        lambda split, _: [f"MM/{split}.jsonl", "images.zip"],
+        _read_medxpertqa,
+    ),
+    "mmmu_health": Benchmark(
+        "MMMU",
+        "MMMU/MMMU",
+        {"validation": "validation", "test": "test", "train": "dev"},
+        "train",
+        lambda split, _: [f"{subject}/{split}-*.parquet" for subject in MMMU_SUBJECTS],
+        _read_mmmu_health,
+    ),
+}
