@@ -1,6 +1,7 @@
 """Caps on what one command may spend."""
 
 import threading
+from collections.abc import Callable
 from typing import NoReturn
 
 from backends.errors import StopRun
@@ -20,12 +21,21 @@ class Budget:
         self.unpriced_calls = 0
         self.refusal: str | None = None
         """Why a call was last turned away."""
+        self.checks: list[Callable[[], None]] = []
+        """What must hold before the command spends time on loading weights. Each raises StopRun if it does not."""
         self._reserved = 0.0
         self._in_flight = 0
         self._changed = threading.Condition()
 
-    def reserve(self, most: float) -> None:
-        """Admit a call that costs at most `most`, waiting for others to settle if that might make room."""
+    def run_checks(self) -> None:
+        for check in list(self.checks):
+            check()
+
+    def reserve(self, most: float, again: bool = False) -> None:
+        """Admit a call that costs at most `most`, waiting for others to settle if that might make room.
+
+        `again` marks a further try, which can be billed but is not a further call.
+        """
         with self._changed:
             while self.max_cost is not None and most > 0 and self.cost + self._reserved + most > self.max_cost:
                 if not self._in_flight:
@@ -34,13 +44,13 @@ class Budget:
                         f"cost ${most:.4f}. Repeat the command to spend that much again, or raise max_cost."
                     )
                 self._changed.wait()
-            if self.max_calls is not None and self.calls >= self.max_calls:
+            if not again and self.max_calls is not None and self.calls >= self.max_calls:
                 self._refuse(
                     f"max_calls={self.max_calls} is reached. Repeat the command to make as many calls again, "
                     "or raise max_calls."
                 )
-            self.calls += 1
-            self._in_flight += 1
+            self.calls += not again
+            self._in_flight += most > 0  # A free call makes no room, so nobody waits for it.
             self._reserved += most
 
     def _refuse(self, reason: str) -> NoReturn:
@@ -48,10 +58,10 @@ class Budget:
         raise StopRun(reason)
 
     def settle(self, most: float, cost: float | None) -> None:
-        """Replace a call's reservation with what it cost."""
+        """Replace a call's reservation with what it cost. Where that is unknown, the reservation is charged."""
         with self._changed:
-            self._in_flight -= 1
+            self._in_flight -= most > 0
             self._reserved -= most
-            self.cost += cost or 0.0
+            self.cost += most if cost is None else cost
             self.unpriced_calls += cost is None
             self._changed.notify_all()

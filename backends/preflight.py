@@ -1,7 +1,9 @@
 """What is checked and said about the routed models before anything is downloaded, loaded or sent."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from backends.budget import Budget
@@ -11,21 +13,34 @@ from backends.routed.addresses import is_loopback
 
 logger = logging.getLogger(__name__)
 
+_CARGO = {"model": "images and text", "judge": "questions, references and answers"}
+_CASES = {"model": "questions, answers and images", "llm": "questions and answers"}
 
-def preflight(settings: Mapping[str, Any], used: Iterable[str]) -> list[tuple[int, str]]:
+
+def preflight(
+    settings: Mapping[str, Any],
+    used: Iterable[str],
+    *,
+    with_cases: bool = False,
+    has_work: Callable[[], bool] = lambda: True,
+) -> list[tuple[int, str]]:
     """Check keys, prices and `local_only` for the settings in `used`.
 
-    Returns what to tell the user about data that leaves this machine, each line with its log level.
+    Returns what to tell the user, above all about data that leaves this machine, each line with its log level.
+    `with_cases` says that the method shows solved cases to its models. If a local model is about to be downloaded,
+    and `has_work`, each routed one is tried with a tiny call. Otherwise that waits until weights are to be loaded.
     """
-    routed = [name for name in sorted(set(used)) if settings[name]["backend"] == "routed"]
-    engines = {name: open_model(name, settings[name], None, Budget()).engine for name in routed}
+    used = sorted(set(used))
+    budget = Budget(settings.get("max_calls"), settings.get("max_cost"))
+    routed = [name for name in used if settings[name]["backend"] == "routed"]
+    engines: dict[str, Any] = {name: open_model(name, settings[name], None, budget).engine for name in routed}
     leaving = [
-        f"{name} ({engine.identity['name']}) sends {_cargo(name)} to {engine.destination}"
+        f"{name} ({engine.identity['name']}) sends {_cargo(name, with_cases)} to {engine.destination}"
         for name, engine in engines.items()
         if engine.destination
     ]
     if (address := settings.get("executor", {}).get("address")) and not is_loopback(address):
-        leaving.append(f"executor=ray sends images and text to the cluster at {address}")
+        leaving.append(f"executor=ray sends {_cargo('model', with_cases)} to the cluster at {address}")
     if leaving and settings.get("local_only"):
         raise UserError(f"local_only=true, but {'; '.join(leaving)}. Choose a local model, or serve one on 127.0.0.1.")
     for name, engine in engines.items():
@@ -36,14 +51,28 @@ def preflight(settings: Mapping[str, Any], used: Iterable[str]) -> list[tuple[in
                 f"{name}.input_price "
                 f"and {name}.output_price in dollars per million tokens, or use max_calls."
             )
+    if engines and any(_needs_download(settings[name]) for name in used) and has_work():
+        budget.run_checks()
     staying = [(logging.INFO, "All models run on this machine: no text or image is sent to a provider.")]
-    return [(logging.WARNING, f"Leaves this machine: {line}.") for line in leaving] or staying
+    endings = [(logging.WARNING, engine.end_notice) for engine in engines.values() if engine.end_notice]
+    return ([(logging.WARNING, f"Leaves this machine: {line}.") for line in leaving] or staying) + endings
 
 
-def announce(settings: Mapping[str, Any], used: Iterable[str]) -> None:
-    for level, text in preflight(settings, used):
+def announce(settings: Mapping[str, Any], used: Iterable[str], *, with_cases: bool = False) -> None:
+    for level, text in preflight(settings, used, with_cases=with_cases):
         logger.log(level, "%s", text)
 
 
-def _cargo(setting: str) -> str:
-    return {"model": "images and text", "judge": "questions, references and answers"}.get(setting, "text")
+def _cargo(setting: str, with_cases: bool) -> str:
+    cases = f", with the solved cases' {_CASES[setting]}," if with_cases and setting in _CASES else ""
+    return _CARGO.get(setting, "text") + cases
+
+
+def _needs_download(model: Mapping[str, Any]) -> bool:
+    if model["backend"] != "local" or not model["name"] or Path(str(model["name"])).expanduser().is_dir():
+        return False
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # A name that is no hub id is reported when the model is opened.
+        return not isinstance(try_to_load_from_cache(model["name"], "config.json", revision=model["revision"]), str)
+    return False

@@ -2,16 +2,29 @@
 
 import re
 import time
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
-from typing import Literal
+from typing import Any, Literal
 
 import litellm
 
-Fault = Literal["passing", "key", "quota", "model", "too_long", "content_filter", "rejected"]
+Fault = Literal["passing", "key", "quota", "daily", "model", "too_long", "content_filter", "rejected"]
 
 # OpenAI-compatible providers agree on status codes far less than on these words.
-_QUOTA = re.compile(
-    r"insufficient[_ ](quota|balance|credits?|funds)|credit balance|arrearage|check your plan and billing", re.I
+_NO_CREDIT = re.compile(
+    r"insufficient[_ ](balance|credits?|funds)|credit balance|arrearage|credits are depleted|free allocated quota|"
+    r"spend(ing)?[_ ](cap|limit)|billing[_ ]hard[_ ]limit|reached your specified .{0,20}usage limits",
+    re.I,
+)
+_QUOTA = re.compile(r"insufficient[_ ]quota|check your plan and billing", re.I)
+_PER_DAY = re.compile(r"per[_ -]?day|\b[RT]PD\b|daily (quota|limit)", re.I)
+_PER_MINUTE = re.compile(r"per[_ -]?(min|sec)|\b[RT]P[MS]\b|token-limit|throttl|allocated quota|dashscope|aliyun", re.I)
+"""DashScope reports its limit on tokens a minute in the very words and code that OpenAI has for an empty account."""
+_WAIT = re.compile(r"(?:retryDelay\W+|(?:retry|try again) (?:in|after) )(?:(\d+)m(?!s))?(\d+(?:\.\d+)?) ?(ms|s)", re.I)
+_REFUSED = re.compile(
+    r"unsupported|not (\w+ )?(support|allow|permit|accept)|unknown|unrecogni[sz]ed|unexpected|invalid|deprecated|"
+    r"only|must be|should be|extra_forbidden",
+    re.I,
 )
 _KEY = re.compile(r"invalid[_ -](x-)?api[_ -]?key|incorrect api key|api key not valid", re.I)
 _MODEL = re.compile(
@@ -30,14 +43,14 @@ _FILTERED = re.compile(
 
 def classify(error: Exception) -> Fault:
     status = getattr(error, "status_code", None)
-    text = f"{error} {getattr(error, 'body', '')}"
+    text = _text(error)
     if not isinstance(status, int) or status >= 500 or status in (408, 409, 425):
         return "passing"
-    if status == 429 and _retry_hint(error) is not None and "insufficient_quota" not in text:
-        return "passing"  # Some providers word a limit per minute like a spent quota.
-    if status == 402 or _QUOTA.search(text):
+    if status == 429:
+        return _limit_reached(error)
+    if status == 402 or _NO_CREDIT.search(text) or _QUOTA.search(text):
         return "quota"
-    if status == 429 or status < 400:
+    if status < 400:
         return "passing"
     if isinstance(error, litellm.ContentPolicyViolationError) or _FILTERED.search(text):
         return "content_filter"
@@ -50,11 +63,49 @@ def classify(error: Exception) -> Fault:
     return "key" if status == 403 else "rejected"
 
 
+def _limit_reached(error: Exception) -> Fault:
+    """Talk of billing proves nothing. In doubt the call is tried again, and a lasting refusal stops the run later."""
+    text = _text(error)
+    if _NO_CREDIT.search(text):
+        return "quota"
+    if _PER_DAY.search(text) and _retry_hint(error) is None:
+        return "daily"
+    return "quota" if "insufficient_quota" in text and not _PER_MINUTE.search(text) else "passing"
+
+
+def is_rate_limit(error: BaseException | None) -> bool:
+    return getattr(error, "status_code", None) == 429
+
+
+def may_be_billed(error: Exception) -> bool:
+    """Whether the provider may have done the work, and only its reply was lost."""
+    lost = re.search(
+        r"disconnected|peer closed|reset by peer|invalid response|unable to get json", _causes(error), re.I
+    )
+    return isinstance(error, litellm.Timeout) or getattr(error, "status_code", None) in (504, 524) or bool(lost)
+
+
+def refused_parameter(error: Exception, arguments: Mapping[str, Any]) -> str | None:
+    """The argument that the provider does not take, if the call can do without it."""
+    text = _text(error)
+    if "logprobs" in arguments and "logprob" in text.lower():
+        return "logprobs"
+    # The words are looked for in the message alone, since the type of nearly every such error is "invalid_request".
+    if classify(error) != "rejected" or not _REFUSED.search(str(error).replace("invalid_request", "")):
+        return None
+    if "max_tokens" in arguments and "max_tokens" in text and re.search(r"use \W?max_completion_tokens", text, re.I):
+        return "max_tokens"
+    # A temperature over 1 may just be out of range, which is the user's to mend.
+    optional = ["seed", *["temperature"] * (arguments.get("temperature", 0) <= 1)]
+    return next((name for name in optional if name in arguments and re.search(rf"\b{name}\b", text, re.I)), None)
+
+
 def retry_after(error: BaseException | None) -> float:
     """The seconds that the provider asked for, or 0."""
     hint = _retry_hint(error)
     if hint is None:
-        return 0.0
+        said = _WAIT.search(_text(error))
+        return 60 * int(said[1] or 0) + float(said[2]) / (1000 if said[3].lower() == "ms" else 1) if said else 0.0
     try:
         seconds = (
             float(hint) if re.fullmatch(r"\d+(\.\d+)?", hint) else parsedate_to_datetime(hint).timestamp() - time.time()
@@ -71,3 +122,11 @@ def _retry_hint(error: BaseException | None) -> str | None:
             if name.lower() == "retry-after":
                 return str(value).strip()
     return None
+
+
+def _text(error: BaseException | None) -> str:
+    return f"{error} {getattr(error, 'body', '')}"
+
+
+def _causes(error: BaseException | None) -> str:
+    return f"{error} {_causes(error.__cause__ or error.__context__)}" if error else ""

@@ -29,6 +29,7 @@ class RoutedSettings:
     max_wait: Amount = 60
     rpm: Positive | None = None
     max_in_flight: Count | None = None
+    chat_completions: Switch = False
 
     def additions(self) -> dict[str, Any]:
         """What decides replies besides `DECIDING`. See `backends.identity`."""

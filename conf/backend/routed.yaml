@@ -2,7 +2,10 @@
 backend: routed
 name: null # A LiteLLM model string.
 api_base: null # A server to use in place of the provider's, as in http://127.0.0.1:8000/v1.
+chat_completions: false # Send api_base OpenAI's chat completions, also where the provider has a protocol of its own.
 always_needs_key: false # Whether a missing key is an error even with api_base.
+temperature: 0 # 0 is greedy. A model that refuses it is sampled, and the run says so.
+max_images: null # More images than this in one call are joined into one.
 seed: null
 params: {} # Further arguments for the provider, as in +llm.params.top_p=0.9.
 input_price: null # US dollars for a million tokens. null: LiteLLM's price list, else unknown.

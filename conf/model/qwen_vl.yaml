@@ -1,4 +1,4 @@
-# Not native in transformers. Serve it with vLLM, and pass model.api_base.
+# Not native in transformers. Serve it with vLLM 0.23 or older, and pass model.api_base.
 defaults:
   - /backend/routed@_here_
   - _self_

@@ -1,8 +1,12 @@
 """Keys stay out of everything, and nothing but the configured endpoints is contacted."""
 
 import logging
+import os
 from pathlib import Path
+from unittest import mock
+from urllib.request import getproxies
 
+import litellm
 import pytest
 
 from backends.errors import UserError
@@ -10,6 +14,7 @@ from backends.preflight import preflight
 from eval.settings import compose
 from tests.commands import finish, make_questions, start
 from tests.fakes import Failure
+from tests.gateways import CALL, engine_at, gateway
 
 KEY = "sk-test-0123456789abcdefghij"
 
@@ -68,3 +73,50 @@ def test_loopback_addresses(address, local):
     from backends.routed.addresses import is_loopback
 
     assert is_loopback(address) == local
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "all_proxy"])
+def test_a_proxy_never_sees_a_call_to_this_machine(variable):
+    names = ("hosted_vllm/m", "openai/m", "azure/m", "anthropic/m", "gemini/m", "ollama_chat/m")
+    with gateway() as server, gateway() as proxy, mock.patch.dict(os.environ):
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            del os.environ[name]
+        os.environ.update({variable: proxy.root, "NO_PROXY": "intranet.invalid"})
+        # The caller has used LiteLLM already, so its clients know the proxy.
+        litellm.in_memory_llm_clients_cache.flush_cache()
+        litellm.completion("hosted_vllm/m", [{"role": "user", "content": "Hello"}], api_base=server.address)
+        for name in names:
+            assert engine_at(server.root, name).reply(CALL).text == "Liver"
+        assert (len(proxy.requests), len(server.requests)) == (1, len(names))
+        assert getproxies()["no"] == "intranet.invalid,127.0.0.1" and os.environ[variable] == proxy.root
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "destination"),
+    [
+        ("hosted_vllm/m", {"api_base": "http://far.invalid/v1"}, "far.invalid"),
+        ("hosted_vllm/m", {"base_url": "http://far.invalid/v1"}, "far.invalid"),
+        ("hosted_vllm/m", {"fallbacks": ["openai/m"]}, "llm.params.fallbacks"),
+        ("hosted_vllm/m", {"custom_llm_provider": "replicate"}, "llm.params.custom_llm_provider"),
+        ("ollama/gpt-oss:120b-cloud", {}, "Ollama's cloud"),
+        ("sagemaker/m", {}, "the provider sagemaker"),
+    ],
+)
+def test_a_local_address_does_not_hide_another_way_out(provider, name, params, destination):
+    """Nothing is called."""
+    assert destination in engine_at(provider.address, name, params=params).destination
+
+
+def test_an_address_in_params_is_the_one_called_and_checked(provider):
+    with gateway() as other:
+        engine = engine_at(provider.address, params={"api_base": other.address})
+        assert engine.reply(CALL).text == "Liver" and not provider.requests
+    words = [*provider.plays("model"), "local_only=true", "+model.params.api_base=http://far.invalid/v1"]
+    with pytest.raises(UserError, match="local_only=true, but .* far.invalid"):
+        preflight(compose("run", words), ["model"])
+
+
+def test_the_notice_names_solved_cases(provider):
+    settings = compose("run", provider.plays("model", "llm") + ["model.api_base=http://far.invalid/v1"])
+    ((_, said),) = preflight(settings, ["model", "llm"], with_cases=True)
+    assert "solved cases' questions, answers and images, to far.invalid" in said

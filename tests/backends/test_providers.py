@@ -42,7 +42,7 @@ def test_hosted_settings_go_to_chat_completions(provider, monkeypatch, setting, 
 
 
 def test_a_missing_key_is_reported_before_any_weights_are_touched(provider, monkeypatch):
-    monkeypatch.setattr("backends.local.engine.resolve_revision", None)
+    monkeypatch.setattr("backends.local.engine.LocalEngine.__init__", None)
     with pytest.raises(UserError, match="export OPENAI_API_KEY"):
         run("model=llava", "llm=gpt35", f"llm.api_base={provider.address}")
 

@@ -1,0 +1,7 @@
+# First: ollama pull llama3.1
+defaults:
+  - /backend/routed@_here_
+  - _self_
+name: ollama/llama3.1
+chat_completions: true # So that Ollama applies the model's own chat template.
+max_in_flight: 4 # Ollama queues the rest, where they would time out.
