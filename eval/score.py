@@ -1,12 +1,13 @@
 """Command: score a run again, or make a scored run from a file of predictions."""
 
+import re
 from pathlib import Path
 
 from backends.budget import Budget
 from backends.errors import UserError
 from eval.command import parser, run_command
 from eval.files import write_lines
-from eval.questions import essences
+from eval.questions import Question, essences
 from eval.records import Settings, fingerprint
 from eval.runs.store import RunFolder
 from eval.settings import compose
@@ -22,7 +23,11 @@ def main() -> bool:
     arguments.add_argument("source", metavar="RUN_OR_FILE")
     arguments.add_argument("overrides", nargs="*", metavar="key=value")
     parsed = arguments.parse_args()
-    source, overrides = Path(parsed.source).expanduser(), parsed.overrides
+    source = Path(parsed.source).expanduser()
+    # A file of predictions takes a question file's settings, with their prefix or without.
+    overrides = [
+        re.sub(r"^\+?dataset\.(?=columns\.|(?:sheet|encoding|cluster)=)", "", word) for word in parsed.overrides
+    ]
     if not source.exists():
         raise UserError(f"{source} does not exist. Name a run folder or a file of predictions.")
     if source.name in ("answers.jsonl", "run.json") and RunFolder(source.parent).exists:
@@ -30,17 +35,21 @@ def main() -> bool:
     settings = _settings_for_run(RunFolder(source), overrides) if source.is_dir() else compose("score", overrides)
 
     from backends.preflight import announce
-    from eval.grading.judges import open_judge
+    from eval.grading.judges import needs_judge, open_judge
     from eval.runs.experiment import conclude
 
-    announce(settings, ["judge"])
     folder = RunFolder(source if source.is_dir() else str(settings["out"] or Path("runs") / source.stem))
-    judge = open_judge(settings, Budget(settings["max_calls"], settings["max_cost"]))
+    rows = [] if source.is_dir() else _read(source, settings)
+    questions = map(Question.of, folder.results()) if source.is_dir() else (question for question, _ in rows)
+    judge = None
+    if any(map(needs_judge, questions)):
+        announce(settings, ["judge"])
+        judge = open_judge(settings, Budget(settings["max_calls"], settings["max_cost"]))
     with folder.locked():
         if source.is_dir():
             folder.repair()
         else:
-            import_predictions(source, folder, settings)
+            _store(rows, source, folder, settings)
         return conclude(folder, judge, settings)
 
 
@@ -64,10 +73,19 @@ def _settings_for_run(folder: RunFolder, overrides: list[str]) -> Settings:
 
 
 def import_predictions(file: Path, folder: RunFolder, settings: Settings) -> None:
+    """Each prediction is stored whole. Scoring finds the answer in it."""
+    _store(_read(file, settings), file, folder, settings)
+
+
+def _read(file: Path, settings: Settings) -> list[tuple[Question, str]]:
     from eval.loaders.question_file import read_predictions
+
+    return read_predictions(file, settings["columns"], *map(settings.get, ("sheet", "encoding", "cluster")))
+
+
+def _store(rows: list[tuple[Question, str]], file: Path, folder: RunFolder, settings: Settings) -> None:
     from eval.runs.runner import blank_result
 
-    rows = read_predictions(file, settings["columns"])
     digest = fingerprint(essences(question for question, _ in rows))
     labels = {"method": str(settings["name"] or file.stem), "dataset": None, "swapped": False}
     folder.begin(

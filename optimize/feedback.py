@@ -1,4 +1,4 @@
-"""The metric that optimisers climb: the judge's grade, or F1 where there is no judge."""
+"""The metric that optimisers climb: the judge's grade, F1 where there is no judge, or whether the choice is right."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 import dspy
 
 from backends.errors import CallFailed, StopRun
-from eval.grading.judges import Case, Judge
-from eval.grading.metrics import word_scores, words
+from backends.prompting.answers import find_answer
+from backends.prompting.choices import read_choice
+from eval.grading.judges import BEST_GRADE, Case, Judge
+from eval.grading.metrics import best_word_scores, words
 from eval.threads import concurrently
 from programs.method import Method
 
@@ -32,20 +34,27 @@ class Metric:
 
     def with_feedback(self, example: dspy.Example, prediction: dspy.Prediction, *_: Any) -> dspy.Prediction:
         """The form that GEPA takes."""
-        answer, reference = prediction.get("answer") or "", example.answer
-        if self._judge:
-            grade = self._grade(
-                self._judge, self._judge.case(example.question, reference, answer, prediction.get("rationale") or "")
-            )
+        answer = find_answer(prediction.get("answer") or "")
+        references = [example.answer, *(example.get("alternatives") or ())]
+        if options := example.get("options"):
+            choice = read_choice(answer, options)
+            score = float(choice is not None and options[choice] in references)
+            verdict = "is right" if score else "is wrong" if choice else "does not choose exactly one of the options"
+        elif self._judge:
+            cases = self._judge.cases(example.question, references, answer, prediction.get("rationale") or "")
+            grade = 1
+            for case in cases:
+                grade = grade if grade == BEST_GRADE else max(grade, self._grade(self._judge, case))
             score, verdict = (grade - 1) / 3, _VERDICTS[grade]
         else:
-            score = word_scores(reference, answer)["f1"] / 100
+            score = best_word_scores(references, answer)["f1"] / 100
             verdict = "is right" if score == 1 else "is only partly right" if score else "is wrong"
         wordy = " It is much longer than the reference." * (
-            score < 1 and len(words(answer)) > _WORDY * len(words(reference))
+            score < 1 and not options and len(words(answer)) > _WORDY * max(len(words(own)) for own in references)
         )
+        truth = " or ".join(f'"{reference}"' for reference in references)
         return dspy.Prediction(
-            score=score, feedback=f'The final answer "{answer}" {verdict}. The reference is "{reference}".{wordy}'
+            score=score, feedback=f'The final answer "{answer}" {verdict}. The reference is {truth}.{wordy}'
         )
 
     def _grade(self, judge: Judge, case: Case) -> int:

@@ -28,7 +28,7 @@ def test_a_run_folder_is_compared_reported_exported_and_scored_again(provider):
     assert all(record["answer"] in Path("a.csv").read_text(encoding="utf-8") for record in answers().values())
     provider.reply = lambda request: "4"
     assert call("eval.score", "run", *provider.plays("judge"), "tracking.enabled=true")
-    assert metrics() == before | {"accuracy": 100, "judge_cost": None}
+    assert metrics().items() >= (before | {"accuracy": 100, "judge_cost": None}).items()
 
 
 def test_a_run_folder_resumes(provider):

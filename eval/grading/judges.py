@@ -2,22 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.errors import CallFailed, StopRun
 from backends.local.weights import choose_device, choose_precision, resolve_revision
+from backends.prompting.parsing import read_form
 from backends.roles import open_model
 from backends.steps import recording
 from backends.validation import parse
-from eval.grading import nli_judge
-from eval.grading.settings import EntailmentConfig, JudgeConfig, NoJudge
+from eval.grading import nli_judge, terms, wording
+from eval.grading.metrics import word_scores
+from eval.grading.settings import EntailmentConfig, JudgeConfig, NoJudge, YesNoConfig
+from eval.questions import Question
 from eval.records import fingerprint
 from eval.threads import concurrently
 
+BEST_GRADE = 4
 _NLI_CHUNK = 128
+_BY_WORDS = "Decided by the words alone."
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,15 @@ class Judge(ABC):
     def case(self, question: str, reference: str, answer: str, rationale: str) -> Case:
         return Case(question, reference, answer, rationale if self.reads_rationale else "")
 
+    def cases(self, question: str, references: Sequence[str], answer: str, rationale: str) -> list[Case]:
+        """One for each reference. The nearest comes first, since the best grade spares the rest."""
+        nearest = sorted(dict.fromkeys(references), key=lambda reference: -word_scores(reference, answer)["f1"])
+        return [self.case(question, reference, answer, rationale) for reference in nearest]
+
+    def reread(self, grade: int, reply: str) -> int | None:
+        """What a stored verdict says under the present rules."""
+        return grade
+
     def key(self, case: Case) -> str:
         return fingerprint([self.identity, case.question, case.reference, case.answer, case.rationale])
 
@@ -64,7 +78,7 @@ class EntailmentJudge(Judge):
             "kind": "nli",
             "name": name,
             "revision": revision,
-            "rules": nli_judge.RULES_VERSION,
+            **_rules(),
             "covers": covers,
             "follows": follows,
         }
@@ -86,7 +100,7 @@ class EntailmentJudge(Judge):
                 yield Verdict(
                     case,
                     evidence.grade(*self._thresholds),
-                    "Decided by the words alone." if evidence.settled else reason,
+                    _BY_WORDS if evidence.settled else reason,
                 )
 
 
@@ -110,17 +124,58 @@ class ChatJudge(Judge):
     def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
         return concurrently(self._grade, cases, self._concurrency, lambda verdict: verdict.stopped)
 
+    def reread(self, grade: int, reply: str) -> int | None:
+        from backends.prompting.prompts import form_of
+
+        values = read_form(reply, form_of(self._predict.signature))
+        return int(values["result"]) if values else None
+
     def _grade(self, case: Case) -> Verdict:
         import dspy
 
         with self._model.active(), dspy.context(trace=None), recording() as steps:
             try:
-                grade = self._predict(**vars(case)).result
+                (grade,) = self._predict(**vars(case)).values()
             except StopRun as error:
                 return Verdict(case, None, stopped=str(error))
             except CallFailed as error:
                 return Verdict(case, None, str(error), steps[-1].cost)
         return Verdict(case, grade, steps[-1].reply, steps[-1].cost)
+
+
+class YesNoJudge(ChatJudge):
+    """A local model that is too small to grade. It says yes or no where the words leave an answer open."""
+
+    def __init__(self, config: Mapping[str, Any], cache: ReplyCache | None, budget: Budget, concurrency: int) -> None:
+        import dspy
+
+        from signatures.judge import CheckAnswer
+
+        super().__init__({**config, "backend": "local"}, cache, budget, concurrency)
+        self._predict = dspy.Predict(CheckAnswer, stage="grade", keep_whole=("question", "reference"))
+        self.identity |= {"kind": "yes_no", "prompt": fingerprint(CheckAnswer.instructions), **_rules()}
+
+    def reread(self, grade: int, reply: str) -> int | None:
+        return grade
+
+    def _grade(self, case: Case) -> Verdict:
+        reading = wording.read(case.question, case.reference, case.answer)
+        if reading.settled:
+            return Verdict(case, reading.settled, _BY_WORDS)
+        verdict = super()._grade(case)
+        if verdict.grade is None:
+            return verdict
+        grade = 2 if reading.hedged else 3 if reading.shares and not reading.whole else 4
+        return replace(verdict, grade=grade if verdict.grade else 1)
+
+
+def _rules() -> dict[str, Any]:
+    return {"rules": nli_judge.RULES_VERSION, "terms": fingerprint(terms.TABLE.read_text(encoding="utf-8"))}
+
+
+def needs_judge(question: Question) -> bool:
+    """A choice among options is right or wrong without one."""
+    return question.reference is not None and not question.options
 
 
 def open_judge(settings: Mapping[str, Any], budget: Budget) -> Judge | None:
@@ -130,4 +185,5 @@ def open_judge(settings: Mapping[str, Any], budget: Budget) -> Judge | None:
         return None
     if isinstance(config, EntailmentConfig):
         return EntailmentJudge(**{name: value for name, value in settings["judge"].items() if name != "backend"})
-    return ChatJudge(settings["judge"], ReplyCache() if settings["cache"] else None, budget, settings["concurrency"])
+    kind = YesNoJudge if isinstance(config, YesNoConfig) else ChatJudge
+    return kind(settings["judge"], ReplyCache() if settings["cache"] else None, budget, settings["concurrency"])

@@ -1,26 +1,21 @@
-"""The judge that needs no key: entailment in both directions, mapped to the four grades."""
+"""The judge that needs no key: what the words leave open is decided by entailment."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from backends.prompting.parsing import is_refusal
-from eval.grading.metrics import closed_is_right, is_yes_or_no, words
+from eval.grading import closed, wording
 
-RULES_VERSION = 1
-"""Part of the judge's identity. Raise it with any change here, so that old grades are not mixed with new."""
+RULES_VERSION = 2
+"""Part of the judge's identity. Raise it with any change to the rules, so that old grades are not mixed with new."""
 
 Entailment = Callable[[list[tuple[str, str]]], list[float]]
 
-_FILLER = set(
-    (
-        "is are was were be this that these it its in on of to for and by with at as image picture shown shows show "
-        "seen here there what which answer question"
-    ).split()
-)
-_OPPOSITES = ({"left", "right"}, {"upper", "lower"}, {"anterior", "posterior"}, {"t1", "t2"})
-_GUESS_BREAK = re.compile(r",?\s+or\s+|\s*,\s+", re.IGNORECASE)
-_MOST_GUESSES = 6
+_OPENING = re.compile(r"\A(?:(is|are|was|were) (there|this|it|these)|is|are|was|were|does|do|can) ", re.IGNORECASE)
+_WITHOUT_SHARED_TERMS = 2
+"""An answer that has no term of the reference needs this many times the probability `covers`."""
+_FOR_A_PART = 1 / 6
+"""One that has some is partly right at this share of it. Wrong answers get next to none."""
 
 
 @dataclass(frozen=True)
@@ -41,60 +36,42 @@ class Evidence:
         """The grade under these thresholds."""
         if self.settled:
             return self.settled
-        grade = 4 if self.covers >= covers else 3 if self.follows >= follows and self.shares_words else 1
+        if self.shares_words:
+            partly = self.follows >= follows or self.covers >= covers * _FOR_A_PART
+            grade = 4 if self.covers >= covers else 3 if partly else 1
+        else:
+            grade = 4 if self.covers >= min(covers * _WITHOUT_SHARED_TERMS, (1 + covers) / 2) else 1
         return min(grade, 2) if self.hedged else grade
 
 
 def weigh(items: Sequence[tuple[str, str, str]], entailment: Entailment) -> list[Evidence]:
     """Evidence for each (question, reference, answer)."""
-    settled = [_settled(*item) for item in items]
-    pairs = [[] if grade else _pairs(*item) for item, grade in zip(items, settled, strict=True)]
+    readings = [wording.read(*item) for item in items]
+    pairs = [_pairs(*item, reading) for item, reading in zip(items, readings, strict=True)]
     probabilities = iter(entailment([pair for own in pairs for pair in own]))
     evidence = []
-    for item, grade, own in zip(items, settled, pairs, strict=True):
-        found = [next(probabilities) for _ in own]
-        evidence.append(
-            Evidence(grade)
-            if grade
-            else Evidence(None, max(found[::2]), max(found[1::2]), len(own) > 2, _shares_words(*item))
-        )
+    for (_, reference, _), reading, own in zip(items, readings, pairs, strict=True):
+        first, second, *_ = *(next(probabilities) for _ in own), 0.0, 0.0
+        if not own:
+            evidence.append(Evidence(reading.settled or 1))
+        elif closed.polarity(reference) is not None:
+            evidence.append(Evidence(covers=max(first - second, 0.0)))
+        else:
+            evidence.append(Evidence(None, first, second, reading.hedged, reading.shares))
     return evidence
 
 
-def _shares_words(question: str, reference: str, answer: str) -> bool:
-    asked, wanted, given = (
-        {word.removesuffix("s") for word in words(text) if word not in _FILLER}
-        for text in (question, reference, answer)
-    )
-    return bool((wanted - asked or wanted) & given)
+def _pairs(question: str, reference: str, answer: str, reading: wording.Reading) -> list[tuple[str, str]]:
+    """Premises and hypotheses. None if the words have settled it, or are not English, which is all the model reads."""
+    if reading.settled or not all(re.search("[A-Za-z0-9]", own) for own in (reference, answer)):
+        return []
+    if (wanted := closed.polarity(reference)) is not None:
+        claim = _OPENING.sub(_as_claim, question[:400].strip(" ?"))
+        return [(answer, f"It is {'true' if holds else 'not true'} that {claim}.") for holds in (wanted, not wanted)]
+    truth, claim = (f"{question[:400].strip()} {own.strip().rstrip('.')}." for own in (reference, answer))
+    return [(claim, truth)] + [(truth, claim)] * reading.shares
 
 
-def _settled(question: str, reference: str, answer: str) -> int | None:
-    asked, wanted, given = set(words(question)), set(words(reference)), set(words(answer))
-    if not given or is_refusal(answer):
-        return 1
-    if wanted == given:
-        return 4
-    if is_yes_or_no(reference) and given & {"yes", "no"}:
-        return 4 if closed_is_right(question, reference, answer) else 2 if {"yes", "no"} <= given else 1
-    if not is_yes_or_no(reference) and given <= asked | _FILLER and not given & (wanted - _FILLER):
-        return 1  # The question restated. It follows from any reference, so entailment would call it a partial answer.
-    # The model is nearly blind to a swapped side or number in a sentence that otherwise matches.
-    numbers = {word for word in wanted | given if word.replace(".", "").isdigit()}
-    for rivals in (*_OPPOSITES, numbers):
-        if wanted & rivals and (given - asked) & rivals and not wanted & given & rivals:
-            return 1
-    return None
-
-
-def _pairs(question: str, reference: str, answer: str) -> list[tuple[str, str]]:
-    """Both directions for the answer or, if it offers several guesses, for each."""
-    hedged = "or" in words(answer) and "or" not in words(reference)
-    guesses = [guess for guess in _GUESS_BREAK.split(answer) if words(guess)][:_MOST_GUESSES] if hedged else []
-    truth = _statement(question, reference)
-    claims = [_statement(question, guess) for guess in guesses or [answer]]
-    return [pair for claim in claims for pair in ((claim, truth), (truth, claim))]
-
-
-def _statement(question: str, answer: str) -> str:
-    return f"{question[:400].strip()} {answer.strip().rstrip('.')}."
+def _as_claim(opening: re.Match[str]) -> str:
+    """From "Is there" to "there is"."""
+    return f"{opening[2]} {opening[1].lower()} " if opening[1] else ""

@@ -1,5 +1,6 @@
 """The `judge` settings. The files in conf/judge explain each."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -22,4 +23,11 @@ class EntailmentConfig(BaseModel, frozen=True, extra="forbid"):
     follows: Amount
 
 
-JudgeConfig = Annotated[NoJudge | EntailmentConfig | LocalModel | RoutedModel, Field(discriminator="backend")]
+@dataclass(frozen=True, kw_only=True)
+class YesNoConfig(LocalModel):
+    backend: Literal["yes_no"]  # type: ignore[assignment]
+
+
+JudgeConfig = Annotated[
+    NoJudge | EntailmentConfig | YesNoConfig | LocalModel | RoutedModel, Field(discriminator="backend")
+]
