@@ -1,8 +1,11 @@
 """Command: open MLflow's UI on loopback, on the store that runs are logged to."""
 
 import os
+import socket
 import sys
 
+from backends.errors import UserError
+from backends.redaction import describe_error
 from eval.command import parser, run_command
 
 
@@ -10,18 +13,37 @@ def main() -> bool:
     arguments = parser("eval.ui", "Serves MLflow's UI on 127.0.0.1.")
     arguments.add_argument("--port", type=int, default=5000)
     port = arguments.parse_args().port
-    from eval.tracking.entries import tracking_uri
+    from eval.tracking.store import opened
+    from eval.tracking.view import opening_page
 
-    uri = tracking_uri()
-    if uri.startswith(("http://", "https://")):
-        print("MLFLOW_TRACKING_URI names a server, which has the UI. Open that address.")
+    try:
+        with opened() as store:
+            page = opening_page(store)
+    except Exception as error:
+        raise UserError(
+            f"MLflow's store cannot be read ({describe_error(error)}). Check MLFLOW_TRACKING_URI."
+        ) from error
+    if store.uri.startswith(("http://", "https://")):
+        print(f"MLFLOW_TRACKING_URI names a server, which has the UI. Open that address, followed by {page}")
         return True
-    print(f"Open http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.", flush=True)
+    _check_free(port)
+    print(f"In a few seconds, open this address. Ctrl-C stops it.\nhttp://127.0.0.1:{port}{page}", flush=True)
     # By default MLflow starts 16 processes, which take 5 GB.
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-    options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    options = ["--backend-store-uri", store.uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    if store.database:  # Experiments that are made in the UI keep their artifacts with the others.
+        options += ["--default-artifact-root", str(store.database.artifacts)]
+    # Its own announcement would be of the welcome page.
+    options += ["--uvicorn-opts", "--log-level warning"]
     os.execv(sys.executable, [sys.executable, "-m", "mlflow", "ui", *options])
     return False
+
+
+def _check_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except (OSError, OverflowError):
+        raise UserError(f"Port {port} is taken or not allowed. Choose another: make ui PORT=5001") from None
 
 
 if __name__ == "__main__":

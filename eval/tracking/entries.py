@@ -1,43 +1,44 @@
 """MLflow as a view of run folders. Its failures cost nothing, since a folder can be logged later."""
 
+import hashlib
 import json
 import logging
-import os
-import re
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import mlflow
-from filelock import FileLock
-from mlflow.entities import Metric, Param
-from mlflow.prompt.constants import PROMPT_ASSOCIATED_RUN_IDS_TAG_KEY as _RUNS_TAG
+from mlflow.entities import Run
 
-from backends.redaction import describe_error, redact
+from backends.redaction import describe_error, without_secrets
 from eval.export import answer_rows
+from eval.privacy import Screen
 from eval.records import fingerprint, flattened
 from eval.runs.store import RunFolder
-from eval.tracking.traces import delete_traces, log_traces
+from eval.tracking import lineage
+from eval.tracking.lineage import CURRENT, FOLDER, FOLDER_ID, KEY, KIND, TITLE
+from eval.tracking.prompts import link_prompts
+from eval.tracking.settings import MAX_TRACES
+from eval.tracking.store import Store, as_params, opened
+from eval.tracking.store import tracking_uri as tracking_uri
+from eval.tracking.traces import log_traces, screen_of
 
 logger = logging.getLogger(__name__)
 
-_SQLITE = "sqlite:///"
-_LONGEST_PARAM = 6000
-_MOST_LINKED_RUNS = 150
-"""As many as a tag holds."""
+_CONTENT = "mccot.content"
+"""Set last, so that an entry which was left half logged is logged again."""
+_SETTLED = ("true", "FINISHED")
+_TABLE = "questions.json"
+_TABLES = "mlflow.loggedArtifacts"
 _NOT_PARAMS = ("choices", "tracking", "prompts")
-
-
-def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{Path('mlflow.db').absolute()}"
+_PLACES = ("path", "root", "images")
 
 
 def track_run(folder: RunFolder, config: Mapping[str, Any]) -> bool:
     """Log a scored folder, unless MLflow has it as it is. False, with a message, if that failed."""
     try:
-        _log_run(folder, config)
+        with opened() as store:
+            name = _log_run(store, folder, config)
     except Exception as error:
         logger.error(
             "MLflow could not log the run (%s). Nothing is lost. Check MLFLOW_TRACKING_URI, then log it with: "
@@ -46,19 +47,17 @@ def track_run(folder: RunFolder, config: Mapping[str, Any]) -> bool:
             shlex.quote(str(folder.path)),
         )
         return False
-    print(f'MLflow:      experiment {config["experiment"]}, run "{folder.name}". To browse: make ui')
+    logger.info('MLflow:      experiment %s, run "%s". To browse: make ui', config["experiment"], name)
     return True
 
 
 def track_compilation(
     config: Mapping[str, Any], name: str, settings: Mapping[str, Any], metrics: Mapping[str, Any], file: Path
 ) -> bool:
+    """Log compiled prompts, unless MLflow has them."""
     try:
-        with _experiment(config["experiment"]) as (client, experiment):
-            run = client.create_run(experiment, run_name=name, tags={"mccot.kind": "compilation"}).info.run_id
-            _log_values(client, run, _params(settings), metrics)
-            client.log_artifact(run, str(file))
-            client.set_terminated(run)
+        with opened() as store:
+            _log_compilation(store, store.experiment(str(config["experiment"])), name, settings, metrics, file)
     except Exception as error:
         logger.error(
             "MLflow could not log the compilation (%s). The prompts and scores are saved in %s.",
@@ -69,90 +68,113 @@ def track_compilation(
     return True
 
 
-@contextmanager
-def _experiment(name: str) -> Iterator[tuple[mlflow.MlflowClient, str]]:
-    """A client and the experiment's id. Processes take turns at a SQLite store, which they would damage or lock."""
-    uri = tracking_uri()
-    file = Path(uri.removeprefix(_SQLITE).partition("?")[0]).absolute() if uri.startswith(_SQLITE) else None
-    with FileLock(f"{file}.lock") if file else nullcontext():
-        if file and not file.exists():
-            # Built aside, so that a kill cannot leave a store with half its tables.
-            draft = file.with_name(f"{file.name}.draft")
-            draft.unlink(missing_ok=True)
-            mlflow.MlflowClient(f"{_SQLITE}{draft}").search_experiments()
-            draft.rename(file)
-        mlflow.set_tracking_uri(uri)  # The prompt registry reads the global setting.
-        client = mlflow.MlflowClient(uri)
-        found = client.get_experiment_by_name(str(name))
-        if found and found.lifecycle_stage == "deleted":
-            client.restore_experiment(found.experiment_id)
-        yield client, found.experiment_id if found else client.create_experiment(str(name))
+def _log_run(store: Store, folder: RunFolder, config: Mapping[str, Any]) -> str:
+    """Returns the entry's name. An entry is changed in place, so that it keeps its description, tags and address."""
+    experiment, key = store.experiment(str(config["experiment"])), lineage.key_of(folder.manifest)
+    most = config.get("max_traces", MAX_TRACES) if config["traces"] and not folder.manifest["imported"] else 0
+    content = _digest(folder, most)
+    for entry in store.runs(experiment, KEY, key):
+        if (entry.data.tags.get(_CONTENT), entry.data.tags.get(CURRENT), entry.info.status) == (content, *_SETTLED):
+            return str(entry.info.run_name)
+
+    entries = store.runs(experiment, KIND, "run", deleted_too=True)
+    lineage.adopt(store, entries)
+    for entry in entries:
+        if (entry.data.tags.get(KEY), entry.data.tags.get(FOLDER_ID)) == (key, lineage.UNKNOWN):
+            entry.data.tags[FOLDER_ID] = folder.manifest["id"]
+    own = [entry for entry in entries if lineage.is_of(entry, folder)]
+    params = _run_params(folder)
+    name = lineage.distinct_name(folder.name, params, folder.path.absolute(), [it for it in entries if it not in own])
+    tags = {KIND: "run", KEY: key, FOLDER_ID: folder.manifest["id"], FOLDER: str(folder.path.absolute())}
+    entry = _entry(store, experiment, own, name, tags)
+    earlier = [other for other in own if other is not entry]
+    with store.writing(entry) as entry:
+        lineage.give_name(store, entry, name)
+        store.set_params(entry, params)
+        store.set_metrics(entry, folder.metrics)
+        _log_files(store, entry, folder)
+        link_prompts(store, entry, folder.manifest["prompts"], folder.manifest["labels"]["prompts"])
+        if most:
+            runs = [other.info.run_id for other in earlier]
+            traced = log_traces(
+                experiment, entry.info.run_id, folder, client=store.tracing, earlier_runs=runs, most=most
+            )
+            if traced < (total := folder.metrics["n"]):
+                logger.info("MLflow has traces for a sample, with the failures: %d of %d questions.", traced, total)
+            store.set_tags(entry, {"mccot.traces": f"{traced} of {total}"})
+        lineage.make_current(store, entry, earlier)
+        store.set_tags(entry, {**tags, TITLE: folder.name, _CONTENT: content})
+    return name
 
 
-def _log_run(folder: RunFolder, config: Mapping[str, Any]) -> None:
-    manifest = folder.manifest
-    key = fingerprint([manifest["id"], manifest["judge"], manifest["question_ids"]])
-    content = fingerprint([folder.metrics, config["traces"]])
-    with _experiment(config["experiment"]) as (client, experiment):
-        for earlier in client.search_runs([experiment], f"tags.`mccot.key` = '{key}'"):
-            if earlier.data.tags.get("mccot.content") == content:
-                return
-            # Half logged, or logged before its failed questions were answered.
-            delete_traces(experiment, earlier.info.run_id)
-            client.delete_run(earlier.info.run_id)
-        tags = {"mccot.kind": "run", "mccot.key": key, "mccot.folder": str(folder.path.absolute())}
-        run = client.create_run(experiment, run_name=folder.name, tags=tags).info.run_id
-        judge = manifest["judge"]
-        labels = {**manifest["labels"], "judge": judge["name"] if judge else "none"}
-        params = {**_params(manifest["settings"]), **labels, **flattened({"revision": manifest["revisions"]})}
-        _log_values(client, run, params, folder.metrics)
-        rows = list(answer_rows(folder))
-        table = {column: [_printable(row.get(column)) for row in rows] for column in (rows[0] if rows else ())}
-        client.log_table(run, table, "questions.json")
-        client.log_artifact(run, str(folder.path / "run.json"))
-        _link_prompts(client, run, folder)
-        if config["traces"] and not manifest["imported"]:
-            log_traces(experiment, run, folder)
-        client.set_tag(run, "mccot.content", content)
-        client.set_terminated(run)
+def _entry(store: Store, experiment: str, among: list[Run], name: str, tags: Mapping[str, str]) -> Run:
+    live = (entry for entry in among if entry.info.lifecycle_stage == "active")
+    found = next((entry for entry in live if entry.data.tags.get(KEY) == tags[KEY]), None)
+    return found or store.client.create_run(experiment, run_name=name, tags=dict(tags))
 
 
-def _params(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return flattened({name: value for name, value in settings.items() if name not in _NOT_PARAMS})
+def _digest(folder: RunFolder, most_traces: int) -> str:
+    digests = []
+    for name in ("run.json", "answers.jsonl", "scores.jsonl", "metrics.json"):
+        with (folder.path / name).open("rb") as stream:
+            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return fingerprint([digests, str(folder.path.absolute()), most_traces])
 
 
-def _printable(value: Any) -> Any:
-    return value.encode("utf-8", "replace").decode() if isinstance(value, str) else value
+def _run_params(folder: RunFolder) -> dict[str, str]:
+    manifest, judge = folder.manifest, folder.manifest["judge"]
+    labels = {**manifest["labels"], "judge": judge["name"] if judge else "none"}
+    settings = _params(manifest["settings"], screen_of(folder))
+    return as_params({**settings, **flattened({"revision": manifest["revisions"]}), **labels})
 
 
-def _log_values(client: mlflow.MlflowClient, run: str, params: Mapping[str, Any], metrics: Mapping[str, Any]) -> None:
-    """An unknown value, such as the cost of an unpriced model, is left out and never logged as zero."""
-    now = client.get_run(run).info.start_time
-    client.log_batch(
-        run,
-        [Metric(name, float(value), now, 0) for name, value in metrics.items() if value is not None],
-        [
-            Param(re.sub(r"[^\w.-]", "_", name), _printable(redact(str(value)))[:_LONGEST_PARAM])
-            for name, value in params.items()
-            if value is not None
-        ],
-    )
+def _params(settings: Mapping[str, Any], screen: Screen) -> dict[str, Any]:
+    return flattened({name: value for name, value in _screened(settings, screen).items() if name not in _NOT_PARAMS})
 
 
-def _link_prompts(client: mlflow.MlflowClient, run: str, folder: RunFolder) -> None:
-    """Each stage of each variant is a registered prompt, with a version for each distinct text."""
-    variant = re.sub(r"[^A-Za-z0-9_-]", "_", folder.manifest["labels"]["prompts"] or "")
-    for stage, prompt in folder.manifest["prompts"].items():
-        name = f"{variant}.{stage}"
-        examples = f"\n\nWorked examples:\n{json.dumps(prompt['demos'], indent=1)}" if prompt["demos"] else ""
-        text = _printable(prompt["instructions"]) + examples
-        versions = client.search_prompt_versions(name, max_results=1000) if client.get_prompt(name) else []
-        version = next((version for version in versions if version.template == text), None)
-        version = version or client.register_prompt(name, text)
-        client.link_prompt_version_to_run(run, version)
-        # That call tags only the run. The prompt's page and `list_logged_prompts` read a tag on the prompt.
-        runs = [
-            *filter(None, client.get_prompt_version(name, version.version)._tags.get(_RUNS_TAG, "").split(",")),
-            run,
-        ]
-        client.set_prompt_version_tag(name, version.version, _RUNS_TAG, ",".join(runs[-_MOST_LINKED_RUNS:]))
+def _screened(settings: Mapping[str, Any], screen: Screen) -> dict[str, Any]:
+    """The folder that holds the images can be named after a patient as well as they can."""
+    shown: dict[str, Any] = without_secrets(settings)
+    for group in ("dataset", "cases") if screen.hides_images else ():
+        if shown.get(group):
+            shown[group] = {name: value for name, value in shown[group].items() if name not in _PLACES}
+    return shown
+
+
+def _log_files(store: Store, entry: Run, folder: RunFolder) -> None:
+    screen = screen_of(folder)
+    rows = list(answer_rows(folder, screen))
+    table = {"columns": list(rows[0]) if rows else [], "data": [list(row.values()) for row in rows]}
+    store.put_json(entry, _TABLE, table)  # The client's log_table would append to the table that is there.
+    if _TABLES not in entry.data.tags:
+        store.set_tags(entry, {_TABLES: json.dumps([{"path": _TABLE, "type": "table"}])})
+    manifest = without_secrets(folder.manifest) | {"settings": _screened(folder.manifest["settings"], screen)}
+    if screen.hides_images:
+        manifest.pop("inputs", None)
+    store.put_json(entry, "run.json", manifest, indent=1)
+
+
+def _log_compilation(
+    store: Store, experiment: str, name: str, settings: Mapping[str, Any], metrics: Mapping[str, Any], file: Path
+) -> None:
+    def key_of(stored: Mapping[str, Any]) -> str:
+        return fingerprint([stored.get("stages"), stored.get("metrics")])
+
+    compiled, entries = json.loads(file.read_bytes()), store.runs(experiment, KIND, "compilation")
+    for entry in entries:
+        if KEY not in entry.data.tags:  # It is from an earlier release.
+            store.set_tags(entry, {KEY: key_of(store.get_json(entry, file.name))})
+    tags = {KIND: "compilation", KEY: key_of(compiled), FOLDER: str(file.parent.absolute())}
+    own = [entry for entry in entries if any(entry.data.tags.get(tag) == tags[tag] for tag in (KEY, FOLDER))]
+    params = as_params(_params(settings, Screen(settings.get("keep_out"), "")))
+    distinct = lineage.distinct_name(name, params, file.parent.absolute(), [it for it in entries if it not in own])
+    entry = _entry(store, experiment, own, distinct, tags)
+    earlier = [other for other in own if other is not entry]
+    with store.writing(entry) as entry:
+        lineage.give_name(store, entry, distinct)
+        store.set_params(entry, params)
+        store.set_metrics(entry, metrics)
+        store.put_json(entry, file.name, compiled, indent=1)
+        link_prompts(store, entry, compiled["stages"], file.parent.name)
+        lineage.make_current(store, entry, earlier)
+        store.set_tags(entry, tags)

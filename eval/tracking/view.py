@@ -1,0 +1,44 @@
+"""The page on which MLflow's UI opens: the latest experiment's runs, with their scores."""
+
+import json
+from urllib.parse import urlencode
+
+from mlflow.entities import Run
+
+from eval.tracking.lineage import CURRENT, KIND
+from eval.tracking.store import Store
+
+_VIEW = "mccot"
+_SCORES = ("accuracy", "choice_accuracy", "closed_accuracy", "f1", "paper_recall")
+_COUNTS = ("n", "n_failed", "cost")
+
+
+def opening_page(store: Store) -> str:
+    """The part of the address after the host. The view is saved in the experiment, where the UI lists it too."""
+    experiments = [experiment.experiment_id for experiment in store.client.search_experiments()]
+    latest = store.client.search_runs(experiments, f"tags.`{KIND}` != ''", max_results=1) if experiments else []
+    if not latest:
+        return "/#/experiments"
+    experiment = latest[0].info.experiment_id
+    state = _state(store.client.search_runs([experiment], max_results=50))
+    saved = {"name": "MC-CoT scores", "createdAt": latest[0].info.start_time, "state": json.dumps(state)}
+    store.client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{_VIEW}", json.dumps(saved))
+    query = urlencode({"workflowType": "machine_learning", "viewStateShareKey": _VIEW})
+    return f"/#/experiments/{experiment}/runs?{query}"
+
+
+def _state(runs: list[Run]) -> dict[str, object]:
+    """Columns and charts for the scores that the runs have. MLflow's own order of charts is the alphabet's."""
+    logged = {name for run in runs for name in run.data.metrics}
+    scores = [name for name in _SCORES if name in logged]
+    columns = [f"metrics.`{name}`" for name in (*scores, *_COUNTS) if name in logged]
+    charts = [
+        {"uuid": name, "type": "BAR", "metricKey": name, "metricSectionId": "scores", "runsCountToCompare": 10}
+        for name in scores
+    ]
+    return {
+        "selectedColumns": [*columns, f"tags.`{CURRENT}`"],
+        "compareRunCharts": [{**chart, "deleted": False, "isGenerated": False} for chart in charts],
+        "compareRunSections": [{"uuid": "scores", "name": "Scores", "display": True, "isReordered": True}],
+        "isAccordionReordered": True,
+    }
