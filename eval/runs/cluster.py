@@ -16,6 +16,7 @@ from backends.redaction import describe_error
 from backends.roles import Models, source_of
 from eval.config import ExecutorConfig
 from eval.records import Question, Result, Settings
+from eval.runs.cluster_gpus import share_gpus
 from eval.runs.plan import Plan
 from eval.runs.runner import blank_result, by_image, scan_loader, stop_reason
 
@@ -25,14 +26,16 @@ _MOST_TRIES = 3
 """A question whose worker dies this often fails, since it may be the cause."""
 _START_SECONDS = 600
 _THREADS = 1024
-_idle_actors: list[Any] = []
-"""Kept between the runs of a sweep."""
+_idle_actors: list[tuple[tuple[float, float], Any]] = []
+"""Kept between the runs of a sweep, each with its CPUs and GPUs."""
 
 
 def answer_on_ray(
     plan: Plan, models: Models, questions: list[Question], budget: Budget, width: int
 ) -> Iterator[Result]:
     """Results as they finish. `width` questions are in flight on all workers together."""
+    if any(plan.settings[name]["backend"] == "local" for name in plan.sources):
+        budget.run_checks()
     ray = _connect(plan.config.executor)
     try:
         yield from _Dispatch(ray, plan, models, questions, budget, width).results()
@@ -103,7 +106,11 @@ class _Dispatch:
 
         self._ray, self._plan, self._budget = ray, plan, budget
         self._executor = plan.config.executor
-        self._workers = min(self._executor.workers, width)
+        configs = [plan.settings[name] for name in plan.sources]
+        devices = [config["device"] for config in configs if config["backend"] == "local"]
+        present = ray.cluster_resources().get("GPU", 0)
+        self._workers, gpus = share_gpus(min(self._executor.workers, width), self._executor.gpus, present, devices)
+        self._resources = _cpus(self._executor), gpus
         self._groups = deque(by_image(questions))
         self._width = max(1, min(width // self._workers, math.ceil(len(questions) / self._workers)))
         self._settings = _worker_settings(plan.settings, models, self._workers)
@@ -135,7 +142,7 @@ class _Dispatch:
             del seat.running[task]
             self._stopping |= stop_reason(result) is not None
             yield result
-        _idle_actors.extend(seat.actor for seat in seats)
+        _idle_actors.extend((self._resources, seat.actor) for seat in seats)
         if self._ledger:
             self._budget.calls, self._budget.cost = self._ray.get(self._ledger.spent.remote())
 
@@ -146,7 +153,7 @@ class _Dispatch:
                 seat.queue.extend(self._groups.popleft())
             question = seat.queue.popleft()
             try:
-                seat.running[seat.actor.answer.remote(question, self._scans(question.path))] = question
+                seat.running[seat.actor.answer.remote(question, *map(self._scans, question.paths))] = question
             except UserError as error:
                 yield {**blank_result(question), "error": describe_error(error)}
 
@@ -170,14 +177,16 @@ class _Dispatch:
     def _hire(self, number: int) -> list[_Seat]:
         from eval.runs.cluster_worker import Worker
 
-        gpus = self._executor.gpus
-        if gpus is None:
-            any_local = any(self._settings[name]["backend"] == "local" for name in self._plan.sources)
-            gpus = int(any_local and self._ray.cluster_resources().get("GPU", 0) >= self._workers)
-        kind = self._ray.remote(num_cpus=_cpus(self._executor), num_gpus=gpus, max_concurrency=_THREADS)(Worker)
-        seats = [
-            _Seat(next(self._numbers), _idle_actors.pop() if _idle_actors else kind.remote()) for _ in range(number)
-        ]
+        actors = []
+        while _idle_actors:
+            resources, actor = _idle_actors.pop()
+            if resources == self._resources and len(actors) < number:
+                actors.append(actor)
+            else:
+                self._ray.kill(actor)  # It would keep its GPU, and its weights on it.
+        cpus, gpus = self._resources
+        kind = self._ray.remote(num_cpus=cpus, num_gpus=gpus, max_concurrency=_THREADS)(Worker)
+        seats = [_Seat(next(self._numbers), actors.pop() if actors else kind.remote()) for _ in range(number)]
         begun = [
             seat.actor.begin.remote(self._settings, self._plan.recipe.build, self._ledger, seat.number)
             for seat in seats

@@ -26,10 +26,10 @@ class Ledger:
         self._dead: set[int] = set()
         self._lock = threading.Lock()
 
-    def reserve(self, worker: int, most: float) -> str | None:
+    def reserve(self, worker: int, most: float, again: bool = False) -> str | None:
         """Why the call is refused, if it is."""
         try:
-            self._budget.reserve(most)
+            self._budget.reserve(most, again)
         except StopRun as refusal:
             return str(refusal)
         with self._lock:
@@ -59,8 +59,8 @@ class _SharedBudget(Budget):
         super().__init__(max_cost=max_cost)
         self._ledger, self._worker = ledger, worker
 
-    def reserve(self, most: float) -> None:
-        if refusal := ray.get(self._ledger.reserve.remote(self._worker, most)):
+    def reserve(self, most: float, again: bool = False) -> None:
+        if refusal := ray.get(self._ledger.reserve.remote(self._worker, most, again)):
             raise StopRun(refusal)
 
     def settle(self, most: float, cost: float | None) -> None:
@@ -80,5 +80,6 @@ class Worker:
             model.engine.check_key()
         return os.getpid()
 
-    def answer(self, question: Question, scan: Scan) -> Result:
-        return answer_one(self._program, self._models, question, lambda _: scan)
+    def answer(self, question: Question, scan: Scan, *more: Scan) -> Result:
+        scans = dict(zip(question.paths, (scan, *more), strict=True))
+        return answer_one(self._program, self._models, question, scans.__getitem__)
