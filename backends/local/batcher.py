@@ -11,6 +11,10 @@ from backends.calls import Call, Reply
 from backends.errors import CallFailed
 from backends.local.checkpoint import Checkpoint
 
+MEMORY_ADVICE = "Choose a smaller model, or set its bits to 8 or 4, or its device to all"
+_LEAST_PATIENCE, _MOST_PATIENCE = 3, 48
+"""After running out of memory: how many batches' worth of calls must succeed before the batch is doubled again."""
+
 
 @dataclass(eq=False)
 class Job:
@@ -27,6 +31,10 @@ class Batcher(ABC):
         self.checkpoint = checkpoint
         self.batch_size = batch_size
         self.waiting: deque[Job] = deque()
+        self._largest = batch_size
+        self._patience = _LEAST_PATIENCE
+        self._successes = 0
+        self._regrown = False
 
     @property
     def load(self) -> int:
@@ -37,16 +45,30 @@ class Batcher(ABC):
     def step(self) -> None:
         """Do a piece of work, and settle the futures of the calls that it finishes."""
 
+    def release(self) -> None:  # noqa: B027
+        """Free all memory but the weights. No call is lost. Only between two steps."""
+
+    def finish(self, job: Job, reply: Reply) -> None:
+        self._successes += 1
+        if self.batch_size < self._largest and self._successes >= self._patience * self.batch_size:
+            self.batch_size, self._successes, self._regrown = min(self._largest, 2 * self.batch_size), 0, True
+        job.future.set_result(reply)
+
     def recover(self, jobs: list[Job], error: Exception) -> None:
-        """After a failed batch: halve it if memory ran out, and otherwise let the bad call fail alone."""
-        jobs = [job for job in jobs if not job.future.done()]
-        if len(jobs) == 1:
-            hint = ". Choose a smaller model or dtype, or lower image.max_side" if out_of_memory(error) else ""
-            failure = error if isinstance(error, CallFailed) else CallFailed("error", f"{error!r}{hint}")
+        """After a failed batch: halve it for a while if memory ran out, and otherwise let the bad call fail alone."""
+        jobs, cramped = [job for job in jobs if not job.future.done()], out_of_memory(error)
+        # A lone call that ran out of memory gets a second try, since the caches have just been emptied.
+        if len(jobs) == 1 and (jobs[0].alone or not cramped):
+            if cramped:
+                self.batch_size = self._largest  # This call was too large, and not its batch.
+            hint = f". {MEMORY_ADVICE}, or lower image.max_side" if cramped else ""
+            failure = error if isinstance(error, CallFailed) else CallFailed("error", f"{repr(error)[:400]}{hint}")
             jobs[0].future.set_exception(failure)
             return
-        if jobs and out_of_memory(error):
-            self.batch_size = max(1, len(jobs) // 2)
+        if len(jobs) > 1 and cramped:
+            if self._regrown:
+                self._patience = min(_MOST_PATIENCE, 2 * self._patience)
+            self.batch_size, self._successes, self._regrown = len(jobs) // 2, 0, False
         else:
             for job in jobs:
                 job.alone = True

@@ -12,6 +12,7 @@ from PIL import Image
 
 from backends.calls import Call, Picture
 from backends.errors import CallFailed, UserError
+from backends.local.loading import load_model, load_processor
 from backends.local.thinking import CLOSING, TAGS
 
 _FALLBACK_CONTEXT = 4096
@@ -33,18 +34,18 @@ class Checkpoint:
         processor: dict[str, Any] | None = None,
         trust_remote_code: bool = False,
         thinking: bool = False,
+        bits: int | None = None,
     ) -> None:
         transformers.utils.logging.disable_progress_bar()
-        common: dict[str, Any] = {"trust_remote_code": trust_remote_code, "local_files_only": True}
+        # A model's own code may name modules in other repositories.
+        common: dict[str, Any] = {"trust_remote_code": trust_remote_code, "local_files_only": not trust_remote_code}
         config = transformers.AutoConfig.from_pretrained(folder, **common)
         self.sees = hasattr(config, "vision_config")
-        loader: Any = transformers.AutoModelForImageTextToText if self.sees else transformers.AutoModelForCausalLM
-        reader: Any = transformers.AutoProcessor if self.sees else transformers.AutoTokenizer
-        self.processor = reader.from_pretrained(folder, **common, **(processor or {}))
+        self.processor = load_processor(folder, self.sees, common | (processor or {}))
         self.tokenizer = self.processor.tokenizer if self.sees else self.processor
         if not self.processor.chat_template:
             raise UserError("it has no chat template. Choose an instruction-tuned (chat) model")
-        self.model = loader.from_pretrained(folder, dtype=getattr(torch, dtype), **common).to(device).eval()
+        self.model = load_model(folder, config, device, dtype, bits, common)
         self.text_config = self.model.config.get_text_config()
         self.context: int = context or getattr(self.text_config, "max_position_embeddings", _FALLBACK_CONTEXT)
         ends = self.model.generation_config.eos_token_id
@@ -78,9 +79,11 @@ class Checkpoint:
             raise CallFailed("error", "a text model was given an image. Choose a vision model for `model`")
         messages = []
         for turn in call.turns:
-            text = self.defuse(turn.text)
-            parts = [*({"type": "image"} for _ in turn.pictures), {"type": "text", "text": text}]
-            messages.append({"role": turn.role, "content": parts if self.sees else text})
+            parts = [
+                {"type": "text", "text": self.defuse(part)} if isinstance(part, str) else {"type": "image"}
+                for part in turn.parts
+            ]
+            messages.append({"role": turn.role, "content": parts if self.sees else self.defuse(turn.text)})
         template = self.processor.apply_chat_template
         return str(template(messages, add_generation_prompt=True, tokenize=False, **self._variables))
 

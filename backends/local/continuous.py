@@ -2,35 +2,50 @@
 
 transformers has its own, but it takes no images and cannot dictate a form's labels in mid-reply. This one drives the
 model's own decoder layers, and replaces only their attention function.
+
+How long a reply gets is not known beforehand. So calls are admitted by the length that they are likely to reach. Where
+that was too low, the youngest gives up its keys and values, and later reads its tokens again and writes on.
 """
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 
 import torch
 
-from backends.local.attention import IMPLEMENTATION, Packing, Place, Shelves
+from backends.local import devices
+from backends.local.attention import IMPLEMENTATION, Packing
 from backends.local.batcher import Batcher, Job
 from backends.local.checkpoint import Checkpoint
-from backends.local.embedding import Embedder
+from backends.local.embedding import Embedder, EncodedPrompt
 from backends.local.prefixes import PrefixCache, block_keys
 from backends.local.prepack import prepack, release_files
+from backends.local.shelves import NoRoom, Place, Shelves
 from backends.local.writer import Writer
 
-# Decoders with plain causal attention and positions, and vision models that only swap features in for placeholders.
-_DECODERS = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "glm", "glm4"}
+_DECODERS = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "glm", "glm4", "gemma3_text"}
+_DECODERS |= {"qwen2_5_vl_text", "qwen3_vl_text"}
 _VISION_MODELS = {"idefics3", "smolvlm", "llava", "deepseek_vl", "deepseek_vl_hybrid"}
+_VISION_MODELS |= {"qwen2_5_vl", "qwen3_vl", "gemma3", "internvl"}
+"""In these, an image's features do not depend on the other images of its call."""
 _TOKENS_PER_PASS = 600
-_CPU_STATE_BYTES = 2 * 2**30
+_CPU_STATE_BYTES = 4 * 2**30
+_GPU_STATE_SHARE = 0.7
+"""Of what the weights and other programs leave. The rest is for activations and images."""
+_PREFIX_SHARE = 1 / 6
+_PLANNED_SHARE = 0.85
+"""Of the shelves. The rest is for replies that are longer than expected."""
 
 
 def supports(checkpoint: Checkpoint) -> bool:
-    text = checkpoint.text_config
-    rope = (getattr(text, "rope_parameters", None) or {}).get("rope_type", "default")
+    model, text = checkpoint.model, checkpoint.text_config
+    rope = str(getattr(text, "rope_parameters", None))
     return (
-        text.model_type in _DECODERS
-        and not getattr(text, "sliding_window", None)
-        and rope not in ("dynamic", "longrope")  # These depend on the longest sequence in the batch.
-        and (not checkpoint.sees or checkpoint.model.config.model_type in _VISION_MODELS)
+        type(model).__module__.startswith("transformers.")
+        and text.model_type in _DECODERS
+        and (not checkpoint.sees or model.config.model_type in _VISION_MODELS)
+        and not any(kind in rope for kind in ("dynamic", "longrope"))  # These depend on the batch's longest sequence.
+        and not any(getattr(text, name, None) for name in ("final_logit_softcapping", "use_bidirectional_attention"))
+        and len({parameter.device for parameter in model.parameters()}) == 1
     )
 
 
@@ -38,10 +53,16 @@ def supports(checkpoint: Checkpoint) -> bool:
 class _Sequence:
     job: Job
     writer: Writer
-    place: Place
-    feed: torch.Tensor
-    """Embeddings that the next pass reads."""
-    prefix_keys: list[bytes]
+    prompt: EncodedPrompt
+    tokens: list[int]
+    """The prompt's, and all that are written so far."""
+    place: Place = field(init=False)
+    """Only while it runs."""
+    prefix_keys: list[bytes] = field(default_factory=list)
+
+    @property
+    def written(self) -> int:
+        return len(self.tokens) - len(self.prompt.tokens)
 
 
 class ContinuousBatcher(Batcher):
@@ -49,16 +70,18 @@ class ContinuousBatcher(Batcher):
         super().__init__(checkpoint, batch_size)
         model = checkpoint.model
         self._dtype, self._device = model.dtype, model.device
-        release_files(prepack(model))
+        if not getattr(model, "is_quantized", False):
+            release_files(prepack(model))
         self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
         model.get_decoder().config._attn_implementation = IMPLEMENTATION
-        on_cuda = self._device.type == "cuda"
-        self._state_bytes = torch.cuda.mem_get_info(self._device)[0] // 3 if on_cuda else _CPU_STATE_BYTES
         self._shelves = Shelves(checkpoint.text_config, self._dtype, self._device)
-        self._prefixes = PrefixCache(self._state_bytes // 3)
+        self._prefixes = PrefixCache(0)
         self._embedder = Embedder(checkpoint)
         self._running: list[_Sequence] = []
+        self._begun: dict[Job, _Sequence] = {}
+        """Of the waiting jobs, those that are encoded or partly written."""
         self._admitting: list[Job] = []
+        self._reply_lengths: deque[int] = deque(maxlen=64)
 
     @property
     def load(self) -> int:
@@ -66,62 +89,110 @@ class ContinuousBatcher(Batcher):
 
     def step(self) -> None:
         try:
+            self._measure()
+            self._widen()
             self._admit()
             if self._running:
                 self._advance(self._forward())
         except Exception as error:
-            jobs = [sequence.job for sequence in self._running] + self._admitting
+            jobs = list(dict.fromkeys([*(sequence.job for sequence in self._running), *self._admitting]))
             self._running, self._admitting = [], []
-            self._shelves.clear()
-            self._prefixes.clear()
+            for job in jobs:
+                self._begun.pop(job, None)
+            self.release()
             self.recover(jobs, error)
+
+    def release(self) -> None:
+        while self._running:
+            self._set_aside(self._running.pop())
+        self._shelves.clear()
+        self._prefixes.clear()
+        self._embedder.clear()
+
+    def _measure(self) -> None:
+        """Again for each pass, since another model may have come to the same GPU."""
+        free = devices.free_bytes(self._device)
+        held = self._shelves.bytes_held + self._prefixes.bytes_held
+        state_bytes = _CPU_STATE_BYTES if free is None else _GPU_STATE_SHARE * (free + held)
+        self._prefixes.limit(int(state_bytes * _PREFIX_SHARE))
+        self._shelves.room = state_bytes * (1 - _PREFIX_SHARE)
+
+    def _widen(self) -> None:
+        index = 0
+        while index < len(self._running):
+            try:
+                self._shelves.widen(self._running[index].place, len(self._running[index].tokens))
+                index += 1
+            except NoRoom:
+                self._shelves.remove(self._running[-1].place)
+                self._set_aside(self._running.pop())
+
+    def _set_aside(self, sequence: _Sequence) -> None:
+        del sequence.place
+        self._begun[sequence.job] = sequence
+        self.waiting.appendleft(sequence.job)
 
     def _admit(self) -> None:
         tokens = 0
         being_read: set[bytes] = set()
         postponed: list[Job] = []
-        while self.waiting and tokens < _TOKENS_PER_PASS and len(postponed) < 4 and self._has_room(self.waiting[0]):
+        planned = self._likely_bytes(self._running) if self.waiting else 0
+        while self.waiting and tokens < _TOKENS_PER_PASS and len(postponed) < 4 and self._has_seat(self.waiting[0]):
             job = self.waiting.popleft()
             self._admitting = [*postponed, job]
-            prompt = self._embedder.encode(job.call)
-            try:
-                writer = Writer(self.checkpoint, job.call, len(prompt.tokens))
-            except Exception as error:
-                job.future.set_exception(error)
+            if not (sequence := self._begun.get(job) or self._begin(job)):
                 continue
-            ids = prompt.tokens + writer.opening
-            keys = block_keys(ids, {position: image.digest for position, image in prompt.images.items()})
+            needed = self._likely_bytes([sequence])
+            if self._running and planned + needed > _PLANNED_SHARE * self._shelves.usable:
+                postponed.append(job)
+                break
+            keys = block_keys(sequence.tokens, {start: own.digest for start, own in sequence.prompt.images.items()})
             unknown = keys[self._prefixes.known(keys) :]
             if unknown and unknown[0] in being_read:
                 postponed.append(job)  # After this pass its beginning is in the prefix cache.
                 continue
             being_read.update(unknown[:1])
-            place = self._shelves.add(len(ids) + 1)
-            self._prefixes.restore(keys, place)
-            feed = self._embedder.embed(ids, prompt)[place.length :]
-            self._running.append(_Sequence(job, writer, place, feed, keys))
-            tokens += len(feed)
+            sequence.place, sequence.prefix_keys = self._shelves.add(len(sequence.tokens) + 1), keys
+            self._prefixes.restore(keys, sequence.place)
+            self._running.append(self._begun.pop(job))
+            tokens += len(sequence.tokens) - sequence.place.length
+            planned += needed
         self._admitting = []
         self.waiting.extendleft(reversed(postponed))
 
-    def _has_room(self, job: Job) -> bool:
+    def _begin(self, job: Job) -> _Sequence | None:
+        prompt = self._embedder.encode(job.call)
+        try:
+            writer = Writer(self.checkpoint, job.call, len(prompt.tokens))
+        except Exception as error:
+            job.future.set_exception(error)
+            return None
+        self._begun[job] = _Sequence(job, writer, prompt, prompt.tokens + writer.opening)
+        return self._begun[job]
+
+    def _has_seat(self, job: Job) -> bool:
         if not self._running:
             return True
-        if job.alone or self._running[0].job.alone:
-            return False
-        return len(self._running) < self.batch_size and self._shelves.bytes_in_use < self._state_bytes
+        return len(self._running) < self.batch_size and not job.alone and not self._running[0].job.alone
+
+    def _likely_bytes(self, sequences: list[_Sequence]) -> int:
+        """What they will hold at their ends. Until a reply has ended, each is expected to reach its limit."""
+        lengths, total = self._reply_lengths, 0
+        usual = sum(lengths) // len(lengths) if lengths else self.checkpoint.context
+        for sequence in sequences:
+            reply = min(sequence.writer.most_tokens, max(usual, sequence.written * 5 // 4))
+            total += self._shelves.bytes_for(len(sequence.prompt.tokens) + max(reply, sequence.written + 1))
+        return total
 
     def _forward(self) -> torch.Tensor:
-        """Read every sequence's feed. Returns the logits after each."""
-        feeds = [(sequence.place, len(sequence.feed)) for sequence in self._running]
-        for place, count in feeds:
-            self._shelves.widen(place, place.length + count)
-        positions = [position for place, count in feeds for position in range(place.length, place.length + count)]
+        """Read every sequence's new tokens. Returns the logits after each."""
+        running = self._running
+        feeds = [(sequence.place, len(sequence.tokens) - sequence.place.length) for sequence in running]
+        mutual = {sequence.place: sequence.prompt.mutual for sequence in running}
         hidden = self._decoder(
-            inputs_embeds=torch.cat([sequence.feed for sequence in self._running])[None],
-            position_ids=torch.tensor([positions], device=self._device),
+            **self._embedder.inputs([(own.prompt, own.tokens, own.place.length) for own in running]),
             use_cache=False,
-            packing=Packing(feeds, self._dtype, self._device),
+            packing=Packing(feeds, self._dtype, self._device, mutual),
         ).last_hidden_state[0]
         for place, count in feeds:
             place.length += count
@@ -133,10 +204,9 @@ class ContinuousBatcher(Batcher):
         for sequence, row in zip(self._running, logits, strict=True):
             self._prefixes.keep(sequence.prefix_keys, sequence.place)
             sequence.prefix_keys = []
-            tokens = sequence.writer.advance(row)
-            if sequence.writer.reply is None:
-                sequence.feed = self._embedder.embed(tokens)
-            else:
-                sequence.place.shelf.vacate(sequence.place.row)
-                sequence.job.future.set_result(sequence.writer.reply)
+            sequence.tokens += sequence.writer.advance(row)
+            if reply := sequence.writer.reply:
+                self._shelves.remove(sequence.place)
+                self._reply_lengths.append(reply.output_tokens)
+                self.finish(sequence.job, reply)
         self._running = [sequence for sequence in self._running if sequence.writer.reply is None]

@@ -4,8 +4,10 @@ import gc
 import json
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from backends.budget import Budget
@@ -13,9 +15,10 @@ from backends.cache import ReplyCache
 from backends.calls import Call, Reply
 from backends.engine import Engine
 from backends.errors import UserError
+from backends.local import devices
 from backends.local.cores import borrowed_cores
 from backends.local.settings import DECIDING, LocalSettings
-from backends.local.weights import choose_device, model_folder
+from backends.local.weights import model_folder, read_config
 from backends.redaction import describe_error
 
 if TYPE_CHECKING:
@@ -25,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 _loaded: dict[str, "Batcher"] = {}
 """Weights outlive their engines, so that the runs of a sweep load each model once."""
+_wanted: set[str] = set()
+"""The weights of the engines that were opened since the last `unload`."""
 _loading = threading.Lock()
 
 
@@ -38,6 +43,14 @@ class LocalEngine(Engine):
         identity = {name: getattr(self.settings, name) for name in DECIDING}
         super().__init__(identity | self.settings.additions(), cache, budget)
         self._weights_key = json.dumps(asdict(self.settings), sort_keys=True)
+        _wanted.add(self._weights_key)
+
+    @cached_property
+    def most_images(self) -> int | None:
+        """LLaVA-1.5, LLaVA-Med and LLaVA-NeXT never saw two. Pixtral has their model type, but not their CLIP."""
+        config = read_config(self.settings.name, self.settings.revision)
+        tower = (config.get("vision_config") or {}).get("model_type", "clip_vision_model")
+        return 1 if config.get("model_type") in ("llava", "llava_next") and tower == "clip_vision_model" else None
 
     def generate(self, call: Call) -> Reply:
         batcher = self.load()
@@ -49,7 +62,11 @@ class LocalEngine(Engine):
     def load(self) -> "Batcher":
         with _loading:
             self.check_running()
+            _wanted.add(self._weights_key)
             if self._weights_key not in _loaded:
+                self.budget.run_checks()
+                # A sweep over one model's settings, such as its precision, must not hold a copy for each.
+                _drop([key for key in _loaded if key not in _wanted and _name(key) == self.settings.name])
                 try:
                     with borrowed_cores():
                         _loaded[self._weights_key] = _load(self.settings)
@@ -60,32 +77,77 @@ class LocalEngine(Engine):
 
 def _load(settings: LocalSettings) -> "Batcher":
     from backends.local import continuous
+    from backends.local.batcher import MEMORY_ADVICE, out_of_memory
     from backends.local.checkpoint import Checkpoint
+    from backends.local.loading import check_format
     from backends.local.plain import PlainBatcher
 
     if settings.batching not in ("auto", "plain"):
         raise UserError(f"batching={settings.batching} is unknown. Choose auto or plain.")
-    device = choose_device(settings.device)
-    logger.info("Loading %s (%s, %s)", settings.name, device, settings.dtype)
-    checkpoint = Checkpoint(
-        model_folder(settings.name, settings.revision),
-        device,
-        settings.dtype,
-        context=settings.context,
-        processor=settings.processor,
-        trust_remote_code=settings.trust_remote_code,
-        thinking=settings.thinking,
+    device = devices.choose_device(settings.device)
+    check_format(read_config(settings.name, settings.revision), settings.trust_remote_code)
+    if settings.dtype == "float16" and settings.overflows_in_float16():
+        logger.warning("%s overflows in float16. Set its dtype to bfloat16 or float32.", settings.name)
+    logger.info(
+        "Loading %s (%s, %s%s)", settings.name, device, settings.dtype, f", {settings.bits} bits" * bool(settings.bits)
     )
+    folder = model_folder(settings.name, settings.revision, code=settings.trust_remote_code)
+    try:
+        with _cleared(device):
+            checkpoint = Checkpoint(
+                folder,
+                device,
+                settings.dtype,
+                context=settings.context,
+                processor=settings.processor,
+                trust_remote_code=settings.trust_remote_code,
+                thinking=settings.thinking,
+                bits=settings.bits,
+            )
+    except Exception as error:
+        if not out_of_memory(error):
+            raise
+        beside = f" beside {', '.join(map(_name, _loaded))}" if _loaded else ""
+        raise UserError(f"it does not fit into the memory of {device}{beside}. {MEMORY_ADVICE}") from None
     if settings.batching == "auto" and continuous.supports(checkpoint):
         return continuous.ContinuousBatcher(checkpoint, settings.batch_size)
     return PlainBatcher(checkpoint, min(settings.batch_size, 16))  # Padding wastes what a larger batch would gain.
+
+
+@contextmanager
+def _cleared(device: str) -> Iterator[None]:
+    """Models that are at work fill a GPU with keys and values. They give those up while another's weights arrive."""
+    from backends.local.scheduler import SCHEDULER
+
+    if device == "cpu":
+        yield
+        return
+    with SCHEDULER.paused():
+        for batcher in _loaded.values():
+            batcher.release()
+        devices.return_memory()
+        yield
 
 
 def unload(keep: Iterable[str] = ()) -> None:
     """Free the weights of every model whose name is not in `keep`."""
     names = set(keep)
     with _loading:
-        dropped = [_loaded.pop(key) for key in list(_loaded) if json.loads(key)["name"] not in names]
-    if dropped:
-        dropped.clear()
+        _wanted.clear()
+        _drop([key for key in _loaded if _name(key) not in names])
+
+
+def _drop(keys: list[str]) -> None:
+    if not keys:
+        return
+    from backends.local.scheduler import SCHEDULER
+
+    with SCHEDULER.paused():
+        for key in keys:
+            del _loaded[key]
         gc.collect()
+        devices.return_memory()
+
+
+def _name(key: str) -> str:
+    return str(json.loads(key)["name"])

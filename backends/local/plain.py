@@ -52,7 +52,7 @@ class PlainBatcher(Batcher):
                 if not tokens and writer.reply is None:
                     tokens.extend(writer.advance(scores[row].float().cpu()))
                     if writer.reply is not None:
-                        job.future.set_result(writer.reply)
+                        self.finish(job, writer.reply)
                 forced[row, tokens.popleft() if tokens else end] = 0
             return forced
 

@@ -1,11 +1,12 @@
 """Keys and values of prompt beginnings, so that an instruction or an image is read once for all calls that share it."""
 
 import hashlib
+import math
 
 import torch
 from cachetools import LRUCache
 
-from backends.local.attention import Place
+from backends.local.shelves import Place
 
 BLOCK = 8
 
@@ -26,7 +27,16 @@ def block_keys(tokens: list[int], images: dict[int, str]) -> list[bytes]:
 
 class PrefixCache:
     def __init__(self, max_bytes: int) -> None:
-        self._blocks: LRUCache[bytes, torch.Tensor] = LRUCache(max_bytes, getsizeof=lambda block: block.nbytes)
+        self._blocks: LRUCache[bytes, torch.Tensor] = LRUCache(math.inf, getsizeof=lambda block: block.nbytes)
+        self._max_bytes = max_bytes
+
+    @property
+    def bytes_held(self) -> int:
+        return int(self._blocks.currsize)
+
+    def limit(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._evict(0)
 
     def known(self, keys: list[bytes]) -> int:
         """How many leading blocks are here."""
@@ -41,8 +51,13 @@ class PrefixCache:
         # Backwards, so that a prompt's end is evicted before the beginning that it depends on.
         for index, key in reversed(list(enumerate(keys))):
             block = place.span(index * BLOCK, (index + 1) * BLOCK)
-            if self._blocks.get(key) is None and block.nbytes <= self._blocks.maxsize:
+            if self._blocks.get(key) is None and block.nbytes <= self._max_bytes:
+                self._evict(block.nbytes)
                 self._blocks[key] = block.clone()
 
     def clear(self) -> None:
         self._blocks.clear()
+
+    def _evict(self, needed: int) -> None:
+        while self._blocks.currsize + needed > self._max_bytes:
+            self._blocks.popitem()

@@ -1,5 +1,6 @@
 """Faster stand-ins for a model's layers, above all linear ones whose weights are laid out once for the CPU."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -29,12 +30,29 @@ class FusedNorm(torch.nn.Module):
         return torch.nn.functional.rms_norm(inputs, self._weight.shape, self._weight, self._epsilon)
 
 
+@cache
+def _can_pack(dtype: torch.dtype) -> bool:
+    """The operators are torch's private ones, so they are tried first. Any release may drop or change them."""
+    try:
+        if dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            return False
+        # Small whole numbers, with which every precision is exact.
+        numbers = (torch.arange(24 * 16) % 7 - 3).to(dtype)
+        linear = torch.nn.Linear(16, 24, device="meta")
+        linear.weight, linear.bias = torch.nn.Parameter(numbers.view(24, 16)), torch.nn.Parameter(numbers[:24])
+        inputs = numbers[5:53].view(1, 3, 16)
+        with torch.no_grad():
+            return torch.equal(PrepackedLinear(linear)(inputs), linear(inputs))
+    except Exception:
+        return False
+
+
 def _gains_by_packing(weight: torch.Tensor) -> bool:
     if weight.device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
     if weight.dtype == torch.float32:
-        return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return weight.dtype == torch.bfloat16 and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+        return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and _can_pack(weight.dtype)
+    return weight.dtype == torch.bfloat16 and _can_pack(weight.dtype)
 
 
 def prepack(module: torch.nn.Module) -> torch.nn.Module:

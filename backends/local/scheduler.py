@@ -2,6 +2,8 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -18,6 +20,10 @@ class Scheduler:
         self._skipped: dict[Batcher, int] = {}
         self._lock = threading.Lock()
         self._working = False
+        self._current: Batcher | None = None
+        self._stepping = threading.Lock()
+        self._queue = threading.Lock()
+        """Held while waiting for `_stepping`, which the working thread would otherwise take again at once."""
 
     def run(self, batcher: Batcher, call: Call) -> Reply:
         job = Job(call)
@@ -29,12 +35,33 @@ class Scheduler:
                 threading.Thread(target=self._work, name="local-models", daemon=True).start()
         return job.future.result()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """No model computes meanwhile, and none that is idle is kept alive by the scheduler."""
+        with self._turn():
+            with self._lock:
+                self._skipped = {batcher: turns for batcher, turns in self._skipped.items() if batcher.load}
+                self._current = None
+            yield
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._queue:
+            self._stepping.acquire()
+        try:
+            yield
+        finally:
+            self._stepping.release()
+
     def _work(self) -> None:
         time.sleep(_GATHER_SECONDS)
-        current = None
         with torch.inference_mode():
-            while current := self._choose(current):
-                current.step()
+            while True:
+                with self._turn():
+                    self._current = self._choose(self._current)
+                    if self._current is None:
+                        return
+                    self._current.step()
 
     def _choose(self, current: Batcher | None) -> Batcher | None:
         """Every pass reads all the weights however few calls it serves, so the model with most calls goes next."""

@@ -1,19 +1,29 @@
-"""Finds a model's files, and chooses the device and precision to run them with."""
+"""Finds a model's files."""
 
 import hashlib
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from backends.errors import UserError
+from backends.local.devices import PRECISIONS as PRECISIONS
+from backends.local.devices import choose_device as choose_device
+from backends.local.devices import choose_precision as choose_precision
 from backends.redaction import describe_error
 
-PRECISIONS = ("float32", "bfloat16", "float16")
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
+_TOKENIZER_FILES = ("tokenizer.json", "tekken.json", "*.model", "*.tiktoken", "vocab.json", "vocab.txt")
+_OWN_MODULE = re.compile(r'"(\w+)\.\w+"')
+_RELATIVE_IMPORT = re.compile(r"^\s*from \.(\w+) import", re.MULTILINE)
 
 
-def model_folder(name: str, revision: str | None = None, *, weights: bool = True) -> Path:
-    """A folder, or the snapshot of a hub model. The hub is contacted only for files that are not here yet."""
+def model_folder(name: str, revision: str | None = None, *, weights: bool = True, code: bool = False) -> Path:
+    """A folder, or the snapshot of a hub model. The hub is contacted only for files that are not here yet.
+
+    A model's own Python files are fetched only with `code`.
+    """
     if (folder := Path(name).expanduser()).is_dir():
         if not (folder / "config.json").is_file():
             raise UserError(f"{folder} holds no config.json. Name the folder that save_pretrained() wrote.")
@@ -22,12 +32,13 @@ def model_folder(name: str, revision: str | None = None, *, weights: bool = True
 
     with suppress(ValueError):  # A name that is no hub id is reported below.
         config = try_to_load_from_cache(name, "config.json", revision=revision)
-        if isinstance(config, str) and _is_complete(Path(config).parent, weights):
-            return Path(config).parent
+        if isinstance(config, str) and _is_complete(folder := Path(config).parent, weights):
+            if not code or _has_code(folder):
+                return folder
     try:
         # Subfolders hold exports for other runtimes. Pickled weights are fetched only where there are no others.
         for wanted in (["*.safetensors"], ["pytorch_model*.bin"]) if weights else ([],):
-            patterns = _SMALL_FILES + wanted
+            patterns = _SMALL_FILES + ["*.py"] * code + wanted
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
             if _is_complete(folder, weights):
                 break
@@ -40,7 +51,7 @@ def model_folder(name: str, revision: str | None = None, *, weights: bool = True
 
 
 def _is_complete(folder: Path, weights: bool) -> bool:
-    if not any((folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")):
+    if not any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES) and not _reads_only_images(folder):
         return False
     if not weights:
         return True
@@ -54,6 +65,23 @@ def _is_complete(folder: Path, weights: bool) -> bool:
     return False
 
 
+def _reads_only_images(folder: Path) -> bool:
+    if not all((folder / name).exists() for name in ("config.json", "preprocessor_config.json")):
+        return False
+    config = json.loads((folder / "config.json").read_bytes())
+    return not {"vocab_size", "text_config", "vision_config"} & config.keys()
+
+
+def _has_code(folder: Path) -> bool:
+    """Whether the modules that its configs name are here, and those that they import from beside them."""
+    named = set()
+    for file in folder.glob("*config.json"):
+        named |= set(_OWN_MODULE.findall(json.dumps(json.loads(file.read_bytes()).get("auto_map", {}))))
+    for file in folder.glob("*.py"):
+        named |= set(_RELATIVE_IMPORT.findall(file.read_text("utf-8")))
+    return all((folder / f"{module}.py").exists() for module in named)
+
+
 def resolve_revision(name: str, revision: str | None = None) -> str:
     """The hub commit or, for a folder, a hash that changes when one of its files does."""
     folder = model_folder(name, revision, weights=False)
@@ -63,30 +91,10 @@ def resolve_revision(name: str, revision: str | None = None) -> str:
     return "folder-" + hashlib.sha256(repr(files).encode()).hexdigest()[:16]
 
 
-def choose_device(wanted: str = "auto") -> str:
-    import torch
-
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if wanted == "auto":
-        return next(device for device, available in present.items() if available)
-    if not present.get(wanted.split(":")[0]):
-        usable = ", ".join(device for device, available in present.items() if available)
-        raise UserError(f"device={wanted} is not available to torch here. Choose auto or one of: {usable}.")
-    return wanted
-
-
-def choose_precision(wanted: str, device: str, on_gpu: str | None = None) -> str:
-    """Half precision wherever the hardware computes it natively. Emulated, it is slower than float32."""
-    import torch
-
-    if wanted != "auto":
-        if wanted not in PRECISIONS:
-            raise UserError(f"dtype={wanted} is unknown. Choose auto or one of: {', '.join(PRECISIONS)}.")
-        return wanted
-    if device.startswith("cuda"):
-        native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-        return on_gpu or ("bfloat16" if native else "float16")
-    if device == "mps":
-        return on_gpu or "float16"
-    features = torch.cpu.get_capabilities()
-    return "bfloat16" if features.get("avx512_bf16") or features.get("amx_bf16") else "float32"
+def read_config(name: str, revision: str | None = None) -> dict[str, Any]:
+    """The model's config.json. No weights are fetched for it."""
+    file = model_folder(name, revision, weights=False) / "config.json"
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"The config.json of {name} cannot be read: {describe_error(error)}") from error

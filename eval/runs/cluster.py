@@ -177,7 +177,7 @@ class _Dispatch:
     def _hire(self, number: int) -> list[_Seat]:
         from eval.runs.cluster_worker import Worker
 
-        actors = []
+        actors: list[Any] = []
         while _idle_actors:
             resources, actor = _idle_actors.pop()
             if resources == self._resources and len(actors) < number:

@@ -2,20 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
-import torch
 from PIL import Image
 
-from backends.budget import Budget
 from backends.calls import Call, Picture, Slot, Turn
 from backends.errors import CallFailed
-from backends.imaging.images import png_url
 from backends.local.continuous import ContinuousBatcher
-from backends.local.engine import LocalEngine, LocalSettings, unload
+from backends.local.engine import unload
 from backends.local.weights import choose_precision
 from programs.build import load
 from tests.commands import answers, finish, make_questions, metrics, run, start
+from tests.local_calls import by_generate, calls, engine, picture, together
 from tests.tiny_models import save_tiny
 
 SMOLVLM = {
@@ -35,37 +32,6 @@ def tiny(tmp_path_factory):
     unload()
 
 
-def engine(name, **settings):
-    return LocalEngine(LocalSettings(name, **{"dtype": "float32", "device": "cpu", **settings}), None, Budget())
-
-
-def picture(seed):
-    pixels = np.random.default_rng(seed).integers(0, 255, (4, 5, 3), dtype=np.uint8)
-    return Picture(png_url(Image.fromarray(pixels).resize((50 + seed, 40))).partition(",")[2])
-
-
-def calls(sees, images=((0,), (1,), (0,), (), (1, 0), (2,))):
-    """Of unequal length, with shared beginnings and mixed images."""
-    text = "Say what you know about the {} in this picture. "
-    turns = [
-        Turn("user", text.format("lung") * 2 + text.format(n) * (n * n), tuple(map(picture, own)) if sees else ())
-        for n, own in enumerate(images)
-    ]
-    return [Call((turn,), 5 + n) for n, turn in enumerate(turns)]
-
-
-def together(model, batch):
-    with ThreadPoolExecutor(len(batch)) as pool:
-        return list(pool.map(model.reply, batch))
-
-
-def by_generate(checkpoint, call):
-    """The reply of transformers' own `generate`, unbatched."""
-    inputs = checkpoint.tensors([call])
-    tokens = checkpoint.model.generate(**inputs, max_new_tokens=call.max_tokens, min_new_tokens=1, do_sample=False)
-    return checkpoint.tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True).strip()
-
-
 @pytest.mark.parametrize("architecture", ["llava", "deepseek_vl", "gpt2", "smolvlm", "smollm"])
 def test_batched_output_equals_unbatched(tiny, architecture):
     settings = {"smolvlm": SMOLVLM, "smollm": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct"}}.get(architecture) or {
@@ -74,7 +40,7 @@ def test_batched_output_equals_unbatched(tiny, architecture):
     plain, batched = engine(**settings, batching="plain"), engine(**settings)
     checkpoint = plain.load().checkpoint
     batch = calls(checkpoint.sees, ((0,), (), (1,))) if architecture.startswith("smol") else calls(checkpoint.sees)
-    expected = [by_generate(checkpoint, call) for call in batch]
+    expected = [by_generate(checkpoint, call)[0] for call in batch]
     assert len(set(expected)) > 1
     assert isinstance(batched.load(), ContinuousBatcher) == (architecture != "gpt2")
     for _ in ("cold", "with cached prefixes and image features"):
@@ -82,7 +48,7 @@ def test_batched_output_equals_unbatched(tiny, architecture):
     if not architecture.startswith("smol"):
         same_limit = [Call(call.turns, 5) for call in batch]
         assert [reply.text for reply in together(plain, same_limit)] == [
-            by_generate(checkpoint, call) for call in same_limit
+            by_generate(checkpoint, call)[0] for call in same_limit
         ]
 
 
@@ -111,21 +77,6 @@ def test_one_bad_request_fails_alone(tiny, batching):
     with ThreadPoolExecutor(5) as pool:
         errors = [future.exception() for future in [pool.submit(model.reply, call) for call in batch]]
     assert [isinstance(error, CallFailed) for error in errors] == [False, False, True, False, False]
-
-
-def test_running_out_of_memory_halves_the_batch(tiny, monkeypatch):
-    model = engine(tiny["llava"], batch_size=6)
-    batch, batcher = calls(sees=True), model.load()
-    expected, forward = [model.reply(call).text for call in batch], batcher._forward
-
-    def cramped():
-        if len(batcher._running) > 2:
-            raise torch.OutOfMemoryError
-        return forward()
-
-    monkeypatch.setattr(batcher, "_forward", cramped)
-    assert [reply.text for reply in together(model, [Call(call.turns, call.max_tokens) for call in batch])] == expected
-    assert batcher.batch_size <= 2
 
 
 def test_control_tokens_in_a_question_stay_text(tiny):

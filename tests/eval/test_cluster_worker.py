@@ -1,6 +1,5 @@
 """A Ray worker, without Ray around it."""
 
-
 from PIL import Image
 
 from backends.imaging.images import View

@@ -1,0 +1,10 @@
+# A third party's conversion of microsoft/llava-med-v1.5-mistral-7b, which transformers cannot read.
+defaults:
+  - /backend/local@_here_
+  - _self_
+name: chaoyinshe/llava-med-v1.5-mistral-7b-hf
+# CLIP's 576 tokens for 336 x 336 pixels. Some conversions leave these out.
+processor: {patch_size: 14, vision_feature_select_strategy: default, num_additional_image_tokens: 1}
+context: 4096
+max_tokens:
+  default: 512

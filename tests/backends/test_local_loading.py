@@ -1,0 +1,202 @@
+"""Loading local models: devices, precision, quantization, their own code, and formats that cannot work."""
+
+import json
+import os
+import shutil
+from fnmatch import fnmatch
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+from backends.calls import Call, Turn
+from backends.errors import StopRun, UserError
+from backends.local import devices, prepack
+from backends.local.checkpoint import Checkpoint, decode
+from backends.local.continuous import ContinuousBatcher, supports
+from backends.local.engine import LocalSettings, unload
+from backends.local.loading import load_processor
+from backends.local.plain import PlainBatcher
+from backends.local.weights import model_folder
+from eval.runs.cluster_gpus import share_gpus
+from tests.local_calls import at_once, by_generate, calls, engine, picture
+from tests.tiny_current import save_current
+
+HELLO = Call((Turn("user", "Hello."),), 3)
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    yield {name: save_current(name, tmp_path_factory.mktemp(name)) for name in ("qwen3", "gemma3")}
+    unload()
+
+
+def edited(source, folder, **changes):
+    shutil.copytree(source, folder)
+    file = Path(folder) / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+    return str(Path(folder).absolute())
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_the_language_model_alone_is_quantized_and_answers(tiny, bits):
+    rounded = engine(tiny["gemma3"], bits=bits)
+    batcher = rounded.load()
+    kinds = {name: type(own).__name__ for name, own in batcher.checkpoint.model.named_modules()}
+    quantized = [name for name, kind in kinds.items() if kind in ("Linear8bitLt", "Linear4bit")]
+    assert len(quantized) == 2 * 7 and all("language_model" in name for name in quantized)
+    assert rounded.identity["bits"] == bits and "bits" not in engine(tiny["gemma3"]).identity
+    call = calls(sees=True)[0]
+    reference = engine(tiny["gemma3"], bits=bits, batching="plain").load().checkpoint
+    assert isinstance(batcher, ContinuousBatcher)
+    assert at_once(batcher, [call])[0].text == by_generate(reference, call)[0]
+
+
+def test_a_missing_extra_is_named(tiny, monkeypatch):
+    monkeypatch.setattr("backends.local.loading.find_spec", lambda name: name == "accelerate")
+    with pytest.raises(StopRun, match="pip install bitsandbytes"):
+        engine(tiny["qwen3"], bits=4).load()
+
+
+def test_a_model_spread_over_devices_answers_alike_in_plain_batches(tiny, monkeypatch, tmp_path):
+    """The CPU and a folder stand in for two GPUs. accelerate moves tensors between them in the same way."""
+
+    load = transformers.AutoModelForCausalLM.from_pretrained
+
+    def spread(folder, device_map, **arguments):
+        assert device_map == "auto"
+        parts = ("model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm", "lm_head")
+        places = dict.fromkeys(parts, "cpu") | {"model.layers.1": "disk"}
+        return load(folder, device_map=places, offload_folder=tmp_path / "offload", **arguments)
+
+    expected = engine(tiny["qwen3"]).reply(HELLO).text
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", spread)
+    checkpoint = Checkpoint(Path(tiny["qwen3"]), "all", "float32")
+    assert not supports(checkpoint) and at_once(PlainBatcher(checkpoint, 2), [HELLO])[0].text == expected
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(UserError, match="device=all is not available"):
+        devices.choose_device("all")
+
+
+def test_gemma_is_kept_from_float16(tiny, monkeypatch, caplog):
+    with monkeypatch.context() as old_gpu:
+        old_gpu.setattr(torch.cuda, "is_available", lambda: True)
+        old_gpu.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
+        assert [LocalSettings(tiny[name]).pinned().dtype for name in ("qwen3", "gemma3")] == ["float16", "float32"]
+    engine(tiny["gemma3"], dtype="float16").load()
+    assert "overflows in float16" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("listed", "hidden", "warned"),
+    [("GPU 0: Tesla T4 (UUID: GPU-1)", False, True), ("GPU 0: Tesla T4", True, False), ("No devices", False, False)],
+)
+def test_a_gpu_that_torch_cannot_use_is_reported_once(listed, hidden, warned, tmp_path, monkeypatch, caplog):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listed}'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "" if hidden else "0")
+    for backend, name in (
+        (torch.cuda, "is_available"),
+        (torch.cuda, "device_count"),
+        (torch.backends.mps, "is_available"),
+    ):
+        monkeypatch.setattr(backend, name, lambda: 0)
+    devices._warn_of_idle_gpu.cache_clear()
+    assert devices.choose_device("cpu") == "cpu" and not caplog.text
+    assert devices.choose_device() == devices.choose_device() == "cpu"
+    assert caplog.text.count("GPU that torch cannot use") == warned
+
+
+def test_a_hub_models_own_code_is_fetched_only_when_trusted(tiny, tmp_path, monkeypatch):
+    auto_map = {"AutoConfig": "configuration_own.Own", "AutoModelForCausalLM": "modeling_own.OwnModel"}
+    hub = Path(edited(tiny["qwen3"], "hub", model_type="own", auto_map=auto_map))
+    (hub / "configuration_own.py").write_text(
+        "from transformers import Qwen3Config\nclass Own(Qwen3Config):\n    model_type = 'own'\n"
+    )
+    (hub / "modeling_own.py").write_text(
+        "from transformers import Qwen3ForCausalLM\nfrom .configuration_own import Own\n"
+        "class OwnModel(Qwen3ForCausalLM):\n    config_class = Own\n"
+    )
+    snapshot, downloads = tmp_path / "snapshots" / ("a" * 40), []
+
+    def download(name, revision, allow_patterns, ignore_patterns):
+        snapshot.mkdir(parents=True, exist_ok=True)
+        downloads.append(name)
+        for file in hub.iterdir():
+            if any(fnmatch(file.name, pattern) for pattern in allow_patterns):
+                shutil.copy(file, snapshot)
+        return str(snapshot)
+
+    config = snapshot / "config.json"
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: config.exists() and str(config))
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    with pytest.raises(StopRun, match="trust_remote_code=true"):
+        engine("someone/own").load()
+    assert not list(snapshot.glob("*.safetensors"))
+    assert not list(model_folder("someone/own").glob("*.py"))
+    trusted = engine("someone/own", trust_remote_code=True)
+    assert trusted.reply(HELLO).text == engine(tiny["qwen3"]).reply(HELLO).text
+    assert type(trusted.load().checkpoint.model).__name__ == "OwnModel"
+    downloads.clear()
+    assert model_folder("someone/own", code=True) == snapshot and not downloads
+
+
+@pytest.mark.parametrize(
+    ("config", "advice"),
+    [
+        ({"model_type": "llava_mistral", "mm_vision_tower": "openai/clip-vit-large-patch14-336"}, "model=llava_med"),
+        ({"model_type": "llava", "mm_vision_tower": "openai/clip-vit-large-patch14-336"}, "model=llava "),
+        ({"model_type": "internvl_chat", "auto_map": {}}, "ends in -HF"),
+    ],
+)
+def test_original_formats_point_to_their_conversions(tiny, config, advice):
+    with pytest.raises(StopRun, match=advice) as caught:
+        engine(edited(tiny["qwen3"], "original", **config)).load()
+    assert "upgrade" not in str(caught.value)
+
+
+def test_weights_that_a_checkpoint_lacks_are_reported(tiny, caplog):
+    engine(edited(tiny["qwen3"], "biased", attention_bias=True)).load()
+    assert "lacks 8 weights" in caplog.text
+
+
+def test_images_are_resized_by_pillow_although_torchvision_is_there():
+    folder = model_folder("HuggingFaceTB/SmolVLM-256M-Instruct")
+    one_tile = {"do_image_splitting": False, "size": {"longest_edge": 512}}
+    ours = load_processor(folder, True, one_tile).image_processor
+    pillow = transformers.Idefics3ImageProcessorPil.from_pretrained(folder, **one_tile)
+    image = decode(picture(0))
+    assert torch.equal(*(own([image], return_tensors="pt")["pixel_values"] for own in (ours, pillow)))
+
+
+@pytest.mark.parametrize("change", ["none", "gone", "other result"])
+def test_private_operators_are_used_only_while_they_work(change, monkeypatch):
+    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        pytest.skip("this processor gains nothing by packing")
+    stand_ins = {"gone": None, "other result": lambda inputs, *_: inputs.new_zeros(1, 3, 24)}
+    if change != "none":
+        monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", stand_ins[change])
+    monkeypatch.setattr(prepack, "_can_pack", prepack._can_pack.__wrapped__)
+    assert isinstance(prepack.prepack(torch.nn.Linear(4, 4)), prepack.PrepackedLinear) == (change == "none")
+
+
+@pytest.mark.parametrize(
+    ("workers", "wanted", "present", "placed", "shared"),
+    [
+        (2, None, 1, ["auto"], (1, 1)),
+        (2, None, 4, ["auto", "cuda"], (2, 1)),
+        (2, None, 4, ["all"], (2, 2)),
+        (4, None, 4, ["cuda:0", "cuda:1"], (2, 2)),
+        (2, None, 1, ["cpu"], (2, 0)),
+        (2, None, 1, [], (2, 0)),
+        (2, None, 0, ["auto"], (2, 0)),
+        (2, 0.5, 1, ["auto"], (2, 0.5)),
+    ],
+)
+def test_ray_workers_share_no_gpu_unasked(workers, wanted, present, placed, shared, caplog):
+    assert share_gpus(workers, wanted, present, placed) == shared
+    assert ("only that many start" in caplog.text) == (shared[0] < workers)
