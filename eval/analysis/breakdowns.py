@@ -106,8 +106,8 @@ def _ranges(members: Members, numbers: Mapping[str, float]) -> Members:
     ordered = sorted(number for value, number in numbers.items() for _ in members[value])
     distinct = sorted(set(ordered))
     spread = distinct[len(distinct) * 3 // 4] - distinct[len(distinct) // 4] or 1.0
-    power = 10.0 ** math.floor(math.log10(spread / 3))
-    step = power * (5 if spread / 3 >= 5 * power else 1)
+    power = 10.0 ** math.floor(math.log10(spread / 2))
+    step = power * (5 if spread / 2 >= 5 * power else 1)
     quantiles = (ordered[len(ordered) * at // _RANGES] for at in range(1, _RANGES))
     edges = sorted({float(f"{round(quantile / step) * step:.12g}") for quantile in quantiles})
     edges = [edge for edge in edges if ordered[0] < edge <= ordered[-1]] or [distinct[min(1, len(distinct) - 1)]]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from backends.redaction import without_secrets
 from eval.records import flattened
 from eval.runs.store import RunFolder
 
@@ -77,8 +78,8 @@ def _differing(
 
 def _deciding(folder: RunFolder, paths: bool) -> dict[str, str]:
     """The settings behind the run's identity, as short texts. The identity leaves out those that change no answer."""
-    settings, found = flattened(folder.manifest["settings"]), {}
-    identity = flattened(folder.manifest.get("identity", {}))
+    settings, found = flattened(without_secrets(folder.manifest["settings"])), {}
+    identity = flattened(without_secrets(folder.manifest.get("identity", {})))
     for key, value in identity.items():
         part, _, rest = key.partition(".")
         if part in ("dataset", "repeat", "predictions") or rest == "_target_":

@@ -1,5 +1,10 @@
-const COLOURS = ["#2f74d0", "#d9731a", "#2a9461", "#c2457a", "#8659c9", "#1898a8", "#9a7b16", "#cf4436"];
-const colour = (index) => COLOURS[index % COLOURS.length];
+const COLOURS = ["#2f74d0", "#d9731a", "#2a9461", "#c2457a", "#8659c9", "#1898a8", "#9a7b16", "#cf4436",
+  "#4d5bb0", "#6b8e23", "#a0522d", "#b13fb8", "#607080"];
+// A run has one number and one colour in every table, plot and dataset.
+const runNumber = (label) => report.labels.indexOf(label) + 1;
+const colour = (label) => COLOURS[(runNumber(label) - 1) % COLOURS.length];
+const badge = (label) => el("b", { class: "badge", style: `background:${colour(label)}` }, runNumber(label));
+const runName = (label) => el("span", {}, badge(label), label);
 
 // Axes from 0. Returns the plot, and the functions that place a value in it.
 function axes(xTitle, xMax, yTitle, yMax) {
@@ -21,37 +26,36 @@ function axes(xTitle, xMax, yTitle, yMax) {
   return [plot, x, y];
 }
 
-const legend = (labels) =>
-  el("p", { class: "legend" }, labels.map((label, index) =>
-    el("span", {}, el("b", { style: `color:${colour(index)}` }, `${index + 1} `), label)));
+const legend = (rows) =>
+  el("p", { class: "legend" }, rows.map((row) => el("span", {}, badge(row.label), row.label, el("small", {}, ` n=${size(row.n_scored, row)}`))));
 
 function scoreAgainstCalls(rows, metric) {
   const roundUp = (values, step) => Math.max(step, Math.ceil(Math.max(...values) / step) * step);
   const mostCalls = roundUp(rows.map((row) => row.calls_per_question + 0.5), 5);
   const [plot, x, y] = axes("calls per question", mostCalls, metric, roundUp(rows.map((row) => row.score_high ?? row.score), 25));
-  rows.forEach((row, index) => {
+  for (const row of rows) {
     // Methods with equally many calls stand side by side.
     const alike = rows.filter((other) => Math.abs(other.calls_per_question - row.calls_per_question) < 0.05);
-    const cx = x(row.calls_per_question) + (alike.indexOf(row) - (alike.length - 1) / 2) * 9;
+    const cx = x(row.calls_per_question) + (alike.indexOf(row) - (alike.length - 1) / 2) * 12;
     plot.append(shape("g", {},
       shape("title", {}, `${row.label}: ${fixed(row.score)} with ${fixed(row.calls_per_question)} calls`),
-      row.score_low != null && shape("line", { x1: cx, x2: cx, y1: y(row.score_low), y2: y(row.score_high), stroke: colour(index) }),
-      shape("circle", { cx, cy: y(row.score), r: 8, fill: colour(index) }),
-      shape("text", { x: cx, y: y(row.score) + 3.5, "text-anchor": "middle", style: "fill:#fff;font-size:10px" }, index + 1),
+      row.score_low != null && shape("line", { x1: cx, x2: cx, y1: y(row.score_low), y2: y(row.score_high), stroke: colour(row.label) }),
+      shape("circle", { cx, cy: y(row.score), r: 8, fill: colour(row.label) }),
+      shape("text", { x: cx, y: y(row.score) + 3.5, "text-anchor": "middle", style: "fill:#fff;font-size:10px" }, runNumber(row.label)),
     ));
-  });
-  return [plot, legend(rows.map((row) => row.label))];
+  }
+  return [plot, legend(rows)];
 }
 
-function scoreAgainstCoverage(runs, metric) {
+function scoreAgainstCoverage(rows, metric) {
   const [plot, x, y] = axes("share answered, most confident first (%)", 100, metric, 100);
-  runs.forEach((run, index) => {
-    const points = run.coverage.map(([share, score]) => `${x(share)},${y(score)}`).join(" ");
-    const [share, score] = run.coverage.at(-1);
+  for (const { label, coverage } of rows) {
+    const points = coverage.map(([share, score]) => `${x(share)},${y(score)}`).join(" ");
+    const [share, score] = coverage.at(-1);
     plot.append(
-      shape("polyline", { points, fill: "none", stroke: colour(index), "stroke-width": 2 }),
-      shape("circle", { cx: x(share), cy: y(score), r: 3, fill: colour(index) }),
+      shape("polyline", { points, fill: "none", stroke: colour(label), "stroke-width": 2 }),
+      shape("circle", { cx: x(share), cy: y(score), r: 3, fill: colour(label) }),
     );
-  });
-  return [plot, legend(runs.map((run) => run.label))];
+  }
+  return [plot, legend(rows)];
 }

@@ -1,125 +1,163 @@
 const PAGE_SIZE = 50;
-// Right is a grade of 3 or 4 or, with no judge, an F1 of at least 50. An unjudged answer is neither right nor wrong.
-const isRight = (answer) => answer.score != null && answer.score >= 50;
-const isWrong = (answer) => answer.score != null && answer.score < 50;
-const FILTERS = {
-  "all": () => true,
-  "A right, B wrong": (a, b) => isRight(a) && isWrong(b),
-  "A wrong, B right": (a, b) => isWrong(a) && isRight(b),
-  "A right": isRight,
-  "A wrong": isWrong,
-  "all wrong": (a, b, all) => all.every(isWrong),
-  "failed": (a, b, all) => all.some((answer) => answer.error),
-  "unjudged": (a, b, all) => all.some((answer) => answer.score == null),
-};
-
-function mark(answer, label = "") {
-  const sign = answer.error ? "failed" : isRight(answer) ? "✓" : isWrong(answer) ? "✗" : "";
-  return el("span", { class: isRight(answer) ? "right" : "wrong" }, sign && `${label}${sign} `);
-}
-
-const picture = (number) =>
-  el("img", { alt: "The image that the model was shown", src: `data:image/jpeg;base64,${byId(`image-${number}`).textContent}` });
-
-function stepView(step) {
-  const flags = ["cached", "truncated", "shortened"].filter((flag) => step[flag]);
-  const facts = [step.role, `${step.input_tokens} in, ${step.output_tokens} out`, `${fixed(step.seconds)} s`, ...flags];
-  return el("div", { class: step.role === "mllm" ? "step mllm" : "step" },
-    el("b", {}, step.specialist ? `${step.stage} (${step.specialist}) ` : `${step.stage} `),
-    el("small", {}, facts.join(" · ")),
-    step.outcome !== "ok" && el("span", { class: "wrong" }, ` ${step.outcome}`),
-    el("pre", {}, step.reply),
-    step.note && el("p", { class: "soft" }, step.note),
-    el("details", {}, el("summary", {}, "Prompt"), el("pre", {}, step.prompt)));
-}
-
-function answerView(run, answer, { steps, verdict }, mainPicture, open) {
-  const facts = [answer.grade != null && `grade ${answer.grade}`, answer.confidence != null && `confidence ${fixed(answer.confidence, 2)}`];
-  const view = el("details", { class: "answer" },
-    el("summary", {}, mark(answer), el("b", {}, `${run.label}: `), answer.error ?? answer.answer, " ", el("small", {}, facts.filter(Boolean).join(" · "))),
-    answer.picture != null && answer.picture !== mainPicture && picture(answer.picture),
-    steps.map(stepView),
-    verdict && el("p", { class: "soft" }, `Judge: ${verdict}`));
-  view.open = open;
-  return view;
-}
+const FILTERS = new Map([
+  ["all", () => true],
+  ["A right, B wrong", (a, b) => a.right && b.right === false],
+  ["A wrong, B right", (a, b) => a.right === false && b.right],
+  ["all wrong", (a, b, all) => all.every((answer) => answer.right === false)],
+  ...STATUSES.slice(2).map((status) => [status, (a, b, all) => all.some((answer) => answer.status === status)]),
+  ...STATUSES.map((status) => [`A ${status}`, (a) => a.status === status]),
+]);
+const ARROWS = new Map([["ArrowLeft", -1], ["ArrowUp", -1], ["ArrowRight", 1], ["ArrowDown", 1]]);
+const isNarrow = () => matchMedia("(max-width: 760px)").matches;
 
 class QuestionBrowser {
-  constructor(report) {
-    this.report = report;
-    setOptions(byId("filter"), Object.keys(FILTERS));
-    for (const id of ["search", "filter", "run-a", "run-b"]) byId(id).addEventListener("input", () => this.filter());
-    byId("previous").addEventListener("click", () => this.showPage(this.page - 1));
-    byId("next").addEventListener("click", () => this.showPage(this.page + 1));
+  matches = [];
+  // The runs whose stages the reader has opened or closed, which stay so from question to question.
+  unfolded = new Map();
+
+  constructor() {
+    for (const [id, key] of [["filter", "show"], ["run-a", "a"], ["run-b", "b"]]) {
+      byId(id).onchange = () => this.refilter({ [key]: byId(id).value });
+    }
+    byId("whole").onchange = () => this.refilter({ words: byId("whole").checked ? "" : "parts" });
+    byId("search").oninput = () => {
+      const changes = { search: byId("search").value, id: "" };
+      // A search is one step for Back, however many letters it has.
+      if (address.read().search && changes.search) address.amend(changes);
+      this.refilter(changes);
+    };
+    byId("previous").onclick = () => this.goTo(this.matches[(this.page - 1) * PAGE_SIZE]);
+    byId("next").onclick = () => this.goTo(this.matches[(this.page + 1) * PAGE_SIZE]);
+    addEventListener("keydown", (event) => {
+      const sideways = event.key === "ArrowLeft" || event.key === "ArrowRight";
+      const taken = event.target.matches(sideways ? "#search" : "select") || event.shiftKey;
+      if (!ARROWS.has(event.key) || taken || byId("questions").hidden || !isPlainKey(event)) return;
+      event.preventDefault();
+      this.move(ARROWS.get(event.key));
+    });
   }
 
-  open(number) {
-    this.number = number;
-    this.group = this.report.groups[number];
-    this.texts = this.group.questions.map((question, index) => {
-      const answers = this.answers(index).map((answer) => answer.error ?? answer.answer);
-      const own = [question.id, question.image, question.question, question.reference, ...Object.values(question.extra)];
-      return [...own, ...answers].join("\n").toLowerCase();
-    });
-    for (const id of ["run-a", "run-b"]) setOptions(byId(id), this.group.runs.map((run) => run.label));
-    byId("run-b").value = this.group.runs.length - 1;
-    this.filter();
+  refilter(changes) {
+    this.filtering = true;
+    address.go({ ...changes, id: "" });
+  }
+
+  goTo(index) {
+    if (index !== undefined) address.go({ id: this.group.questions[index].id });
+  }
+
+  move(by) {
+    this.goTo(this.matches[this.matches.indexOf(this.index) + by]);
   }
 
   answers(index) {
     return this.group.runs.map((run) => run.answers[index]);
   }
 
-  filter() {
-    const words = byId("search").value.toLowerCase().split(/\s+/);
-    const keeps = Object.values(FILTERS)[byId("filter").value];
-    this.matches = [...this.texts.keys()].filter((index) => {
-      const all = this.answers(index);
-      return keeps(all[byId("run-a").value], all[byId("run-b").value], all) && words.every((word) => this.texts[index].includes(word));
-    });
-    byId("count").textContent = `${this.matches.length} of ${this.texts.length} questions`;
-    this.showPage(0);
+  async show(group, state) {
+    const request = (this.request = {});
+    const stay = this.filtering || !state.id;
+    const labels = group.runs.map((run) => run.label);
+    Object.assign(this, { group, filtering: false });
+    this.a = choose(byId("run-a"), labels, state.a);
+    this.b = choose(byId("run-b"), labels, state.b, labels.at(-1));
+    for (const id of ["run-a", "run-b"]) byId(id).parentNode.hidden = labels.length < 2;
+    choose(byId("filter"), [...FILTERS.keys()], state.show);
+    if (byId("search").value !== (state.search ?? "")) byId("search").value = state.search ?? "";
+    byId("whole").checked = state.words !== "parts";
+    const key = JSON.stringify([group.name, this.a, this.b, byId("filter").value, state.search, state.words]);
+    if (key !== this.key) {
+      const patterns = patternsOf(state.search ?? "", byId("whole").checked);
+      if (patterns.length) byId("count").textContent = "Searching…";
+      this.key = null;
+      const texts = patterns.length ? await (group.texts ??= searchTexts(group)) : [];
+      if (request !== this.request) return;
+      this.filter((index) => patterns.every((pattern) => pattern.test(texts[index])));
+      Object.assign(this, { key, page: null });
+    }
+    this.index = state.id ? group.questions.findIndex((question) => question.id === state.id) : this.matches[0];
+    this.showList();
+    if (!(this.index >= 0)) return byId("detail").replaceChildren(state.id ? `No question has the id ${state.id}.` : "No question matches.");
+    address.amend({ id: group.questions[this.index].id });
+    const name = `${report.groups.indexOf(group)}-${Math.floor(this.index / report.chunk)}`;
+    const chunks = await Promise.all([unpack(`steps-${name}`), unpack(`prompts-${name}`)]);
+    if (request !== this.request) return;
+    this.showDetail(...chunks.map((chunk) => chunk.map((run) => run[this.index % report.chunk])));
+    // On a phone the question is below the list, and is only fetched up when the reader has chosen it.
+    const top = byId("detail").getBoundingClientRect().top - (isNarrow() ? 0 : 8);
+    if (top < 0 || (isNarrow() && !stay)) scrollBy(0, top);
   }
 
-  showPage(page) {
-    const pages = Math.max(1, Math.ceil(this.matches.length / PAGE_SIZE));
-    this.page = page;
-    byId("page").textContent = `${page + 1} of ${pages}`;
-    byId("previous").disabled = page === 0;
-    byId("next").disabled = page === pages - 1;
-    const shown = this.matches.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
-    byId("list").replaceChildren(...shown.map((index) => el("li", {}, this.listEntry(index))));
-    this.select(shown[0]);
+  filter(found) {
+    const keeps = FILTERS.get(byId("filter").value);
+    const { questions, runs } = this.group;
+    this.matches = [...questions.keys()].filter((index) => {
+      const all = this.answers(index);
+      return keeps(all[this.a], all[this.b], all) && found(index);
+    });
+    byId("count").textContent = `${this.matches.length} of ${questions.length} questions`;
+    const tally = STATUSES.map((status) => {
+      const [count, show] = [runs[this.a].answers.filter((answer) => answer.status === status).length, `A ${status}`];
+      const pressed = byId("filter").value === show;
+      const button = el("button", { "aria-pressed": pressed }, mark(status, `${SIGNS[status] ?? ""} ${status}`.trim()), ` ${count}`);
+      button.onclick = () => this.refilter({ show: pressed ? "" : show });
+      return count > 0 && button;
+    });
+    byId("tally").replaceChildren(el("span", {}, runs.length > 1 && "A: ", tally));
+    byId("meaning").textContent = meaningOfRight(this.group);
+  }
+
+  showList() {
+    const list = byId("list");
+    const page = Math.floor(Math.max(0, this.matches.indexOf(this.index)) / PAGE_SIZE);
+    const focused = list.contains(document.activeElement);
+    if (page !== this.page) {
+      const pages = Math.ceil(this.matches.length / PAGE_SIZE);
+      this.page = page;
+      byId("page").textContent = `${page + 1} of ${pages}`;
+      byId("page").parentNode.hidden = pages < 2;
+      byId("previous").disabled = page === 0;
+      byId("next").disabled = page >= pages - 1;
+      list.replaceChildren(...this.matches.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE).map((index) => this.listEntry(index)));
+    }
+    for (const button of list.querySelectorAll("button")) {
+      const chosen = Number(button.dataset.index) === this.index;
+      button.setAttribute("aria-pressed", chosen);
+      if (!chosen) continue;
+      // The list alone scrolls, and no further than it must.
+      list.scrollTop = Math.min(button.offsetTop, Math.max(list.scrollTop, button.offsetTop + button.offsetHeight - list.clientHeight));
+      if (focused) button.focus({ preventScroll: true });
+    }
   }
 
   listEntry(index) {
-    const { question, reference } = this.group.questions[index];
+    const { id, question, reference } = this.group.questions[index];
     const all = this.answers(index);
-    const marks = all.length > 1 ? [mark(all[byId("run-a").value], "A "), mark(all[byId("run-b").value], "B ")] : [mark(all[0])];
-    const button = el("button", { "data-index": index }, question.slice(0, 160), el("small", {}, marks, reference?.slice(0, 80)));
-    button.addEventListener("click", () => this.select(index));
-    return button;
+    const marks = all.length > 1 ? ["A ", mark(all[this.a].status), " B ", mark(all[this.b].status)] : mark(all[0].status);
+    const button = el("button", { "data-index": index },
+      el("small", {}, id, " · ", marks), question.slice(0, 160), el("small", {}, reference?.slice(0, 80)));
+    button.onclick = () => this.goTo(index);
+    return el("li", {}, button);
   }
 
-  async select(index) {
-    const request = (this.request = {});
-    for (const button of byId("list").querySelectorAll("button")) button.setAttribute("aria-pressed", Number(button.dataset.index) === index);
-    if (index === undefined) return byId("detail").replaceChildren("No question matches.");
-    const chunk = await unpack(`steps-${this.number}-${Math.floor(index / this.report.chunk)}`);
-    if (request !== this.request) return;
-    const stored = chunk.map((run) => run[index % this.report.chunk]);
-    const question = this.group.questions[index];
-    const all = this.answers(index);
-    const own = Math.max(0, all.findIndex((answer) => answer.picture != null && !answer.swapped));
-    const { scan } = stored[own];
-    const facts = [["Reference", question.reference], ["History", question.context], ...Object.entries(question.extra), ["Id", question.id],
-      ["Image", all[own].swapped ? `another question's, in place of ${question.image}` : question.image],
-      ["Shown", scan && `frame ${scan.frame} of ${scan.frames}, window: ${scan.window}`]];
-    byId("detail").replaceChildren(
-      el("div", { class: "case" },
-        all[own].picture == null ? el("p", { class: "soft" }, "The image is not in this report.") : picture(all[own].picture),
-        el("div", {}, el("h2", {}, question.question),
-          facts.filter(([, value]) => value).map(([name, value]) => el("p", {}, el("span", { class: "soft" }, `${name}: `), value)))),
-      ...this.group.runs.map((run, at) => answerView(run, all[at], stored[at], all[own].picture, at === Number(byId("run-b").value))));
+  showDetail(details, prompts) {
+    const question = this.group.questions[this.index];
+    const answers = this.group.runs.map(({ label, row, answers }, at) =>
+      ({ label, row, ...answers[this.index], ...details[at], prompts: prompts[at] }));
+    const lead = leading(answers);
+    const place = this.matches.indexOf(this.index);
+    const mover = (text, label, by) =>
+      Object.assign(el("button", { "aria-label": label, title: `${label} (arrow keys)` }, text), { onclick: () => this.move(by), disabled: this.matches[place + by] === undefined });
+    const top = el("p", { class: "moves" }, el("small", {}, `Id ${question.id}`), mover("‹", "Previous question", -1), mover("›", "Next question", 1));
+    const views = answers.map((answer, at) => {
+      const facts = [answer.grade != null && `grade ${answer.grade}`, answer.confidence != null && `confidence ${fixed(answer.confidence, 2)}`];
+      const summary = el("summary", {},
+        badge(answer.row), el("b", {}, `${answer.label}: `), mark(answer.status), " ", answer.text, " ", el("small", {}, facts.filter(Boolean).join(" · ")));
+      const view = el("details", { class: "answer" }, summary, workView(answer, lead, question));
+      view.open = this.unfolded.get(answer.label) ?? at === this.b;
+      summary.onclick = () => void this.unfolded.set(answer.label, !view.open);
+      return view;
+    });
+    byId("detail").replaceChildren(caseView(question, answers, lead, top), el("div", { class: "answers" }, views));
   }
 }

@@ -1,72 +1,125 @@
+const STATUSES = ["right", "wrong", "unparsed", "refused", "failed", "unjudged", "no reference"];
+
+function table(header, rows) {
+  const line = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell)));
+  const body = el("tbody", {}, rows.map((row) => line("td", row)));
+  return el("div", { class: "scroll" }, el("table", {}, el("thead", {}, line("th", header)), body));
+}
+
 const section = (title, note, ...content) =>
   el("section", {}, el("h2", {}, title), note && el("p", { class: "soft" }, note), ...content);
-const scoreCell = (row) => (row ? withInterval(fixed(row.score), row.score_low, row.score_high) : "–");
+const size = (questions, { repeats }) => (repeats > 1 ? `${questions} × ${repeats}` : `${questions}`);
+const figure = (text, low, high, n) =>
+  [text, el("small", {}, low == null ? "no interval" : `${fixed(low)} to ${fixed(high)}`), el("small", {}, `n=${n}`)];
+const scoreCell = (row) => (row ? figure(fixed(row.score), row.score_low, row.score_high, size(row.n_scored, row)) : "–");
+const scoreOf = (dataset, label, metric) =>
+  report.scores.find((row) => row.dataset === dataset && row.label === label && row.metric === metric);
 
-function scoreTable(report, group) {
-  const rows = report.scores.filter((row) => row.dataset === group.name);
-  const find = (run, metric) => rows.find((row) => row.label === run.label && row.metric === metric);
-  const metrics = [...new Set([report.metric, ...rows.map((row) => row.metric)])].slice(1);
-  const body = group.runs.map((run) => {
-    const main = find(run, report.metric);
-    const usage = find(run, "f1");
-    const tokens = usage.calls == null ? null : (usage.input_tokens + usage.output_tokens) / usage.n;
-    return [
-      el("span", { title: run.name }, run.label),
-      scoreCell(main),
-      main?.delta == null ? "–" : withInterval((main.delta > 0 ? "+" : "") + fixed(main.delta), main.low, main.high),
-      main?.p != null && main.p < 0.001 ? "<0.001" : fixed(main?.p, 3),
-      ...metrics.map((metric) => scoreCell(find(run, metric))),
-      fixed(usage.answer_words),
-      fixed(usage.calls_per_question),
-      fixed(tokens, 0),
-      usage.cost == null ? "unknown" : `$${fixed(usage.cost, usage.cost > 0 && usage.cost < 1 ? 4 : 2)}`,
-      usage.n_failed,
-      report.judge ? usage.n_unjudged : "–",
-    ];
-  });
-  const titles = metrics.map((metric) =>
-    metric === "paper_recall" ? `paper_recall (floor ${fixed(rows[0].paper_recall_floor)})` : metric);
-  const usage = ["words per answer", "calls per question", "tokens per question", "cost", "failed", "unjudged"];
-  const note = `${group.questions.length} questions. Judge: ${report.judge ?? "none"}. The 95% intervals are clustered by image, and p is corrected for the number of comparisons.`;
-  return section("Scores", note, table(["Run", report.metric, "against the first", "p", ...titles, ...usage], body));
+function meaningOfRight(group) {
+  const words = group.judge ? "a grade of 3 or 4 from the judge" : "an F1 of 50 or more, or a right closed answer";
+  const choices = group.questions.some((question) => question.options);
+  const meaning = group.metric === "choice_accuracy" ? "the right option" : choices ? `the right option, or else ${words}` : words;
+  return `✓ is ${meaning}. Unparsed, refused and failed answers score as wrong; unjudged ones are left out.`;
 }
 
-function datasetTable(report) {
-  const rows = report.scores.filter((row) => row.metric === report.metric);
+function differenceCells(group, row, baseline) {
+  const own = new Map(baseline.as_baseline).get(row.label);
+  if (row === baseline || own?.delta == null) return [row === baseline ? "baseline" : "–", "–"];
+  const sizes = [row, baseline].map(({ label }) => scoreOf(group.name, label, group.metric).n_scored);
+  const paired = sizes.some((n) => n !== own.n_paired) &&
+    el("small", { class: "paired" }, `${fixed(own.paired_score)} against ${fixed(own.paired_baseline)} on these`);
+  return [
+    [figure((own.delta > 0 ? "+" : "") + fixed(own.delta), own.low, own.high, size(own.n_paired, row)), paired],
+    own.p != null && own.p < 0.001 ? "<0.001" : fixed(own.p, 3),
+  ];
+}
+
+function scoreTable(group, state) {
+  const select = el("select", { id: "baseline" });
+  const baseline = group.rows[choose(select, group.rows.map((row) => row.label), state.baseline)];
+  select.onchange = () => {
+    address.go({ baseline: select.value });
+    byId("baseline").focus();
+  };
+  const several = group.rows.length > 1;
+  const present = new Set(report.scores.filter((row) => row.dataset === group.name).map((row) => row.metric));
+  const others = [...present].filter((metric) => metric !== group.metric && group.metric !== "choice_accuracy");
+  const floors = { paper_recall: `floor ${fixed(baseline.paper_recall_floor)}`, choice_accuracy: `chance ${fixed(baseline.choice_chance)}` };
+  const title = (metric) => (floors[metric] ? `${metric} (${floors[metric]})` : metric);
+  const body = group.rows.map((row) => {
+    const cell = (metric) => scoreCell(scoreOf(group.name, row.label, metric));
+    return [runName(row.label), cell(group.metric), ...(several ? differenceCells(group, row, baseline) : []), ...others.map(cell)];
+  });
+  const header = ["Run", title(group.metric), ...(several ? ["against the baseline", "p"] : []), ...others.map(title)];
+  const grid = table(header, body);
+  const note = [
+    `${group.questions.length} questions. Judge: ${group.judge ?? "none"}. Scoring rules: version ${group.rules}.`,
+    `Under each figure are its 95% interval, clustered by ${group.clustered_by}, and the n questions behind it.`,
+    several && "p is corrected for the number of runs set against the baseline.",
+    grid.querySelector(".paired") && "Where answers are unjudged, a difference rests on the questions that both runs have a score for.",
+    group.rows.some((row) => row.repeats > 1) && "Repeats are averaged, and n=50 × 3 means 50 questions in 3 repeats. Intervals cover both.",
+  ];
+  return section("Scores", note.filter(Boolean).join(" "), several && el("p", {}, el("label", {}, "Baseline ", select)), grid);
+}
+
+function answerTable(group) {
+  const body = group.rows.map((row) => {
+    const counts = STATUSES.map((status) => {
+      const href = address.link({ tab: "questions", show: `A ${status}`, a: row.label, id: "", search: "" });
+      return row.counts[status] && row.repeats === 1 ? el("a", { href }, row.counts[status]) : row.counts[status] ?? 0;
+    });
+    const tokens = row.calls == null ? null : (row.input_tokens + row.output_tokens) / row.n;
+    const cost = row.cost == null ? "unknown" : `$${fixed(row.cost, row.cost > 0 && row.cost < 1 ? 4 : 2)}`;
+    return [runName(row.label), size(row.n, row), ...counts, fixed(row.answer_words), fixed(row.calls_per_question), fixed(tokens, 0), cost];
+  });
+  const marks = STATUSES.map((status) => `${SIGNS[status] ?? ""} ${status}`.trim());
+  const header = ["Run", "n", ...marks, "words per answer", "calls per question", "tokens per question", "cost"];
+  return section("Answers", meaningOfRight(group), table(header, body));
+}
+
+function datasetTable(metric) {
+  const rows = report.scores.filter((row) => row.metric === metric);
   const [labels, datasets] = ["label", "dataset"].map((key) => [...new Set(rows.map((row) => row[key]))]);
-  const cell = (label, dataset) => scoreCell(rows.find((row) => row.label === label && row.dataset === dataset));
-  const body = labels.map((label) => [label, ...datasets.map((dataset) => cell(label, dataset))]);
-  return datasets.length > 1 && section(`${report.metric} by dataset`, "", table(["Run", ...datasets], body));
+  const body = labels.map((label) => [runName(label), ...datasets.map((dataset) => scoreCell(scoreOf(dataset, label, metric)))]);
+  return datasets.length > 1 && section(`${metric} by dataset`, "", table(["Run", ...datasets], body));
 }
 
-function breakdownTables(report, group) {
-  return Object.entries(group.breakdowns).map(([column, values]) => {
-    const cell = (score) => (score ? withInterval(fixed(score[0]), score[1], score[2]) : "–");
-    const body = group.runs.map((run, index) => [run.label, ...values.map((value) => cell(value.scores[index]))]);
-    return section(`${report.metric} by ${column}`, "", table(["Run", ...values.map(({ value, n }) => `${value} (${n})`)], body));
+function breakdownTables(group) {
+  const notes = new Map(group.left_out);
+  const tables = group.breakdowns.map(([column, parts]) => {
+    const body = parts.map(({ value, n, scores, n_scored }) => [
+      `${value} (${n})`,
+      ...scores.map((score, at) => (score ? figure(fixed(score[0]), score[1], score[2], size(n_scored[at], group.rows[at])) : "–")),
+    ]);
+    const note = notes.get(column);
+    notes.delete(column);
+    return section(`${group.metric} by ${column}`, note, table([column, ...group.rows.map((row) => runName(row.label))], body));
   });
+  return [tables, notes.size > 0 && section("Columns left out of the breakdowns", "", [...notes].map(([column, note]) => fact(column, note)))];
 }
 
 function specialistTable(group) {
-  const runs = group.runs.filter((run) => Object.keys(run.specialists).length);
-  const names = [...new Set(runs.flatMap((run) => Object.keys(run.specialists)))];
-  const body = runs.map((run) => [run.label, ...names.map((name) => `${fixed(run.specialists[name] ?? 0, 0)}%`)]);
-  return runs.length > 0 && section("Specialists", "The share of questions on which each was consulted.", table(["Run", ...names], body));
+  const rows = group.rows.filter((row) => Object.keys(row.specialists).length);
+  const names = [...new Set(rows.flatMap((row) => Object.keys(row.specialists)))];
+  const body = rows.map((row) => [runName(row.label), size(row.n, row), ...names.map((name) => `${fixed(row.specialists[name] ?? 0, 0)}%`)]);
+  return rows.length > 0 && section("Specialists", "The share of questions on which each was consulted.", table(["Run", "n", ...names], body));
 }
 
-// Returns whether there are scores.
-function showScores(report, group) {
-  const rows = report.scores.filter((row) => row.dataset === group.name);
-  const counted = rows.filter((row) => row.metric === report.metric && row.calls != null);
-  const confident = group.runs.filter((run) => run.coverage.length);
-  const parts = rows.length === 0 ? [section("Scores", "These questions have no references, so they are not scored.")] : [
-    scoreTable(report, group),
+const isScored = (group) => report.scores.some((row) => row.dataset === group.name);
+
+function showScores(group, state) {
+  const { metric } = group;
+  const rows = group.rows.map((row) => ({ ...row, ...scoreOf(group.name, row.label, metric) })).filter((row) => row.score != null);
+  const counted = rows.filter((row) => row.calls != null);
+  const confident = rows.filter((row) => row.coverage.length);
+  const parts = !isScored(group) ? [section("Scores", "These questions have no references, so they are not scored."), answerTable(group)] : [
+    scoreTable(group, state),
+    answerTable(group),
     el("div", { class: "plots" },
-      counted.length > 0 && section(`${report.metric} against calls`, "", ...scoreAgainstCalls(counted, report.metric)),
-      confident.length > 0 && section(`${report.metric} against the share answered`, "", ...scoreAgainstCoverage(confident, report.metric))),
-    datasetTable(report),
-    ...breakdownTables(report, group),
+      counted.length > 0 && section(`${metric} against calls`, "", scoreAgainstCalls(counted, metric)),
+      confident.length > 0 && section(`${metric} against the share answered`, "", scoreAgainstCoverage(confident, metric))),
+    datasetTable(metric),
+    breakdownTables(group),
   ];
-  byId("scores").replaceChildren(...[...parts, specialistTable(group)].filter(Boolean));
-  return rows.length > 0;
+  byId("scores").replaceChildren(el("div", {}, parts, specialistTable(group)));
 }

@@ -1,119 +1,226 @@
-"""The HTML report and programs.ask, with the page in a real browser."""
+"""The HTML report, in a real browser."""
 
-import json
-import time
+import re
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from backends.errors import UserError
+from eval.analysis.breakdowns import by_column, left_out
+from eval.analysis.study import open_study
 from eval.files import write_lines
-from eval.loaders.demo import demo_image
-from eval.runs.scoring import score_run
 from eval.runs.store import RunFolder
 from programs.benchmark.loopback import completion
 from tests.commands import answers, call, make_questions, run
 from tests.fakes import Failure
+from tests.pages import MARKUP, WIDTHS, contents, viewing
+from tests.studies import paint, questions, scored, settings, step
 
-MARKUP = "</script><img src=x onerror=document.title='hit'><b>bold</b>"
-
-
-@pytest.fixture
-def opened(browser):
-    page, trouble = browser.new_page(), []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on(
-        "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or trouble.append(request.url)
-    )
-    yield lambda name: (page.goto(Path(name).absolute().as_uri()), page)[1]
-    assert not trouble and page.title() == "MC-CoT report"
-    page.close()
+expect.set_options(timeout=30_000)
 
 
-def test_scores_filters_and_steps(provider, served, opened):
-    questions = make_questions(kind=MARKUP)
+def test_scores_filters_and_steps(provider, served, browser):
+    asked = make_questions(kind=MARKUP)
     logprobs = {"content": [{"token": "x", "logprob": -0.1, "bytes": None, "top_logprobs": []}]}
     provider.reply = lambda request: (
         Failure(400) if "5" in request.question else completion(f"truth{request.question[-2]}", "", logprobs=logprobs)
     )
-    run(*served, *questions, "method=mccot_adaptive", "out=a")
+    run(*served, *asked, "method=mccot_adaptive", "out=a")
     provider.reply = lambda request: (
         f"Answer: {'truth0' if '0' in request.question else MARKUP}" if "Findings" in request.prompt else None
     )
-    run(*served, *questions, "out=b")
-    assert call("eval.report", "a", "b", "out=r.html")
-    page = opened("r.html")
-    expect(page.locator("#scores tbody tr").first).to_contain_text("83.3")
-    expect(page.locator("svg")).to_have_count(2)
-    expect(page.locator("section", has_text="Specialists")).to_contain_text("100%")
-    page.click("#tab-questions")
-    for choice, count in (("failed", 1), ("A wrong, B right", 0), ("A right, B wrong", 4)):
-        page.select_option("#filter", label=choice)
-        expect(page.locator("#count")).to_have_text(f"{count} of 6 questions")
-    page.fill("#search", "TRUTH3")
-    expect(page.locator("#detail h2")).to_have_text("What is number 3?")
-    expect(page.locator("#detail .answer").last.locator(".step")).to_have_count(9)
-    expect(page.locator("#detail")).to_contain_text(MARKUP)
-    assert page.locator("#detail img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 32
+    run(*served, *asked, "out=b")
+    assert call("eval.report", "b", "a", "out=r.html")
+    with viewing(browser, "r.html") as page:
+        expect(page.locator("#scores tbody tr").nth(1)).to_contain_text("83.3")
+        expect(page.locator("section", has_text="Specialists")).to_contain_text("100%")
+        # Only the second run has a confidence, and it keeps the second colour.
+        colours = [page.locator("svg").nth(at).locator("circle").last.get_attribute("fill") for at in (0, 1)]
+        assert colours[0] == colours[1] != page.locator("svg circle").first.get_attribute("fill")
+        page.click("#tab-questions")
+        for choice, count in (("failed", 1), ("A right, B wrong", 0), ("A wrong, B right", 4)):
+            page.select_option("#filter", label=choice)
+            expect(page.locator("#count")).to_have_text(f"{count} of 6 questions")
+        page.fill("#search", "TRUTH3")
+        expect(page.locator("#detail h2")).to_have_text("What is number 3?")
+        expect(page.locator("#detail .answer").first.locator(".step")).to_have_count(9)
+        expect(page.locator("#detail")).to_contain_text(MARKUP)
+        assert page.locator("#detail img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 32
 
 
-def test_a_full_study_stays_responsive(served, opened):
-    run(*served, *make_questions(1))
-    model, source = answers()["q0"], RunFolder("run").manifest
-    ids = [str(number) for number in range(2219)]
-    for method in range(13):
-        folder = RunFolder(f"m{method}")
-        folder.begin(
-            {},
-            settings=source["settings"],
-            labels={**source["labels"], "method": f"m{method}"},
-            imported=False,
-            question_ids=ids,
-        )
-        rows = (
-            {
-                **model,
-                "id": id_,
-                "image": id_[-2:],
-                "question": f"Q{id_}?",
-                "answer": f"truth{int(id_) % (method + 1)}",
-                "steps": model["steps"][:3],
-                "extra": {"type": id_[-1]},
-            }
-            for id_ in ids
-        )
-        write_lines(folder.answers.file, rows)
-        score_run(folder, None)
-    call("eval.report", *(f"m{method}" for method in range(13)))
-    started = time.monotonic()
-    page = opened("report.html")
-    expect(page.locator("#scores table").first.locator("tbody tr")).to_have_count(13, timeout=30_000)
-    expect(page.locator("#scores")).to_contain_text("f1 by type")
-    loaded = time.monotonic()
-    page.click("#tab-questions")
-    page.fill("#search", "q2218?")
-    expect(page.locator("#detail h2")).to_have_text("Q2218?")
-    print(f"load {loaded - started:.2f} s, search {time.monotonic() - loaded:.2f} s")
-    assert page.locator("*").count() < 5000
-
-
-def test_ask_takes_any_text_and_writes_json_or_html(served, opened, capsys):
-    question, history = "Où, and how large (in cm)? ${x}=1 'a' 多大", "Age=61, smoker (20 years)"
-    words = [demo_image("CT_small.dcm"), question, *served, f"context={history}", "image.window=bone"]
-    assert call("programs.ask", *words, "out=a.json") and call("programs.ask", *words, "out=a.html")
-    output = capsys.readouterr().out
-    assert output.index("caption [") < output.index("observe (anatomy) [") < output.index("\nAnswer: ")
-    record = json.loads(Path("a.json").read_text())
-    assert (record["question"], record["context"], record["scan"]["window"]) == (
-        question,
-        history,
-        "centre 400, width 1800",
+@pytest.fixture
+def study():
+    asked = questions(
+        60,
+        12,
+        reference=lambda n: None if n >= 57 else f"truth{n}",
+        context=lambda n: "A smoker, 咳嗽三周" if n == 7 else "",
+        extra=lambda n: {"site": "east" if n < 6 else "west"},
     )
-    expect(opened("a.html").locator("#detail h2")).to_have_text(question)
+    long = [step(reply="A structure.\n" * 12) for _ in range(9)]
+    results = {n: {"steps": long} for n in range(60)} | {
+        1: {"error": "refusal: the model declined to answer", "answer": ""},
+        2: {"answer": "I'm sorry, but I cannot help with that."},
+        3: {"error": "error: 500", "answer": ""},
+        9: {"steps": [step(reply="Seen on CT.")]},
+    }
+    runs = scored("plain", asked, 10, grades={}), scored("better", asked, 30, grades={})
+    call("eval.report", *runs, scored("best", asked, range(4, 44), grades={4: None, 5: None}, results=results))
 
 
-def test_ask_names_a_missing_image_before_any_model_is_touched(monkeypatch):
-    monkeypatch.setattr("backends.local.engine.resolve_revision", None)
-    with pytest.raises(UserError, match="gone.dcm does not exist"):
-        call("programs.ask", "gone.dcm", "What?")
+@pytest.mark.parametrize("size", WIDTHS)
+def test_a_question_is_found_read_and_sent(study, browser, size):
+    with viewing(browser, "report.html", size) as page:
+        page.select_option("#baseline", "better")
+        best = page.locator("#scores tbody tr").nth(2)
+        expect(best).to_contain_text(re.compile(r"\+18\.2.*n=55.*69\.1 against 50\.9"))
+        expect(page.locator("tr", has_text="east (6)").locator("td").last).to_contain_text("n=4")
+        counts = page.locator("section", has_text="✓ is a grade of 3 or 4").locator("tbody tr").last.locator("td")
+        expect(counts).to_contain_text(["best", "60", "38", "14", "0", "2", "1", "2", "3"])
+        counts.nth(5).locator("a").click()
+        expect(page.locator("#count")).to_have_text("2 of 60 questions")
+        expect(page.locator("#detail summary").filter(has_text="best:")).to_contain_text("refused")
+        for status, count in (("unjudged", 2), ("failed", 1), ("no reference", 3), ("all", 60)):
+            page.select_option("#filter", status)
+            expect(page.locator("#count")).to_have_text(f"{count} of 60 questions")
+        for words, found in (("ct", 1), ("smoker", 1), ("咳嗽", 1), ('"number 1"', 1), ("truth1 (", 0), ("", 60)):
+            page.fill("#search", words)
+            expect(page.locator("#count")).to_have_text(f"{found} of 60 questions")
+        page.click("#list [data-index='30']")
+        expect(page.locator("#detail")).to_contain_text("Id q30")
+        place = page.locator("#list").evaluate("list => list.scrollTop")
+        page.keyboard.press("ArrowLeft")
+        expect(page.locator("#detail h2")).to_have_text("What is number 29?")
+        assert place > 0 and abs(page.locator("#list").evaluate("list => list.scrollTop") - place) < 100
+        page.locator(".step").last.scroll_into_view_if_needed()
+        for part in ("#detail img", "#detail h2"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=0.95)
+        width = page.locator("#detail img").bounding_box()["width"]
+        page.click("#detail img")
+        page.click("[aria-label='Zoom in']")
+        assert 350 < width < page.locator("#zoom img").bounding_box()["width"] / 1.4
+        page.keyboard.press("Escape")
+        page.reload()
+        expect(page.locator("#detail h2")).to_have_text("What is number 29?")
+        page.go_back()
+        expect(page.locator("#detail h2")).to_have_text("What is number 30?")
+        page.goto(page.url.replace("q30", "q49"))
+        expect(page.locator("#detail h2")).to_have_text("What is number 49?")
+        page.keyboard.press("ArrowDown")
+        expect(page.locator("#list [aria-pressed=true]")).to_contain_text("q50")
+        page.click("#tab-scores")
+        expect(page.locator("#baseline")).to_have_value("better")
+
+
+def test_options_several_images_repeats_and_cited_cases(browser):
+    paint("pair.tif", 77)
+    asked = questions(
+        6,
+        options=lambda n: {"A": "none", "B": f"truth{n}"},
+        more_images=("pair.tif",),
+        more_paths=(str(Path("pair.tif").absolute()),),
+    )
+    case = {
+        "id": "c7",
+        "image": "5.png",
+        "path": asked[5].path,
+        "question": "Solved?",
+        "answer": "Liver",
+        "nearness": 1.5,
+    }
+    cited = {"results": {0: {"cases": [case]}}, "labels": {"method": "vote", "cases": "archive"}}
+    runs = [scored(f"vote{n}", asked, 2 + 2 * n, identity={"repeat": n}, **cited) for n in (0, 1)]
+    turned = [replace(own, options={"A": own.reference, "B": "none"}) for own in asked]
+    call("eval.report", scored("control", turned, 6, labels={"shuffled": True}), *runs)
+    with viewing(browser, "report.html") as page:
+        expect(page.locator("#scores th").nth(1)).to_have_text("choice_accuracy (chance 50.0)")
+        expect(page.locator("#scores table").first.locator("tbody tr")).to_have_text(
+            [re.compile(r"control \(shuffled options\)100\.0"), re.compile(r"vote \(not zero-shot\)50\.0.*n=6 × 2")]
+        )
+        page.click("#tab-questions")
+        expect(page.locator(".pinned .picture")).to_have_text(["image 1", "image 2"])
+        expect(page.locator(".case")).to_contain_text("A. none\nB. truth0")
+        expect(page.locator(".answer").first).to_contain_text("Options as given: A. truth0")
+        expect(page.locator(".case .cited").first).to_contain_text("Solved? Liver")
+        expect(page.locator(".case .cited img")).to_have_count(2)
+        expect(page.locator("#notes")).to_contain_text("not zero-shot")
+
+
+def test_numbers_are_binned_and_what_is_left_out_is_named():
+    def extra(n):
+        age = "unknown" if n < 4 else "9999" if n == 4 else f"{20 + n * 0.6:.1f}".replace(".", ".,"[n % 2])
+        return {"age": age, "note": f"n{n}", "ward": f"w{n % 50}", "patient_id": str(n // 2), "stage": str(12 - n % 4)}
+
+    (group,) = open_study([scored("a", questions(100, 4, extra=extra), 50)], paired=False)
+    tables, notes = by_column(group, "f1"), left_out(group)
+    ages = [(part["value"], part["n"]) for part in tables["age"]]
+    assert ages[:2] == [("under 30", 12), ("30 to under 40", 17)] and ages[-2:] == [("70 or more", 17), ("unknown", 4)]
+    assert all(sum(part["n"] for part in parts) == 100 for parts in tables.values())
+    assert [part["value"] for part in tables["stage"]] == ["9", "10", "11", "12"]
+    assert tables["ward"][-1]["value"] == tables["patient_id"][-1]["value"] == "(30 other values)"
+    assert "note" not in tables and notes["note"] == "Each of its 100 values belongs to one question."
+
+
+def test_moved_images_are_reported_and_found_by_their_content(caplog):
+    scored("a", questions(6, 3))
+    shutil.move("scans", Path("new", "deep").mkdir(parents=True) or "new/deep/er")
+    paint("new/0.png", 99)
+    Path("new/deep/er/2.png").unlink()
+    for words, kept, warning in ((["images=false"], 0, ""), ([], 0, "3 of 3 images"), (["images=new"], 2, "1 of 3")):
+        caplog.clear()
+        assert call("eval.report", "a", *words)
+        assert Path("report.html").read_text(encoding="utf-8").count('id="image-') == kept
+        assert warning in caplog.text and ("images=FOLDER" in caplog.text) == bool(warning)
+    with pytest.raises(UserError, match="'old' is no folder"):
+        call("eval.report", "a", "images=old")
+
+
+def test_what_is_kept_out_is_nowhere_in_the_page(workplace):
+    paint("Smith/Jane.png", 1)
+    private = {"image": "Jane.png", "path": str(workplace / "Smith/Jane.png"), "cluster": "MRN77"}
+    asked = questions(4, extra=lambda n: {"Patient Name": f"Doe{n % 2}", "site": f"ward{n % 2}"}, **private)
+    case = {"id": "c", **private, "question": "Solved?", "answer": "x", "nearness": 1}
+    results = {0: {"error": f"The image {private['path']} cannot be read"}, 1: {"cases": [case]}}
+    stored = settings() | {"keep_out": ["patient_name", "image"], "prompts": {"path": "Smith/p.json"}}
+    runs = (
+        scored("Smith/Jane", asked, labels={"method": "m"}, results=results, settings=stored),
+        scored("b", asked, labels={"method": "m"}),
+    )
+    call("eval.report", *runs)
+    page = contents("report.html")
+    assert "ward1" in page and 'id="image-0"' in page
+    assert not [word for word in ("Jane", "Smith", "Doe", "MRN77", workplace.name) if word in page]
+    call("eval.report", "b", "keep_out=columns")
+    assert "ward1" not in contents("report.html") and workplace.name not in contents("report.html")
+    with pytest.raises(UserError, match="keep_out names patient, which is no column"):
+        call("eval.report", "b", "keep_out=patient")
+
+
+def test_a_full_study_stays_light(browser):
+    source = RunFolder(scored("one", questions(1), 1))
+    result, score, ids = answers("one")["q0"], source.scores_by_id()["q0"], [str(number) for number in range(2219)]
+    for method in range(13):
+        folder = RunFolder(shutil.copytree("one", f"m{method}"))
+        folder.update(question_ids=ids, labels={**source.manifest["labels"], "method": f"m{method}"})
+        write_lines(
+            folder.answers.file,
+            (
+                {**result, "id": id_, "image": id_[-2:], "question": f"Q{id_}?", "extra": {"type": id_[-1]}}
+                for id_ in ids
+            ),
+        )
+        write_lines(
+            folder.scores.file, ({**score, "id": id_, "f1": 100 * (int(id_) % (method + 1) == 0)} for id_ in ids)
+        )
+        write_lines(folder.path / "metrics.json", [{**source.metrics, "n": len(ids)}])
+    call("eval.report", *(f"m{method}" for method in range(13)))
+    with viewing(browser, "report.html") as page:
+        expect(page.locator("#scores table").first.locator("tbody tr")).to_have_count(13)
+        expect(page.locator("#scores")).to_contain_text("f1 by type")
+        page.click("#tab-questions")
+        page.fill("#search", "q2218?")
+        expect(page.locator("#detail h2")).to_have_text("Q2218?")
+        assert page.locator("*").count() < 5000

@@ -1,0 +1,124 @@
+"""Reads the CSV files that the review page saves, also after a spreadsheet has saved them."""
+
+import glob
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from backends.errors import UserError
+from eval.loaders.tables import read_table
+
+logger = logging.getLogger(__name__)
+
+_CODE = re.compile(r"R([0-9a-f]{8})-(\d+)", re.IGNORECASE)
+_GRADE = re.compile(r"([1-4])([.,]0*)?")
+_NO = {"", "no", "n", "false", "0", "-", "falsch", "faux", "falso", "nein", "non", "否"}
+_YES = {"yes", "y", "true", "1", "x", "wahr", "vrai", "verdadero", "vero", "ja", "oui", "是"}
+_SUFFIXES = (".csv", ".tsv", ".xlsx")
+_MOST_PROBLEMS = 10
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What one person said of one answer."""
+
+    grade: int | None
+    disputed: bool
+    """They hold the reference to be wrong."""
+    comment: str
+
+
+Marks = dict[str, Mark]
+"""By the item's code."""
+
+
+def grade_files(words: Sequence[str | Path]) -> list[Path]:
+    """A word is a file, a folder of them, a wildcard, or several of these divided by commas."""
+    files: list[Path] = []
+    for word in map(str, words):
+        whole = Path(word).expanduser().exists()
+        for name in [word] if whole and word else [part.strip(" '\"") for part in word.strip("[]").split(",")]:
+            path = Path(name).expanduser()
+            found = [path] if path.exists() else [Path(own) for own in sorted(glob.glob(str(path)))]
+            if path.is_dir():
+                found = [
+                    own for own in sorted(path.iterdir()) if own.suffix.lower() in _SUFFIXES and own.name[0] not in "~."
+                ]
+            if not found or not name:
+                raise UserError(f"grades={name} names no file. Name the CSV file that the review page saved.")
+            files += found
+    return list({file.resolve(): file for file in files}.values())
+
+
+def read_graders(files: Sequence[Path]) -> dict[str, Marks]:
+    """A grader goes by the name in the file, or else by the file's. Their files are joined, unless these disagree."""
+    graders: dict[str, Marks] = {}
+    for file in files:
+        alike = sum(own.stem == file.stem for own in files) > 1
+        for given, marks in _read(file).items():
+            name = given or (str(file) if alike else file.stem)
+            earlier = graders.get(name, {})
+            both = [(earlier[code].grade, marks[code].grade) for code in earlier.keys() & marks.keys()]
+            if changed := sum(None not in pair and pair[0] != pair[1] for pair in both):
+                logger.warning(
+                    "%s gives %d answers another grade in %s than in an earlier file, so the two count as two graders. "
+                    "If one replaces the other, name only that.",
+                    *(name, changed, file),
+                )
+                name, earlier = f"{name} ({file})", {}
+            graders[name] = earlier | {code: own for code, own in marks.items() if own.grade or code not in earlier}
+    return graders
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def _read(file: Path) -> dict[str, Marks]:
+    table = read_table(file, lambda cells: len({"item", "grade", "grader", "comment"} & set(map(_plain, cells))))
+    header = list(map(_plain, table.header))
+    if header.count("item") != 1 or header.count("grade") != 1:
+        raise UserError(
+            f"{file} needs one column `item` and one `grade`, and has: {', '.join(table.header[:12]) or 'none'}. Name "
+            "the CSV file that the review page saved."
+        )
+    found: dict[str, Marks] = {}
+    problems = list(table.problems)
+    # A spreadsheet shows the apostrophe that keeps text from being a formula, and saves it.
+    rows = [
+        (number, dict(zip(header, (cell.removeprefix("'") for cell in cells), strict=False)))
+        for number, cells in table.rows
+    ]
+    names = {row["grader"] for _, row in rows if row.get("grader")}
+    only_name = names.pop() if len(names) == 1 else ""
+    for number, row in rows:
+        code, grade = _CODE.fullmatch(row.get("item", "")), _GRADE.fullmatch(row.get("grade", ""))
+        if not code and not row.get("grade"):
+            continue  # A note under the table.
+        problems += [(number, problem) for problem in _problems(row)]
+        if code:
+            mark = Mark(
+                int(grade[1]) if grade else None,
+                row.get("referencewrong", "").casefold() in _YES,
+                row.get("comment", ""),
+            )
+            marks = found.setdefault(row.get("grader") or only_name, {})
+            if marks.setdefault(f"R{code[1].lower()}-{code[2]}", mark).grade != mark.grade:
+                problems.append((number, f"gives {code[0]} a second grade"))
+    if problems:
+        listed = "".join(f"\n  Row {number} {problem}." for number, problem in sorted(problems)[:_MOST_PROBLEMS])
+        raise UserError(f"{file} cannot be used. Mend these rows, or save it again from the review page:{listed}")
+    if not any(mark.grade for marks in found.values() for mark in marks.values()):
+        raise UserError(f"{file} holds no grade yet. Grade with the keys 1 to 4, and save it again.")
+    return found
+
+
+def _problems(row: dict[str, str]) -> Iterator[str]:
+    if not _CODE.fullmatch(row.get("item", "")):
+        yield f"has the item {row.get('item', '')!r}, which is no code from a review page"
+    if row.get("grade") and not _GRADE.fullmatch(row["grade"]):
+        yield f"has the grade {row['grade']!r}, and not 1, 2, 3 or 4"
+    if row.get("referencewrong", "").casefold() not in _YES | _NO:
+        yield f"has {row['referencewrong']!r} under reference_wrong, and not yes or no"

@@ -1,0 +1,15 @@
+const { question, answers } = await unpack("index");
+const lead = leading(answers);
+
+function verdictView(answer) {
+  const facts = [...answer.models, answer.confidence != null && `confidence ${fixed(answer.confidence, 2)}`];
+  return el("div", { class: "verdict" },
+    el("b", {}, answer.label), " ", mark(answer.status), el("pre", {}, answer.text), el("small", {}, facts.filter(Boolean).join(" · ")));
+}
+
+byId("detail").append(
+  caseView(question, answers, lead),
+  el("div", { class: "answers" },
+    el("div", { class: "columns verdicts" }, answers.map(verdictView)),
+    el("div", { class: "columns" }, answers.map((answer) =>
+      el("div", { class: "answer" }, el("h3", {}, `How ${answer.label} got there`), workView(answer, lead, question))))));

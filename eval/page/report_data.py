@@ -1,0 +1,112 @@
+"""The data behind the report. All statistics are worked out here, and the page only shows them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from backends.prompting.parsing import is_refusal
+from eval.analysis import breakdowns
+from eval.analysis.differences import against, differences, usage_of
+from eval.analysis.rows import StudyRow, score_in
+from eval.analysis.scored import Group, Run
+from eval.page.answers import answer_data, failure, question_data
+from eval.page.assembly import Block, packed
+from eval.page.gallery import Gallery
+from eval.privacy import Screen
+from eval.records import Question, Record, Result
+
+_QUESTIONS_PER_CHUNK = 20
+"""Steps are stored in compressed chunks, and the page opens only the one that it shows."""
+
+
+def report_blocks(groups: Sequence[Group], gallery: Gallery, screen: Screen) -> Iterator[Block]:
+    index = {
+        "chunk": _QUESTIONS_PER_CHUNK,
+        "labels": list(dict.fromkeys(run.label for group in groups for run in group.runs)),
+        "scores": [{**row, "run": None} for row in differences(groups)],  # `run` is a path on this machine.
+        "groups": [_describe(group, screen) for group in groups],
+    }
+    yield packed("index", index)
+    for number, group in enumerate(groups):
+        for at, chunk in enumerate(_chunks(group)):
+            details = [
+                [
+                    answer_data(result, run.folder.manifest["settings"]["image"], gallery, screen)
+                    | {"verdict": row.get("verdict"), "whole": result["answer"] * (_text(row) != result["answer"])}
+                    for result, row in pairs
+                ]
+                for run, pairs in zip(group.every_run, chunk, strict=True)
+            ]
+            prompts = [[[step["prompt"] for step in result["steps"]] for result, _ in pairs] for pairs in chunk]
+            yield packed(f"steps-{number}-{at}", details)
+            yield packed(f"prompts-{number}-{at}", prompts)
+    yield from gallery.blocks()
+
+
+def _describe(group: Group, screen: Screen) -> Record:
+    answers = {run: [_answer(run, row, screen) for row in run.rows] for run in group.every_run}
+    return {
+        "name": group.name,
+        "metric": group.metric,
+        "judge": group.runs[0].judge,
+        "rules": group.runs[0].rules,
+        "clustered_by": group.clustered_by,
+        "notes": group.notes,
+        "questions": [question_data(screen.question(question)) for question in group.questions],
+        "breakdowns": list(breakdowns.by_column(group, group.metric, screen).items()),
+        "left_out": list(breakdowns.left_out(group, screen).items()),
+        "rows": [
+            {
+                **usage_of(run),
+                "label": run.label,
+                "zero_shot": run.zero_shot,
+                "counts": Counter(answer["status"] for repeat in run.repeats for answer in answers[repeat]),
+                "as_baseline": list(against(group, group.metric, run).items()),
+                "specialists": breakdowns.specialist_use(run),
+                "coverage": breakdowns.coverage_curve(run, group.metric),
+            }
+            for run in group.runs
+        ],
+        "runs": [
+            {
+                "label": run.label + f", repeat {repeat.repeat}" * bool(run.further),
+                "row": run.label,
+                "answers": answers[repeat],
+            }
+            for run in group.runs
+            for repeat in run.repeats
+        ],
+    }
+
+
+def _text(row: StudyRow) -> str:
+    return row.get("scored_answer", row["answer"])
+
+
+def _answer(run: Run, row: StudyRow, screen: Screen) -> Record:
+    metrics = ["choice_accuracy", *(["accuracy"] if run.judge else ["closed_accuracy", "f1"])]
+    score = next((own for metric in metrics if (own := score_in(row, metric)) is not None), None)
+    right = None if score is None else score >= 50
+    if row["error"]:
+        status = failure(row["error"])
+    elif not right and is_refusal(row["answer"]):
+        status = "refused"
+    elif Question.of(row).reference is None:
+        status = "no reference"
+    else:
+        status = "unjudged" if right is None else "right" if right else "unparsed" if row.get("unparsed") else "wrong"
+    error = row["error"] and screen.result(cast(Result, {**row, "steps": []}))["error"]
+    shown = {"status": status, "right": right, "text": error or _text(row)}
+    return shown | {"grade": row["grade"], "confidence": row["confidence"]}
+
+
+def _chunks(group: Group) -> Iterator[list[list[tuple[Result, StudyRow]]]]:
+    """For a few questions at a time, each run's whole results."""
+    runs = group.every_run
+    offsets = [{result["id"]: offset for offset, result in run.folder.answers.entries()} for run in runs]
+    for start in range(0, len(group.questions), _QUESTIONS_PER_CHUNK):
+        parts = [run.rows[start : start + _QUESTIONS_PER_CHUNK] for run in runs]
+        yield [
+            list(zip(run.folder.answers.at(own[row["id"]] for row in rows), rows, strict=True))
+            for run, own, rows in zip(runs, offsets, parts, strict=True)
+        ]

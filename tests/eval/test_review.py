@@ -1,0 +1,189 @@
+"""Blind grading, from the page in a real browser to the agreement."""
+
+import csv
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pytest
+from playwright.sync_api import expect
+from sklearn.metrics import cohen_kappa_score
+
+from backends.errors import UserError
+from eval.analysis.agreement import print_agreement
+from eval.analysis.kappa import weighted_kappa
+from eval.loaders.datasets import swap_images
+from eval.settings import CONF
+from tests.commands import call, write_rows
+from tests.pages import MARKUP, WIDTHS, contents, viewing
+from tests.studies import questions, scored
+
+
+def items_of(file="review.html"):
+    return json.loads(re.search(r'id="index">(.*)</script>', contents(file))[1])["items"]
+
+
+@pytest.fixture
+def runs():
+    """On 20 questions, `direct` is right on 5 and fails on 2, and `mccot` is right on 15. The judge errs on one."""
+    asked, failed = questions(20, 20, extra={"patient": "Doe"}), {"error": "error: 500", "answer": ""}
+    return [
+        scored("direct", asked, 5, grades={}, results={0: {"answer": " TRUTH0."}, 18: failed, 19: failed}),
+        scored("mccot", asked, 15, grades={14: 1}, results={19: {"answer": f"={MARKUP}"}}),
+    ]
+
+
+def graded(file, name="", change=None, part=slice(None)):
+    """As one who knows the truth would."""
+    rows = [
+        {
+            "item": own["code"],
+            "grader": name,
+            "grade": 4 if own["reference"] in own["answer"].lower() else 1,
+            "comment": "",
+        }
+        for own in items_of()
+    ]
+    write_rows(file, [change(row) if change else row for row in rows][part])
+    return file
+
+
+def found(*files, **options):
+    assert print_agreement(files, out=Path("found.json"), **options)
+    return json.loads(Path("found.json").read_text())
+
+
+def test_the_page_gives_nothing_away(runs, workplace):
+    call("eval.review", *runs)
+    page, source = Path("review.html").read_bytes(), contents("review.html").lower()
+    methods = [file.stem for file in (CONF / "method").iterdir()]
+    hints = (*methods, "mc-cot", "eye", "judge", "arbiter", "verdict", "doe", ".png", workplace.name)
+    assert not [word for word in hints if re.search(rf"{re.escape(word)}(?!s\b)", source)]
+    items = items_of()
+    assert len(items) == 5 + 2 * 10 + 3 + 2 and {frozenset(own) for own in items} == {frozenset(items[0])}
+    assert [own["question"] for own in items] != sorted(own["question"] for own in items)
+    call("eval.review", *runs[::-1])
+    assert Path("review.html").read_bytes() == page
+    call("eval.review", *runs, "seed=1", "limit=4")
+    assert len({own["question"] for own in items_of()}) == 4
+    control = scored("control", swap_images(questions(20, 20), 0), labels={"swapped": True})
+    call("eval.review", control, "mccot")
+    assert len({(own["question"], str(own["images"])) for own in items_of()}) == 20
+
+
+@pytest.mark.parametrize("size", WIDTHS)
+def test_a_colleague_grades_and_the_methods_are_found_again(runs, browser, size, capsys):
+    call("eval.review", *runs, "out=study/review.html")
+    shutil.move("study/review.html", "sent.html")
+    items = items_of("sent.html")
+    with viewing(browser, "sent.html", size) as page:
+        for part in ("#images img", "#answer", "#scale"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=0.95)
+        page.fill("#grader", "Dr. Öz")
+        page.click("#images img")
+        page.keyboard.press("3")
+        page.click("[aria-label=Close]")
+        page.check("#disputed")
+        page.locator("#comment").press_sequentially('=1+2; "odd"\n')
+        expect(page.locator("#progress")).to_have_text("0 of 30 graded")
+        for number, item in enumerate(items):
+            grade = "4" if item["reference"] in item["answer"].lower() else "1"
+            page.click(f"[data-grade='{grade}']") if size == "phone" and number < 2 else page.keyboard.press(grade)
+            if number == 0:
+                page.reload()
+                page.click("#previous")
+                expect(page.locator("#comment")).to_have_value('=1+2; "odd"')
+                expect(page.locator("#scale [aria-pressed=true]")).to_contain_text(grade)
+                page.keyboard.press("ArrowRight")
+        expect(page.locator("#message")).to_contain_text("All answers are graded")
+        with page.expect_download() as download:
+            page.click("#save")
+        download.value.save_as("inbox/grades (1).csv")
+    text = Path("inbox/grades (1).csv").read_text(encoding="utf-8-sig")
+    assert not re.search("direct|mccot", text) and not any(
+        cell[:1] == "=" for row in csv.reader(text.splitlines()) for cell in row
+    )
+    assert call("eval.calibrate", "grades=inbox/grades (1).csv", "out=found.json")
+    result, output = json.loads(Path("found.json").read_text()), capsys.readouterr().out
+    assert [(row["label"], row["graders"]["value"], row["judge"]["value"]) for row in result["methods"]] == [
+        ("direct", 25, 25),
+        ("mccot", 75, 70),
+    ]
+    (pair,) = result["agreement"]
+    assert (pair["other"], pair["n"]) == ("Dr. Öz", 30) and pair["kappa_low"] < pair["kappa"] == pytest.approx(14 / 15)
+    assert (result["disagreements"][0]["answer"], result["disagreements"][0]["methods"]) == ("truth14", ["mccot"])
+    assert result["disagreements"][-1]["comments"] == {"Dr. Öz": '=1+2; "odd"'} and "+50.0 [" in output
+
+
+def test_files_as_a_spreadsheet_saves_them(runs):
+    call("eval.review", *runs)
+    expected = found(graded("plain.csv", "Öz"))
+    rows = list(csv.reader(Path("plain.csv").read_text(encoding="utf-8").splitlines()))
+    untidy = [["Grades, March"], [], [" Item", "GRADER", "Grade", "Reference wrong"]]
+    untidy += [
+        [item.upper(), "Öz" * (at == 0), f"{grade},00", "FALSE"] for at, (item, _, grade, _) in enumerate(rows[:0:-1])
+    ]
+    for file, encoding, separator in (("a.csv", "cp1252", ";"), ("b.txt", "utf-16", "\t")):
+        Path(file).write_text("".join(separator.join(row) + "\r\n" for row in [*untidy, [""] * 4]), encoding=encoding)
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append([float(cell) if cell.isdigit() else cell for cell in row])
+    book.save("c.xlsx")
+    graded("first.csv", "Öz", part=slice(20)), graded("second.csv", "Öz", part=slice(10, None))
+    for files in ("a.csv", "b.txt", "c.xlsx", "[first.csv,second.csv]"):
+        assert found(files) == expected, files
+
+
+def test_several_graders_half_done_work_and_another_judge(runs):
+    call("eval.review", *runs)
+    lenient = graded("b.csv", change=lambda row: row | {"grade": max(row["grade"], 2)})
+    result = found(graded("a.csv"), lenient, regrade=lambda pairs: [1 + 3 * (q.reference == a) for q, a in pairs])
+    assert [(row["one"], row["other"]) for row in result["agreement"]][1:] == [("judge (as chosen)", "b"), ("a", "b")]
+    between = result["agreement"][-1]
+    assert (between["right_or_wrong"]["value"], between["same_grade"]["value"]) == (100, 50)
+    assert result["methods"][1]["graders"]["value"] == pytest.approx(75 + 25 / 6)
+    half = found(graded("half.csv", change=lambda row: row | {"grade": 4}, part=slice(15)))["methods"][0]["graders"]
+    assert half["value"] == pytest.approx(100 * (half["n"] - 1) / half["n"]) and half["n"] < 14
+
+
+def test_the_key_is_found_after_a_move_and_never_overwritten(runs, caplog):
+    call("eval.review", *runs)
+    expected, (key,) = found(graded("a.csv")), Path().glob("*.key.json")
+    with pytest.raises(UserError, match="would be overwritten"):
+        print_agreement(["a.csv"], out=key)
+    for name in (*runs, key):
+        shutil.move(name, Path("old/study").mkdir(parents=True, exist_ok=True) or "old/study")
+    with pytest.raises(UserError, match="key of the review R.* is not here.*key=FILE"):
+        found("a.csv")
+    assert found("a.csv", key="old") == expected and "at the time of the review" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda row: row | {"grade": "3.5"}, "Row 2 has the grade '3.5'"),
+        (lambda row: row | {"grade": ""}, "holds no grade yet"),
+        (lambda row: row | {"item": row["item"] + "00"}, "is not in its review"),
+        (lambda row: row | {"item": row["item"][:10] + "1"}, "a second grade"),
+        (lambda row: {"question": "What?"}, "needs one column `item`"),
+    ],
+)
+def test_a_bad_file_is_named(runs, change, message):
+    call("eval.review", *runs, "images=false")
+    with pytest.raises(UserError, match=message):
+        found(graded("a.csv", change=change))
+
+
+def test_kappa_is_the_usual_one_and_its_interval_is_honest():
+    random = np.random.default_rng(0)
+    one = random.integers(1, 5, 80)
+    other = np.where(random.random(80) < 0.6, one, random.integers(1, 5, 80))
+    pairs = list(zip(one, other, strict=True))
+    kappa, low, high = weighted_kappa(pairs, range(80))
+    assert low < kappa == pytest.approx(cohen_kappa_score(one, other, weights="quadratic")) and kappa < high < 1
+    assert weighted_kappa(pairs * 3, [*range(80)] * 3) == pytest.approx((kappa, low, high))
+    assert weighted_kappa([(1, 1), (4, 4)] * 10, range(20)) == (1, None, None)
+    assert weighted_kappa([(4, 4)] * 20, range(20)) == (None, None, None)
