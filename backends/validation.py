@@ -13,6 +13,7 @@ Switch = StrictBool
 Whole = Annotated[int, Field(strict=True, ge=0)]
 Count = Annotated[int, Field(strict=True, ge=1)]
 Amount = Annotated[float, Field(strict=True, ge=0)]
+Share = Annotated[float, Field(strict=True, ge=0, le=1)]
 Positive = Annotated[float, Field(strict=True, ge=0.001)]
 Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 """Text, even where Hydra took it for a number."""

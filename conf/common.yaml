@@ -13,7 +13,20 @@ add_specialists: null # A YAML file, or a folder of them, offered as well.
 image:
   window: null # lung, bone, brain, soft_tissue, or [centre,width]. null: the file's window, else its range of values.
   frame: null # Counted from 1. null: the middle frame.
+  slices: null # Of a volume: how many, evenly spaced, or a list such as [40,44]. null: 4, but one frame of a multi-frame file.
+  series: null # In a folder with several: its number, its description, or largest. In a 4-D NIfTI file: the volume's number.
+  plane: null # axial, coronal or sagittal. null: the plane in which the volume was taken.
   max_side: 2048 # Larger images are scaled down to this many pixels.
+
+cases: # Solved cases, for nearest_cases and mccot_cases.
+  path: null # A question file with answers, or a benchmark's download.
+  split: null # Of that download or, without a path, of the run's benchmark.
+  images: null # These four read the file, as those of `dataset` do.
+  sheet: null
+  encoding: null
+  columns: {}
+  image_encoder: facebook/dinov2-small
+  text_encoder: sentence-transformers/all-MiniLM-L6-v2
 
 concurrency: 64 # Questions in flight.
 cache: true # Reuse model replies across runs.

@@ -43,6 +43,17 @@ class OptimizerConfig(BaseModel, frozen=True, extra="allow"):
     stages: list[str] | str | None = None
 
 
+class CasesConfig(BaseModel, frozen=True, extra="forbid"):
+    path: Text | None = None
+    split: Name | None = None
+    images: Text | None = None
+    sheet: Text | None = None
+    encoding: Name | None = None
+    columns: dict[str, Text | None] = {}
+    image_encoder: Text = "facebook/dinov2-small"
+    text_encoder: Text = "sentence-transformers/all-MiniLM-L6-v2"
+
+
 class Config(BaseModel, frozen=True, extra="allow"):
     choices: dict[str, str | None]
     """The option that was chosen in each group, such as `model`."""
@@ -55,6 +66,7 @@ class Config(BaseModel, frozen=True, extra="allow"):
     specialists: list[Name] | Name | None
     add_specialists: list[Text] | Text | None
     image: Annotated[View, PlainValidator(_view)]
+    cases: CasesConfig = CasesConfig()
     concurrency: Count
     cache: Switch
     max_calls: Whole | None

@@ -119,6 +119,14 @@ class Recipe:
     """`instructions` and `demos`, by stage."""
     tuned_on: frozenset[str] = frozenset()
     notes: list[str] = field(default_factory=list)
+    label: str | None = None
+    """The method's name, where that is not the `method` that was chosen."""
+    depends: dict[str, Any] = field(default_factory=dict)
+    """What else decides the answers."""
+    code: dict[str, str] = field(default_factory=dict)
+    """Hashes of a user's own code, by name."""
+    cases: str | None = None
+    """The name of the solved cases that the method is handed."""
 
 
 def fingerprint(value: Any) -> str:

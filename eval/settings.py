@@ -43,6 +43,17 @@ def compose(config: str, overrides: Sequence[str]) -> Settings:
         return _resolved(composed, composed.hydra)
 
 
+def method_config(choice: str, settings: Settings) -> dict[str, Any]:
+    """What `method` would be under these settings, had `choice` been chosen."""
+    with _explained():
+        word = _prepared(f"method={choice}", sweep=False)
+        with _own_hydra():
+            raw = OmegaConf.to_container(hydra.compose("ask", [word]).method)
+        shared = {name: settings[name] for name in ("specialists", "dataset") if name in settings}
+        resolved: Any = OmegaConf.to_container(OmegaConf.create({**shared, "method": raw}).method, resolve=True)
+        return dict(resolved)
+
+
 def from_command_line(config: str) -> list[Settings]:
     """The settings of each run that the command line asks for.
 

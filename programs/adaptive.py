@@ -8,13 +8,13 @@ import dspy
 
 from backends.errors import UserError
 from backends.prompting.parsing import is_refusal
+from backends.prompting.sampling import SAMPLING_TEMPERATURE
 from backends.roles import LLM, MLLM
 from backends.steps import recording, side_by_side
+from backends.validation import Amount, Count
 from programs.mccot import MCCoT
 from programs.stage import Stage
 from signatures.adaptive import FirstLook, WeighFirstAnswer
-
-_SAMPLING_TEMPERATURE = 0.7
 
 
 class AdaptiveMCCoT(MCCoT):
@@ -35,8 +35,8 @@ class AdaptiveMCCoT(MCCoT):
         without: Iterable[str] = (),
         caption: bool = True,
         guide: bool = True,
-        threshold: float = 0.5,
-        samples: int = 2,
+        threshold: Amount = 0.5,
+        samples: Count = 2,
     ) -> None:
         super().__init__(specialists, without, caption, guide)
         if samples < 1:
@@ -73,7 +73,7 @@ class AdaptiveMCCoT(MCCoT):
             return first, steps[-1].confidence
 
         def again(seed: int) -> float:
-            sampling = {"temperature": _SAMPLING_TEMPERATURE, "seed": seed}
+            sampling = {"temperature": SAMPLING_TEMPERATURE, "seed": seed}
             return agreement(first, self.first_look(image=image, question=question, config=sampling).answer)
 
         return first, fmean(side_by_side(again, range(1, self.samples + 1)))

@@ -45,6 +45,7 @@ class MCCoT(Method):
         synthesizer: str = LLM,
     ) -> None:
         super().__init__()
+        without = [without] if isinstance(without, str) else list(without)
         offered = load_specialists() if specialists is None else specialists
         if unknown := set(without) - set(offered):
             raise UserError(f"`without` names {', '.join(unknown)}, but the specialists are {', '.join(offered)}.")

@@ -26,6 +26,8 @@ class Method(dspy.Module):
 
     reads_context = False
     """Whether a patient's history reaches any stage."""
+    shows_cases = False
+    """Whether solved cases reach a model."""
     models: Models | None = None
     """Set by `programs.build.load`. Models that are active in DSPy's context come first."""
     view = View()

@@ -1,11 +1,12 @@
 """One signature, called on one model role."""
 
+import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import dspy
 
-from backends.roles import model_for
+from backends.roles import MLLM, model_for
 from programs.asked import Asked
 
 _NEVER_SHORTENED = ("question", "task", "specialist", "specialists", "options")
@@ -44,6 +45,12 @@ class Stage(dspy.Predict):
         self.leads = dict(leads or {})
         self.sees_options = sees_options
         self.concludes = concludes
+
+    def seeing(self) -> Self:
+        """A copy for a call that turns out to hold an image."""
+        stage = copy.copy(self)
+        stage.role = MLLM
+        return stage
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         if (stand_ins := dspy.settings.get("stand_ins")) is not None:

@@ -55,9 +55,9 @@ def groups_in(value: Any) -> list[tuple[str, ...]]:
 
 
 def arranged(text: str, groups: Groups, marks_from: int = 0) -> list[ImagePart | TextPart]:
-    """Each image at its first mark after `marks_from`. One without a mark follows the image before it."""
+    """Each image at its first mark, if possible after `marks_from`. One with no mark follows the image before it."""
     first: dict[int, re.Match[str]] = {}
-    for mark in MARK.finditer(text, marks_from):
+    for mark in (*MARK.finditer(text, marks_from), *MARK.finditer(text)):
         if 1 <= int(mark[1]) <= len(groups):
             first.setdefault(int(mark[1]), mark)
     at: dict[tuple[int, int], list[str]] = {}

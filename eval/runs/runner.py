@@ -54,7 +54,7 @@ def answer_one(
     """The question's line of answers.jsonl. A failure goes into its `error` and is never raised."""
     result = blank_result(question)
     started = time.time()
-    with models.active(), dspy.context(trace=None, cluster=question.cluster), recording(watch) as steps:
+    with models.active(), dspy.context(trace=None, kin=_kin(question)), recording(watch) as steps:
         try:
             image, (first, *more) = shown_image(question, scans)
             result["scan"] = first.details
@@ -76,6 +76,13 @@ def answer_one(
         "seconds": round(time.time() - started, 3),
         "steps": [cast(StepRecord, asdict(step)) for step in steps],
     }
+
+
+def _kin(question: Question) -> list[tuple[str, str]]:
+    """What a solved case must not share with the question, besides the pixels that are shown."""
+    return [("cluster", question.cluster)] * (question.cluster is not None) + [("image", question.image)] * bool(
+        question.shown
+    )  # type: ignore[list-item]
 
 
 def blank_result(question: Question) -> Result:

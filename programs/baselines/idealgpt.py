@@ -5,6 +5,7 @@ import dspy
 from backends.errors import UserError
 from backends.roles import LLM, MLLM
 from backends.steps import side_by_side
+from backends.validation import Count
 from programs.method import Method
 from programs.stage import Stage
 from signatures.baselines.idealgpt import AskSubQuestions, Conclude, Look, Reason, Summarize
@@ -13,7 +14,7 @@ _SUB_QUESTIONS_PER_ROUND = 5
 
 
 class IdealGPT(Method):
-    def __init__(self, rounds: int = 4) -> None:
+    def __init__(self, rounds: Count = 4) -> None:
         super().__init__()
         if rounds < 1:
             raise UserError("method.rounds must be at least 1.")

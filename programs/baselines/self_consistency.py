@@ -1,0 +1,35 @@
+"""Self-consistency: sample a method several times, and take its commonest answer."""
+
+import dspy
+
+from backends.validation import Amount, Count
+from programs.baselines.direct import Direct
+from programs.method import Method
+from programs.voting import commonest, drawn
+
+
+class SelfConsistency(Method):
+    """Its prediction's `confidence` is the winner's share of the samples.
+
+    Args:
+        wraps: The method to sample, in all of its stages. `direct` by default.
+        samples: How often.
+        temperature: None takes each model's own, or 0.7 where that is 0.
+    """
+
+    def __init__(self, wraps: Method | None = None, samples: Count = 5, temperature: Amount | None = None) -> None:
+        super().__init__()
+        self.wraps = Direct() if wraps is None else wraps
+        self.samples = samples
+        self.temperature = temperature
+        self.reads_context, self.shows_cases = self.wraps.reads_context, self.wraps.shows_cases
+        for stage in self.predictors():
+            fewest, most = stage.times
+            stage.times = fewest * samples, most and most * samples
+
+    def roles(self) -> set[str]:
+        return self.wraps.roles()
+
+    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+        answers = drawn(lambda _: self.wraps(image, question, context), self.samples, self.temperature)
+        return commonest(list(answers.values()), self.samples)

@@ -1,0 +1,1 @@
+"""Solved cases: an archive of them, and the methods that consult it."""

@@ -1,0 +1,173 @@
+"""Solved cases that a method can look up. They are encoded at the first look-up, and only once."""
+
+import hashlib
+import json
+import logging
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import dspy
+import numpy as np
+
+from backends.errors import StopRun, UserError
+from backends.imaging.images import View, load_scan
+from backends.prompting.pictures import as_image, groups_in
+from programs.cases.index import Index, Rows, Vector
+from programs.cases.memo import remembered
+from programs.cases.vote import Thresholds, Vote
+
+logger = logging.getLogger(__name__)
+
+_encoding = threading.Lock()
+_MOST_TRIALS = 1000
+_IMAGES_A_BATCH, _TEXTS_A_BATCH = 8, 128
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    id: str
+    image: str
+    paths: tuple[str, ...]
+    digest: str
+    """Of its files' contents."""
+    question: str
+    answer: str
+    cluster: str | None = None
+
+
+@dataclass(frozen=True)
+class Encoder:
+    name: str
+    revision: str = ""
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    cases: list[tuple[Case, float]]
+    """With their nearness, the nearest first."""
+    left_out: list[str]
+    """The ids of the cases on the same pixels or of the same cluster."""
+
+
+class Archive:
+    """`revision` of each encoder is part of the key under which its vectors are kept."""
+
+    def __init__(self, cases: Sequence[Case], view: View, image_encoder: Encoder, text_encoder: Encoder) -> None:
+        self.cases, self.view = list(cases), view
+        self.image_encoder, self.text_encoder = image_encoder, text_encoder
+        self._indexes: dict[float, Index] = {}
+        self._thresholds: dict[tuple[float, ...], Thresholds] = {}
+        self._lock = threading.RLock()
+
+    def nearest(self, image: dspy.Image, question: str, count: int, image_weight: float = 1.0) -> Neighbours:
+        """Never a case on the same pixels, nor one that the runner's `kin` marks as the same patient's."""
+        index = self._index(image_weight)
+        urls = [url for group in groups_in(image) for url in group]
+        barred = index.barred([*map(_digest, urls), *(dspy.settings.get("kin") or ())])
+        found = index.nearest(self._image_vector(urls), self._text_vectors([question])[0], barred, count)
+        return Neighbours([(self.cases[case], near) for case, near in found], [self.cases[case].id for case in barred])
+
+    def thresholds(self, count: int, image_weight: float, bar: float) -> Thresholds:
+        with self._lock:
+            if (key := (count, image_weight, bar)) not in self._thresholds:
+                self._thresholds[key] = chosen = Thresholds.choose(self.trials(count, image_weight), bar)
+                logger.info(
+                    "Here a case is near from %.2f. A vote stands with over %.0f%% of the weight, from %.2f.",
+                    chosen.near,
+                    100 * chosen.share,
+                    chosen.nearness,
+                )
+            return self._thresholds[key]
+
+    def trials(self, count: int, image_weight: float) -> list[tuple[Vote, str]]:
+        """The vote on each of the archive's own cases, or on evenly spaced ones, with its own image left out."""
+        index, trials = self._index(image_weight), []
+        for case in np.unique(np.linspace(0, len(self.cases) - 1, _MOST_TRIALS).round().astype(int)):
+            if found := index.nearest_to_case(case, count):
+                trials.append(
+                    (Vote.of([(self.cases[own].answer, near) for own, near in found]), self.cases[case].answer)
+                )
+        if not trials:
+            raise StopRun("The solved cases are all on one image or one patient. Add cases on at least one more.")
+        return trials
+
+    def image_of(self, case: Case) -> dspy.Image:
+        try:
+            return as_image([load_scan(path, self.view).urls for path in case.paths])
+        except UserError as error:
+            raise StopRun(f"Solved case {case.id}: {error} Mend it, or remove its row.") from error
+
+    def _index(self, image_weight: float) -> Index:
+        with self._lock:
+            if image_weight not in self._indexes:
+                by_content = {case.digest: case for case in self.cases}
+                kind = json.dumps(["case", asdict(self.image_encoder), asdict(self.view)])
+                seen = remembered(kind, by_content, self._encode_cases, _IMAGES_A_BATCH, "Encoding solved cases")
+                parts = {digest: seen[digest].partition(b"\n") for digest in by_content}
+                images = np.frombuffer(b"".join(part[2] for part in parts.values()), np.float32).reshape(len(parts), -1)
+                texts = list(dict.fromkeys(case.question for case in self.cases))
+                kin: list[list[Hashable]] = [
+                    [*parts[case.digest][0].decode().split(), ("image", case.image)]
+                    + [("cluster", case.cluster)] * (case.cluster is not None)
+                    for case in self.cases
+                ]
+                self._indexes[image_weight] = Index(
+                    (images, _rows(list(parts), [case.digest for case in self.cases])),
+                    (self._text_vectors(texts), _rows(texts, [case.question for case in self.cases])),
+                    kin,
+                    image_weight,
+                )
+            return self._indexes[image_weight]
+
+    def _encode_cases(self, cases: Sequence[Case]) -> list[bytes]:
+        """Each case's pixels as hashes, and after a line break its vector."""
+        urls = [[url for group in groups_in(self.image_of(case)) for url in group] for case in cases]
+        self._picture_vectors([url for own in urls for url in own])  # In one batch.
+        return [" ".join(map(_digest, own)).encode() + b"\n" + self._image_vector(own).tobytes() for own in urls]
+
+    def _image_vector(self, urls: Sequence[str]) -> Vector:
+        mean = self._picture_vectors(urls).mean(0)
+        vector: Vector = mean / np.linalg.norm(mean)
+        return vector
+
+    def _picture_vectors(self, urls: Sequence[str]) -> Vector:
+        def encode(batch: Sequence[str]) -> Vector:
+            from backends.local.encoders import embed_images
+
+            return embed_images(self.image_encoder.name, [dspy.Image(url).to_pil() for url in batch])
+
+        return _vectors(self.image_encoder, urls, encode, _IMAGES_A_BATCH)
+
+    def _text_vectors(self, texts: Sequence[str]) -> Vector:
+        def encode(batch: Sequence[str]) -> Vector:
+            from backends.local.encoders import embed_texts
+
+            return embed_texts(self.text_encoder.name, batch)
+
+        return _vectors(self.text_encoder, texts, encode, _TEXTS_A_BATCH)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Archive, (self.cases, self.view, self.image_encoder, self.text_encoder)
+
+
+def _vectors(encoder: Encoder, inputs: Sequence[str], encode: Callable[[Sequence[str]], Vector], batch: int) -> Vector:
+    keys = list(map(_digest, inputs))
+    kind, by_key = json.dumps(asdict(encoder)), dict(zip(keys, inputs, strict=True))
+    # Questions on one image arrive together, and would each encode it.
+    with _encoding:
+        found = remembered(kind, by_key, lambda part: [vector.tobytes() for vector in encode(part)], batch)
+    return np.frombuffer(b"".join(found[key] for key in keys), np.float32).reshape(len(keys), -1)
+
+
+def _rows(distinct: Sequence[str], each: Sequence[str]) -> Rows:
+    places = {value: place for place, value in enumerate(distinct)}
+    return np.array([places[value] for value in each], np.intp)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

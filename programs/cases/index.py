@@ -1,0 +1,69 @@
+"""The nearest of many cases, by the sum of two cosines: of their images and of their questions."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector = NDArray[np.float32]
+Rows = NDArray[np.intp]
+_FIRST_LOOK = 256
+
+
+class Index:
+    """Cases share images and questions, so each has a row number into the distinct vectors of either.
+
+    Args:
+        images: Distinct vectors of length 1, and each case's row.
+        questions: Likewise.
+        kin: For each case, what bars it from a question that has the same: its pixels, its patient.
+        image_weight: Of the images' cosine. The questions' has 1.
+    """
+
+    def __init__(
+        self,
+        images: tuple[Vector, Rows],
+        questions: tuple[Vector, Rows],
+        kin: Sequence[Collection[Hashable]],
+        image_weight: float = 1.0,
+    ) -> None:
+        (self._images, self._image_of), (self._questions, self._question_of) = images, questions
+        self._kin, self._weight = kin, image_weight
+        self._cases_of: dict[Hashable, list[int]] = defaultdict(list)
+        for case, marks in enumerate(kin):
+            for mark in marks:
+                self._cases_of[mark].append(case)
+
+    def barred(self, kin: Collection[Hashable]) -> list[int]:
+        return sorted({case for mark in kin for case in self._cases_of.get(mark, ())})
+
+    def nearest(self, image: Vector, question: Vector, barred: Sequence[int], count: int) -> list[tuple[int, float]]:
+        """Cases with their nearness, the nearest first. Of equals, the earlier case comes first."""
+        by_question = (self._questions @ question)[self._question_of]
+        by_question[list(barred)] = -np.inf
+        # An image adds at most its weight, so the cases with the likest questions rule out most of the others.
+        likest = np.argpartition(-by_question, min(max(_FIRST_LOOK, count), len(by_question) - 1))[
+            : max(_FIRST_LOOK, count)
+        ]
+        to_beat = np.sort(self._nearness(image, by_question, likest))[-count:][0]
+        cases = np.flatnonzero((by_question + self._weight >= to_beat - 1e-4) & (by_question > -np.inf))
+        nearness = self._nearness(image, by_question, cases).round(5)
+        best = (
+            np.flatnonzero(nearness >= np.partition(nearness, -count)[-count])
+            if len(cases) > count
+            else np.arange(len(cases))
+        )
+        best = best[np.argsort(-nearness[best], kind="stable")][:count]
+        return [(int(cases[place]), round(float(nearness[place]), 5)) for place in best]
+
+    def nearest_to_case(self, case: int, count: int) -> list[tuple[int, float]]:
+        """As if the case were a new question, with its own image and patient left out."""
+        image, question = self._images[self._image_of[case]], self._questions[self._question_of[case]]
+        return self.nearest(image, question, self.barred(self._kin[case]), count)
+
+    def _nearness(self, image: Vector, by_question: Vector, cases: Rows) -> Vector:
+        rows = self._image_of[cases]
+        # Copying a row costs several times what multiplying it does.
+        cosines = self._images[rows] @ image if 4 * len(rows) < len(self._images) else (self._images @ image)[rows]
+        return (by_question[cases] + self._weight * cosines).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Users' own methods: any DSPy module or function, made into one that runs as the shipped ones do."""

@@ -1,0 +1,230 @@
+"""What a user's method is made of, as hashes by name, so that a run can tell when it was edited.
+
+Bytecode is hashed, since a notebook keeps no source file. Comments and layout do not count.
+"""
+
+import dis
+import inspect
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cache, partial
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import dspy
+import numpy as np
+
+from eval.records import fingerprint
+
+_OURS = ("backends", "eval", "optimize", "programs", "signatures")
+_PLAIN = (str, bytes, int, float, complex, type(None), type(...), range, PurePath, Enum, np.generic)
+_MUTATORS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}
+_BOOKKEEPING = {"history", "callbacks", "_compiled", "models", "traces", "train", "stage", "lm", "_abc_impl"}
+"""What DSPy and Python keep on a module or a class."""
+
+
+@dataclass
+class Makeup:
+    code: dict[str, str]
+    """Of each function, class and global value that the method can reach in the user's own files."""
+    state: str
+    """Of this object's attributes, or of a function's closure: what sets two of a kind apart."""
+    predictors: list[tuple[str, dspy.Predict]]
+    """Each with the name that it was found under."""
+    makes_predictors: bool
+    """Whether some are only made while it answers."""
+
+
+def makeup_of(method: Any) -> Makeup:
+    home = (inspect.getmodule(method if inspect.isroutine(method) else type(method)) or dspy).__name__
+    first = _Walk(home.partition(".")[0])
+    first.describe(method, "")
+    # Counters, logs and memos that the code itself writes to differ from run to run, and are no edit.
+    walk = _Walk(first.home, ignored=first.written)
+    state = fingerprint(walk.describe(method, ""))
+    return Makeup(dict(sorted(walk.code.items())), state, first.predictors, first.makes_predictors)
+
+
+@dataclass
+class _Walk:
+    home: str
+    ignored: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)
+    code: dict[str, str] = field(default_factory=dict)
+    predictors: list[tuple[str, dspy.Predict]] = field(default_factory=list)
+    makes_predictors: bool = False
+    _seen: dict[int, Any] = field(default_factory=dict)
+
+    def describe(self, value: Any, name: str) -> Any:
+        """`value` as JSON. The code that it reaches goes into `code`."""
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        if isinstance(value, (set, frozenset)):
+            return sorted(repr(self.describe(item, name)) for item in value)
+        if isinstance(value, tuple):
+            return [self.describe(item, f"{name}.{place}") for place, item in enumerate(value)]
+        if id(value) in self._seen:
+            return getattr(value, "__qualname__", "again") if callable(value) else "again"
+        self._seen[id(value)] = value  # Held, so that no other object takes its id.
+        if isinstance(value, list):
+            return self.describe(tuple(value), name)
+        if isinstance(value, Mapping):
+            return [[self.describe(key, name), self.describe(item, f"{name}.{key}")] for key, item in value.items()]
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, type):
+            return self._class(value)
+        return self._instance(value, name)
+
+    def _instance(self, value: Any, name: str) -> Any:
+        if isinstance(value, partial):
+            return self.describe((value.func, value.args, value.keywords), name)
+        if isinstance(value, MethodType):
+            return self.describe((value.__func__, value.__self__), name)
+        if isinstance(value, property):
+            return self.describe(value.fget, name)
+        if isinstance(value, re.Pattern):
+            return [repr(value.pattern), value.flags]
+        if isinstance(value, np.ndarray):
+            return fingerprint(repr(value.tolist()) if value.dtype == object else value.tobytes().hex())
+        if isinstance(value, dspy.Image):
+            return fingerprint(value.url)
+        if isinstance(value, dspy.Example):
+            return self.describe(value.toDict(), name)
+        if wrapped := inspect.getattr_static(value, "__wrapped__", None):  # A cached or a static function.
+            return self.describe(value.__wrapped__ if not callable(wrapped) else wrapped, name)
+        if isinstance(value, dspy.Predict):
+            self.predictors.append((name, value))
+        kind = self.describe(type(value), name)
+        if not (isinstance(value, dspy.Module) or self._is_own(type(value).__module__)):
+            return type(value).__qualname__
+        return [kind, self._members(getattr(value, "__dict__", {}), name)]
+
+    def _members(self, members: Mapping[str, Any], name: str) -> dict[str, Any]:
+        return {
+            key: self.describe(item, f"{name}.{key}")
+            for key, item in members.items()
+            if key not in _BOOKKEEPING | self.ignored and (not key.startswith("__") or isinstance(item, FunctionType))
+        }
+
+    def _class(self, kind: type) -> Any:
+        if issubclass(kind, dspy.Signature):
+            fields = {name: [repr(own.annotation), repr(own.json_schema_extra)] for name, own in kind.fields.items()}
+            return [kind.instructions, list(fields.items())]
+        if self._is_own(kind.__module__):
+            members = {key: item for key, item in vars(kind).items() if key != "model_config"}
+            self._note(kind.__qualname__, [self._members(members, ""), self.describe(kind.__bases__, "")])
+        return kind.__qualname__
+
+    def _function(self, function: FunctionType) -> Any:
+        closure = inspect.getclosurevars(function).nonlocals if function.__closure__ else {}
+        closure = {name: value for name, value in closure.items() if name != "__class__"}
+        if not self._is_own(function.__globals__.get("__name__", "__main__")):
+            wrapped = getattr(function, "__wrapped__", None)  # A library's decorator around the user's function.
+            return self.describe(wrapped, "") if wrapped else function.__qualname__
+        codes = list(_nested(function.__code__))
+        defaults = self.describe((function.__defaults__, function.__kwdefaults__), "")
+        self._note(function.__code__.co_qualname, [[_instructions(code) for code in codes], defaults])
+        names = list(dict.fromkeys(name for code in codes for name in code.co_names))
+        if function.__name__ != "__init__":
+            self.written.update(name for code in codes for name in _written(code))
+            self.makes_predictors |= any(_makes_predictors(name) for name in names)
+        self._globals(function.__globals__, names)
+        for module in (
+            own.argval for code in codes for own in dis.get_instructions(code) if own.opname == "IMPORT_NAME"
+        ):
+            self._import(module, names)
+        return [function.__code__.co_qualname, self._members(closure, "")]
+
+    def _globals(self, scope: Mapping[str, Any], names: list[str]) -> None:
+        for name in (name for name in names if name in scope and name not in self.ignored):
+            value = scope[name]
+            if isinstance(value, ModuleType):
+                if self._is_own(value.__name__) and vars(value) is not scope and id(vars(value)) not in self._seen:
+                    self._seen[id(vars(value))] = value
+                    self._globals(vars(value), names)
+                    del self._seen[id(vars(value))]
+            elif id(value) not in self._seen or isinstance(value, (tuple, frozenset)):
+                described = self.describe(value, name)
+                if described != getattr(value, "__qualname__", None):
+                    self._note(name, described)
+
+    def _import(self, module: str, names: list[str]) -> None:
+        """A helper that is imported inside a function counts whether or not that has run yet."""
+        from importlib import import_module, util
+
+        try:
+            found = util.find_spec(module.partition(".")[0])
+            if found and found.origin and module.partition(".")[0] not in _OURS and _is_users(found.origin):
+                self._globals(vars(import_module(module)), names)
+        except (ImportError, ValueError):
+            return  # It fails again, and is reported, when the method runs.
+
+    def _note(self, name: str, content: Any) -> None:
+        self.code[name] = fingerprint([self.code.get(name), content])
+
+    def _is_own(self, module: str | None) -> bool:
+        package = (module or "__main__").partition(".")[0]
+        if package in (*_OURS, "dspy") or package in sys.stdlib_module_names:
+            return False
+        file = getattr(sys.modules.get(module or ""), "__file__", None)
+        return package in (self.home, "__main__") or file is None or _is_users(file)
+
+
+@cache
+def _is_users(file: str) -> bool:
+    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return Path(file).is_file() and not any(Path(file).is_relative_to(folder) for folder in libraries)
+
+
+def _makes_predictors(name: str) -> bool:
+    kind = vars(dspy).get(name)
+    return name == "Stage" or (isinstance(kind, type) and issubclass(kind, dspy.Module))
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    def operand(value: Any) -> str:
+        if isinstance(value, frozenset):  # Its order changes from process to process.
+            return repr(sorted(map(repr, value)))
+        return value.co_name if isinstance(value, CodeType) else repr(value)
+
+    steps = [[step.opname, operand(step.argval)] for step in dis.get_instructions(code)]
+    return [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], steps]
+
+
+def _written(code: CodeType) -> Iterator[str]:
+    """The attributes, globals and outer variables that the code assigns to or fills."""
+    steps = list(dis.get_instructions(code))
+
+    def start(step: dis.Instruction) -> tuple[Any, Any] | None:
+        return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+    for step in steps:
+        if step.opname in ("STORE_GLOBAL", "STORE_ATTR") or (
+            step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        ):
+            yield step.argval
+        elif step.opname == "STORE_SUBSCR" or (
+            step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in _MUTATORS
+        ):
+            # In `self.seen[key] = ...`, the container is the last name loaded from where the expression starts.
+            loads = [
+                other
+                for other in steps
+                if other.offset < step.offset and start(other) == start(step) and other.opname.startswith("LOAD_")
+            ]
+            if loads and loads[-1].opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"):
+                yield loads[-1].argval
