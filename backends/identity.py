@@ -6,14 +6,21 @@ default must be the behaviour from before it existed.
 
 from collections.abc import Collection
 from dataclasses import MISSING, fields
+from functools import cache
 from typing import Any
 
 
 def hashed_fields(value: Any, always: Collection[str] = (), never: Collection[str] = ()) -> dict[str, Any]:
     """A dataclass's fields: those in `always`, which were released as hashed, and others that are not at default."""
-    found = {}
-    for own in fields(value):
-        default = own.default if own.default_factory is MISSING else own.default_factory()
-        if own.name in always or (own.name not in never and getattr(value, own.name) != default):
-            found[own.name] = getattr(value, own.name)
-    return found
+    return {
+        name: getattr(value, name)
+        for name, default in _defaults(value.__class__)
+        if name in always or (name not in never and getattr(value, name) != default)
+    }
+
+
+@cache
+def _defaults(kind: Any) -> list[tuple[str, Any]]:
+    return [
+        (own.name, own.default if own.default_factory is MISSING else own.default_factory()) for own in fields(kind)
+    ]

@@ -64,7 +64,8 @@ def record(step: Step) -> None:
 def annotate(note: str) -> None:
     """Put a remark on the latest step, such as a fallback that its reply forced."""
     if (sinks := _sinks.get()) and sinks[-1]:
-        sinks[-1][-1].note = note
+        step = sinks[-1][-1]
+        step.note = f"{step.note} {note}" if step.note else note
 
 
 def side_by_side(work: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:

@@ -1,6 +1,7 @@
 """The types of settings, and pydantic's findings in the words of the command line."""
 
 from functools import cache
+from pathlib import PurePath
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field, StrictBool, TypeAdapter, ValidationError
@@ -15,8 +16,11 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Amount = Annotated[float, Field(strict=True, ge=0)]
 Share = Annotated[float, Field(strict=True, ge=0, le=1)]
 Positive = Annotated[float, Field(strict=True, ge=0.001)]
-Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
-"""Text, even where Hydra took it for a number."""
+Name = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value) if type(value) in (int, float) or isinstance(value, PurePath) else value),
+]
+"""Text, even where Hydra took it for a number, or a caller gave a path."""
 VERBATIM = object()
 Text = Annotated[Name, VERBATIM]
 """A path or a heading, which is taken from the command line as typed and not by Hydra's grammar."""

@@ -14,7 +14,7 @@ from backends.imaging.images import View
 from backends.settings import LlmConfig, LocalModel, ModelConfig, RoutedModel
 from backends.validation import VERBATIM, Amount, Count, Name, Positive, Switch, Text, Whole, parse
 from eval.grading.settings import JudgeConfig
-from eval.loaders.settings import DatasetConfig
+from eval.loaders.settings import Columns, DatasetConfig
 from eval.tracking.settings import TrackingConfig
 
 
@@ -49,7 +49,7 @@ class CasesConfig(BaseModel, frozen=True, extra="forbid"):
     images: Text | None = None
     sheet: Text | None = None
     encoding: Name | None = None
-    columns: dict[str, Text | None] = {}
+    columns: Columns = {}
     image_encoder: Text = "facebook/dinov2-small"
     text_encoder: Text = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -86,7 +86,7 @@ class Config(BaseModel, frozen=True, extra="allow"):
     context: Text | None = ""
     # eval.score
     name: Text | None = None
-    columns: dict[str, Text | None] = {}
+    columns: Columns = {}
     # programs.bench
     baseline_limit: Whole = 0
     latency: Amount | None = None

@@ -37,6 +37,8 @@ _composing = threading.Lock()
 def compose(config: str, overrides: Sequence[str]) -> Settings:
     """The settings of conf/`config`.yaml under `overrides`."""
     with _explained():
+        if stray := [word for word in overrides if not isinstance(word, str)]:
+            raise UserError(f'Give each setting as text by itself, as in "limit=50", not {stray[0]!r}.')
         words = [_prepared(word, sweep=False) for word in overrides]
         with _own_hydra():
             composed = hydra.compose(config, words, return_hydra_config=True)
@@ -49,7 +51,7 @@ def method_config(choice: str, settings: Settings) -> dict[str, Any]:
         word = _prepared(f"method={choice}", sweep=False)
         with _own_hydra():
             raw = OmegaConf.to_container(hydra.compose("ask", [word]).method)
-        shared = {name: settings[name] for name in ("specialists", "dataset") if name in settings}
+        shared: dict[Any, Any] = {name: settings[name] for name in ("specialists", "dataset") if name in settings}
         resolved: Any = OmegaConf.to_container(OmegaConf.create({**shared, "method": raw}).method, resolve=True)
         return dict(resolved)
 

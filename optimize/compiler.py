@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -9,21 +10,23 @@ from typing import Any
 from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.errors import StopRun, UserError
-from backends.imaging.images import View
 from backends.preflight import announce
 from backends.roles import LLM, Model, Models, open_model, source_of
 from eval.command import printable
+from eval.config import Config
 from eval.files import write_json
 from eval.grading.judges import open_judge
-from eval.records import Settings, fingerprint
+from eval.loaders.datasets import tuning_split
+from eval.records import Recipe, Settings
 from eval.runs.overlap import image_hashes
 from eval.runs.store import RunFolder
 from eval.runs.summary import dollars
 from optimize.examples import divide, tuning_questions
 from optimize.feedback import Metric, evaluate
 from optimize.focus import wanted_stages
+from optimize.naming import settings_digest
 from optimize.optimizers import OPTIMIZERS, Task
-from programs.build import build_program, recipe_of
+from programs.build import AnyMethod, recipe_of, settings_of
 from programs.method import Method
 from programs.variants import FORMAT_VERSION, Variant, stage_prompts
 
@@ -32,45 +35,83 @@ logger = logging.getLogger(__name__)
 Prompts = dict[str, dict[str, Any]]
 
 
+@dataclass(frozen=True)
+class Compiled:
+    path: Path
+    """prompts.json, for `prompts=file prompts.path=`."""
+    improved: bool
+    metrics: dict[str, Any]
+    stages: Prompts = field(repr=False)
+    """`instructions` and `demos`, by stage."""
+    stages_before: Prompts = field(repr=False)
+    metric: str = field(repr=False)
+    tracked: bool = field(repr=False)
+    """False if MLflow was to take it, and did not."""
+
+
 def compile_prompts(settings: Settings) -> bool:
-    started, name, method = time.monotonic(), settings["optimizer"]["name"], settings["choices"]["method"]
-    recipe, view, questions = recipe_of(settings), View(**settings["image"]), tuning_questions(settings)
+    compiled = compile_method(settings)
+    metrics, metric = compiled.metrics, compiled.metric
+    before, after = metrics[f"{metric}_before"], metrics[f"{metric}_after"]
+    _print_changes(compiled.stages_before, compiled.stages)
+    outcome = (
+        f"rose from {before:.1f} to {after:.1f}"
+        if compiled.improved
+        else f"stays at {before:.1f}. Nothing improved, so the prompts are unchanged"
+    )
+    print(f"On the {metrics['n_choose']} questions to choose on, {metric} {outcome}.")
+    if compiled.improved:
+        print("Those questions chose the prompts, so expect a smaller gain on others.")
+    usage = f"prompts=file prompts.path={compiled.path}"
+    print(f"{metrics['calls']} calls, cost {dollars(metrics['cost'])}. Use the prompts with: {usage}")
+    return compiled.tracked
+
+
+def compile_method(settings: Settings, own: AnyMethod | None = None) -> Compiled:
+    """`own` takes the place of the `method` setting."""
+    started, config, recipe = time.monotonic(), Config.of(settings), recipe_of(settings, own)
+    settings = settings_of(recipe, settings)
+    assert config.optimizer
+    name, method = config.optimizer.name, recipe.label or config.choices["method"]
+    view, questions = config.image, tuning_questions(settings)
     program: Method = recipe.build()  # type: ignore[assignment]
-    wanted_stages(program, settings["optimizer"].get("stages"))  # A misspelt one is refused before any call.
+    if not wanted_stages(program, config.optimizer.stages):  # A misspelt one is refused before any call.
+        raise UserError(
+            f"{method} has no prompt to compile. Its predictors must exist before it is called: make them in a "
+            "module's __init__, or beside the function."
+        )
+    judged = any(not question.options for question in questions)
     reflector = (
         None if name == "bootstrap" else "reflection" if settings.get("reflection") else source_of(LLM, settings)
     )
     if reflector == "reflection" and settings["reflection"]["backend"] == "same":
         reflector = "model"
-    announce(settings, [*(source_of(role, settings) for role in program.roles()), "judge", *filter(None, [reflector])])
-    folder = RunFolder(settings["out"] or Path("runs") / f"compiled-{method}-{name}-{fingerprint(settings)[:8]}")
+    used = [*(source_of(role, settings) for role in program.roles()), *["judge"] * judged, *filter(None, [reflector])]
+    announce(settings, used, with_cases=program.shows_cases)
+    folder = RunFolder(config.out or Path("runs") / f"compiled-{method}-{name}-{settings_digest(settings)}")
     file = folder.path / "prompts.json"
-    budget = Budget(settings["max_calls"], settings["max_cost"])
+    budget = Budget(config.max_calls, config.max_cost)
     with folder.locked():
         models = Models.open(settings, program.roles(), budget)
-        learn, choose = divide(questions, view, settings["choose_share"], settings["seed"])
+        learn, choose = divide(questions, view, config.choose_share, config.seed)
         logger.info("Learning from %d questions, and choosing on %d about other images.", len(learn), len(choose))
         reflection = _reflection_model(settings, reflector, budget) if reflector else None
         task = Task(
             program,
             learn,
             choose,
-            Metric(open_judge(settings, budget)),
+            Metric(open_judge(settings, budget) if judged else None),
             reflection,
             settings["optimizer"],
-            settings["concurrency"],
-            settings["seed"],
+            config.concurrency,
+            config.seed,
         )
         with models.active():
             before = _score(program, task)
             proposed = stage_prompts(OPTIMIZERS[name](task))
             _check(task, models, budget)
             # Scored as it will be loaded: from plain text, without the images in its worked examples.
-            after = (
-                before
-                if proposed == recipe.prompts
-                else _score(build_program(recipe.options, _as_variant(proposed)), task)
-            )
+            after = before if proposed == recipe.prompts else _score(_with_prompts(recipe, proposed), task)
         improved = after > before
         prompts = proposed if improved else recipe.prompts
         metrics = {
@@ -83,11 +124,11 @@ def compile_prompts(settings: Settings) -> bool:
             "seconds": round(time.monotonic() - started, 1),
         }
         images = recipe.tuned_on.union(
-            *(image_hashes(path, view) for path in {question.path for question in questions})
+            *(image_hashes(path, view) for path in {path for question in questions for path in question.paths})
         )
         tuned_on = {
             "dataset": settings["dataset"]["name"],
-            "split": settings["dataset"]["split"] or "validation",
+            "split": tuning_split(settings["dataset"]),
             "images": sorted(images),
         }
         write_json(
@@ -102,23 +143,12 @@ def compile_prompts(settings: Settings) -> bool:
                 "tuned_on": tuned_on,
             },
         )
-    _print_changes(recipe.prompts, prompts)
-    outcome = (
-        f"rose from {before:.1f} to {after:.1f}"
-        if improved
-        else f"stays at {before:.1f}. Nothing improved, so the prompts are unchanged"
-    )
-    print(f"On the {len(choose)} questions to choose on, {task.metric.name} {outcome}.")
-    if improved:
-        print("Those questions chose the prompts, so expect a smaller gain on others.")
-    print(
-        f"{budget.calls} calls, cost {dollars(metrics['cost'])}. Use the prompts with: prompts=file prompts.path={file}"
-    )
-    if not settings["tracking"]["enabled"]:
-        return True
-    from eval.tracking.entries import track_compilation
+    tracked = True
+    if config.tracking.enabled:
+        from eval.tracking.entries import track_compilation
 
-    return track_compilation(settings["tracking"], f"compile {method} · {name}", settings, metrics, file)
+        tracked = track_compilation(settings["tracking"], f"compile {method} · {name}", settings, metrics, file)
+    return Compiled(file, improved, metrics, prompts, recipe.prompts, task.metric.name, tracked)
 
 
 def _reflection_model(settings: Settings, setting: str, budget: Budget) -> Model:
@@ -126,9 +156,11 @@ def _reflection_model(settings: Settings, setting: str, budget: Budget) -> Model
     return open_model(setting, config, ReplyCache() if settings["cache"] else None, budget)
 
 
-def _as_variant(prompts: Prompts) -> Variant:
+def _with_prompts(recipe: Recipe, prompts: Prompts) -> Method:
+    program: Method = recipe.build()  # type: ignore[assignment]
     instructions = {stage: prompt["instructions"] for stage, prompt in prompts.items()}
-    return Variant("compiled", instructions, {stage: prompt["demos"] for stage, prompt in prompts.items()})
+    Variant("compiled", instructions, {stage: prompt["demos"] for stage, prompt in prompts.items()}).apply(program, set)
+    return program
 
 
 def _score(program: Method, task: Task) -> float:

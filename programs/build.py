@@ -1,5 +1,6 @@
 """From settings to a program."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -21,6 +22,8 @@ from programs.targets import arguments_of, as_method, instantiate, is_shipped, l
 from programs.variants import Variant, read_variant, stage_prompts
 from programs.yaml_files import CONF, read_mapping
 
+logger = logging.getLogger(__name__)
+
 AnyMethod = Callable[..., Any]
 """A DSPy module or a function that takes `image` and `question`, or a class of such modules."""
 
@@ -37,7 +40,9 @@ def load(*overrides: str, method: AnyMethod | None = None) -> Method:
 def ready_program(settings: Settings, method: AnyMethod | None = None) -> Method:
     recipe = recipe_of(settings, method)
     program: Method = recipe.build()  # type: ignore[assignment]
-    announce(settings, [source_of(role, settings) for role in program.roles()])
+    for note in recipe.notes:
+        logger.warning("%s", note)
+    announce(settings, [source_of(role, settings) for role in program.roles()], with_cases=program.shows_cases)
     program.models = Models.open(settings, program.roles(), Budget(settings["max_calls"], settings["max_cost"]))
     program.view = View(**settings["image"])
     return program
@@ -52,6 +57,13 @@ def recipe_of(settings: Settings, method: AnyMethod | None = None) -> Recipe:
     name = recipe.label or settings["choices"]["method"]
     notes = [f"The prompt variant {variant.name} changes no stage of {name}."] * idle
     return replace(recipe, prompts=stage_prompts(program), tuned_on=variant.tuned_on, notes=[*recipe.notes, *notes])
+
+
+def settings_of(recipe: Recipe, settings: Settings) -> Settings:
+    """As they are recorded: with a user's own method in place of the one that was chosen."""
+    if "attributes" not in recipe.options:
+        return settings
+    return {**settings, "method": recipe.options, "choices": {**settings["choices"], "method": recipe.label}}
 
 
 def build_program(options: dict[str, Any], variant: Variant, handed: dict[str, Any] | None = None) -> Method:

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from backends.errors import UserError
+from backends.prompting.pictures import groups_in
 from backends.prompting.prompts import image_fields
 from programs.method import Method
 from programs.yaml_files import read_mapping
@@ -64,7 +67,14 @@ def stage_prompts(program: Method) -> dict[str, dict[str, Any]]:
     prompts = {}
     for name, stage in program.stages().items():
         kept = [key for key in stage.signature.fields if key not in image_fields(stage.signature)]
-        demos = [{key: demo[key] for key in kept if key in demo} for demo in stage.demos]
+        demos = [
+            {
+                key: to_jsonable_python(demo[key], fallback=str)
+                for key in kept
+                if key in demo and not groups_in(demo[key])
+            }
+            for demo in stage.demos
+        ]
         prompts[name] = {"instructions": stage.signature.instructions, "demos": demos}
     return prompts
 

@@ -20,6 +20,7 @@ from backends.steps import Step
 if TYPE_CHECKING:
     from backends.prompting.adapter import PlainAdapter
 
+JOINED = "were joined into one"
 CUT_MARK = " […]"
 """Ends a final answer that even `_WHOLE_ANSWER_TOKENS` did not bring to a full stop."""
 _WHOLE_ANSWER_TOKENS = 96
@@ -136,7 +137,7 @@ class Exchange:
         temperature, seed = self.adapter.draw.of_call(self.adapter.temperature, self.options, content)
         style = {"layout": not constraint, "join": self._must_join(len(images)), "describe": "describe" in self.options}
         if style["join"]:
-            self.step.note = f"The model takes fewer images, so {len(images)} were joined into one."
+            self.step.note = f"The model takes fewer images, so {len(images)} {JOINED}."
         config = Config(
             max_tokens=limit,
             temperature=temperature,

@@ -11,7 +11,7 @@ from dspy.lm15 import Message, TextPart
 
 from backends.calls import Slot
 from backends.prompting.pictures import MARK, arranged, groups_in, joined, named
-from backends.prompting.values import choices_of, is_list, type_hint
+from backends.prompting.values import bare, choices_of, is_list, type_hint
 
 _LOCAL_LIST_ITEMS = 5
 _EMBEDDED_IMAGE = re.compile(
@@ -30,6 +30,8 @@ def form_of(signature: type[dspy.Signature], first_limit: int = 0, further_limit
         label, annotation = label_of(name), field.annotation
         if choices := choices_of(annotation):
             slots.append(Slot(name, label, "choice", choices=tuple(choices)))
+        elif bare(annotation) is bool:  # As an optional output, its "No" would read as "not needed".
+            slots.append(Slot(name, label, "choice", choices=("Yes", "No", "None")))
         elif is_list(annotation):
             slots.append(Slot(name, label, "list", further_limit, max_items=_LOCAL_LIST_ITEMS))
         elif type(None) in get_args(annotation):

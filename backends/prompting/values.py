@@ -71,6 +71,8 @@ def _converted(value: Any, annotation: Any) -> Any:
     kind = bare(annotation)
     if value is None or _is_text(kind):
         return value
+    if value == "None" and type(None) in get_args(annotation):
+        return None
     if is_list(kind):
         return [_converted(item, _item(kind)) for item in _items(value, _item(kind))]
     if choices := choices_of(kind):

@@ -2,13 +2,15 @@
 
 import logging
 import time
-from collections.abc import Generator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import Any
 
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
 from backends.local.engine import unload
 from backends.preflight import preflight
+from backends.prompting.exchange import JOINED
 from backends.roles import Models
 from eval.grading.judges import Judge, open_judge
 from eval.outputs import input_files
@@ -16,8 +18,9 @@ from eval.records import Question, Result, Settings, fingerprint
 from eval.runs import summary
 from eval.runs.estimate import affordable_concurrency
 from eval.runs.overlap import count_overlap
-from eval.runs.plan import Plan
+from eval.runs.plan import Plan, set_apart
 from eval.runs.progress import progress_bar
+from eval.runs.resuming import adopt, refresh
 from eval.runs.runner import answer_locally, stop_reason
 from eval.runs.scoring import score_run
 from eval.runs.store import RunFolder
@@ -27,12 +30,12 @@ logger = logging.getLogger(__name__)
 
 def run_all(plans: Sequence[Plan]) -> bool:
     """Check every plan, then run them in turn under one budget. True if nothing failed."""
+    plans = set_apart(plans)
     if plans[0].config.dry_run:
+        _log((logging.WARNING, note) for plan in plans for note in plan.recipe.notes)
         summary.print_dry_run(plans)
         return True
-    notices = [notice for plan in plans for notice in _check(plan)]
-    for level, text in dict.fromkeys(notices):
-        logger.log(level, "%s", text)
+    announce_all(plans)
     budget = Budget(plans[0].config.max_calls, plans[0].config.max_cost)
     complete = []
     for number, plan in enumerate(plans):
@@ -46,19 +49,58 @@ def run_all(plans: Sequence[Plan]) -> bool:
     return all(complete)
 
 
+def announce_all(plans: Sequence[Plan]) -> None:
+    """Raise UserError for the first plan that cannot run, and log what the user should know of them."""
+    notices = [notice for plan in plans for notice in _check(plan)]
+    if len({plan.config.seed for plan in plans}) > 1 and not any(map(_is_sampled, plans)):
+        advice = "seed chooses the questions, and the answer to a question stays the same. For independent repeats of"
+        notices.append((logging.WARNING, f"{advice} a run, set model.temperature or llm.temperature and sweep repeat."))
+    _log(notices)
+
+
+def _log(notices: Iterable[tuple[int, str]]) -> None:
+    for level, text in dict.fromkeys(notices):
+        logger.log(level, "%s", text)
+
+
 def _check(plan: Plan) -> list[tuple[int, str]]:
-    notices = preflight(plan.settings, [*plan.sources, "judge"])
+    notices = preflight(
+        plan.settings,
+        [*plan.sources, *["judge"] * _needs_judge(plan)],
+        with_cases=getattr(plan.program, "shows_cases", False),
+        has_work=lambda: bool(plan.pending()),
+    )
     notes = [*plan.recipe.notes, *plan.dataset.notes]
     if not plan.program.reads_context and any(question.context for question in plan.dataset.questions):
         notes.append(f"The questions have a context, which method={plan.labels['method']} does not read.")
+    local = all(plan.config.model_named(name).backend == "local" for name in plan.sources)
+    if plan.config.repeat and local and not _is_sampled(plan):
+        notes.append("The models are greedy, so all repeats answer alike. Set model.temperature or llm.temperature.")
     return notices + [(logging.WARNING, note) for note in notes]
 
 
+def _is_sampled(plan: Plan) -> bool:
+    """Methods that vote have a temperature of their own."""
+    by_models = any(plan.config.model_named(name).temperature for name in plan.sources)
+    return by_models or plan.recipe.options.get("temperature", 0) != 0
+
+
+def _needs_judge(plan: Plan) -> bool:
+    return any(question.reference is not None and not question.options for question in plan.dataset.questions)
+
+
 def run(plan: Plan, budget: Budget) -> bool:
+    with answered(plan, budget) as judge:
+        return conclude(plan.folder, judge, plan.settings)
+
+
+@contextmanager
+def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
+    """Answer what the plan's folder lacks. The block gets the run's judge, and holds the folder."""
     settings, folder, questions = plan.settings, plan.folder, plan.dataset.questions
     with folder.locked():
         models = Models.open(settings, plan.program.roles(), budget)
-        judge = open_judge(settings, budget) if any(question.reference is not None for question in questions) else None
+        judge = open_judge(settings, budget) if _needs_judge(plan) else None
         identity = plan.identity(models)
         folder.check_resumable(identity)
         pending = plan.pending()
@@ -78,39 +120,49 @@ def run(plan: Plan, budget: Budget) -> bool:
             measures=count_overlap(plan.recipe.tuned_on, questions, plan.view),
             question_ids=ids,
         )
-        if len(pending) < len(questions):
-            logger.info(
-                "Resuming %s: %d of %d questions are answered.",
-                folder.path,
-                len(questions) - len(pending),
-                len(questions),
-            )
+        if pending and plan.siblings:
+            adopt(folder, plan.siblings, identity, pending)
+            pending = plan.pending()
+        if done := len(questions) - len(pending):
+            logger.info("Resuming %s: %d of %d questions are answered.", folder.path, done, len(questions))
+            refresh(folder, questions)
         if pending:
             answer_pending(plan, models, pending, budget)
-        return conclude(folder, judge, settings)
+        yield judge
 
 
 def conclude(folder: RunFolder, judge: Judge | None, settings: Settings) -> bool:
     """Score, print and track a folder's answers. True if none failed, all were judged, and MLflow took them."""
-    metrics = score_run(folder, judge)
-    stored = folder.manifest["settings"]
-    choices = {**stored["choices"], "judge": settings["choices"]["judge"]}
-    folder.update(settings={**stored, "judge": settings["judge"], "choices": choices})
+    metrics = score(folder, judge, settings)
     summary.print_run(folder)
-    tracked = True
-    if settings["tracking"]["enabled"]:
-        from eval.tracking.entries import track_run
-
-        tracked = track_run(folder, settings["tracking"])
+    tracked = track(folder, settings)
     summary.print_next_steps(folder, judged=judge is not None)
     missing = len(folder.manifest["question_ids"]) - metrics["n"]
     return tracked and not missing and not metrics["n_failed"] and not (judge and metrics["n_unjudged"])
 
 
+def score(folder: RunFolder, judge: Judge | None, settings: Settings) -> dict[str, Any]:
+    metrics = score_run(folder, judge)
+    stored = folder.manifest["settings"]
+    choices = {**stored["choices"], "judge": settings["choices"]["judge"]}
+    private = {"keep_out": settings["keep_out"]} if "keep_out" in settings else {}
+    folder.update(settings={**stored, **private, "judge": settings["judge"], "choices": choices})
+    return metrics
+
+
+def track(folder: RunFolder, settings: Settings) -> bool:
+    """False if MLflow was to take the run, and did not."""
+    if not settings["tracking"]["enabled"]:
+        return True
+    from eval.tracking.entries import track_run
+
+    return track_run(folder, settings["tracking"])
+
+
 def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> None:
     """Append each result to the plan's folder as it finishes. `models` are stopped afterwards."""
     folder, total = plan.folder, len(plan.dataset.questions)
-    started, stopped, failed = time.monotonic(), None, 0
+    started, stopped, failed, joined = time.monotonic(), None, 0, 0
     progress = progress_bar(total, total - len(pending), lambda: {"calls": budget.calls, "failed": failed})
     try:
         with progress as bar, closing(_results(plan, models, pending, budget)) as results:
@@ -121,11 +173,14 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
                         continue  # Its line would hold neither an answer nor an expense.
                 folder.answers.append(result)
                 failed += bool(result["error"])
+                joined += any(JOINED in (step["note"] or "") for step in result["steps"])
                 bar.update(not reason)
     finally:
         models.stop("The run has ended.")
         with suppress(UserError):
             folder.update(seconds=round(folder.manifest.get("seconds", 0) + time.monotonic() - started, 2))
+    if joined:
+        logger.warning("The model takes fewer images than %d questions have, so theirs were joined into one.", joined)
     if stopped:
         raise StopRun(f"{stopped}\nThe answers so far are saved in {folder.path}, and the same command resumes.")
 

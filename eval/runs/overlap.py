@@ -23,8 +23,8 @@ def count_overlap(tuned_on: frozenset[str], questions: Sequence[Question], view:
     """The overlap as metrics. Empty for prompts that were not compiled."""
     if not tuned_on:
         return {}
-    shared = {path for path in {question.path for question in questions} if image_hashes(path, view) & tuned_on}
-    asked = sum(question.path in shared for question in questions)
+    shared = {path for path in {path for own in questions for path in own.paths} if image_hashes(path, view) & tuned_on}
+    asked = sum(not shared.isdisjoint(question.paths) for question in questions)
     if shared:
         logger.warning(
             "These prompts were tuned on %d of this run's images, which carry %d of its %d questions. "

@@ -80,9 +80,8 @@ def answer_one(
 
 def _kin(question: Question) -> list[tuple[str, str]]:
     """What a solved case must not share with the question, besides the pixels that are shown."""
-    return [("cluster", question.cluster)] * (question.cluster is not None) + [("image", question.image)] * bool(
-        question.shown
-    )  # type: ignore[list-item]
+    marks = {"cluster": question.cluster, "image": question.image if question.shown else None}
+    return [(kind, value) for kind, value in marks.items() if value is not None]
 
 
 def blank_result(question: Question) -> Result:

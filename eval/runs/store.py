@@ -13,6 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from backends.errors import UserError
+from backends.redaction import without_secrets
 from eval.files import Journal, write_json
 from eval.records import Grade, Result, Score, flattened
 
@@ -106,7 +107,13 @@ class RunFolder:
         """The run in a few words."""
         labels = self.manifest["labels"]
         models = "+".join(filter(None, (labels["model"], labels["llm"])))
-        parts = (labels["method"], labels["prompts"], models, labels["dataset"], "swapped images" * labels["swapped"])
+        parts = (
+            *(labels["method"], labels["prompts"], models, labels["dataset"]),
+            "swapped images" * labels["swapped"],
+            labels.get("shuffled") and "shuffled options",
+            labels.get("cases") and "solved cases, not zero-shot",
+            labels.get("repeat") and f"repeat {labels['repeat']}",
+        )
         return " · ".join(filter(None, parts))
 
     def repair(self) -> None:
@@ -114,7 +121,7 @@ class RunFolder:
         self.grades.repair()
 
     def update(self, **details: Any) -> None:
-        self.manifest.update(details)
+        self.manifest = without_secrets({**self.manifest, **details})
         write_json(self.path / "run.json", self.manifest)
 
     def forget_scores(self) -> None:
@@ -135,10 +142,7 @@ class RunFolder:
             if self.answers.file.exists() or (self.path / "metrics.json").exists():
                 raise UserError(f"{self.path} holds results but no run.json. Choose another folder with out=.")
             return
-        before, now = flattened(self.manifest["identity"]), flattened(json.loads(json.dumps(identity)))
-        changed = [key for key in sorted(before.keys() | now.keys()) if before.get(key) != now.get(key)]
-        if changed and any(self.answers.entries()):
-            lines = [f"  {key}: was {before.get(key)}, now {now.get(key)}" for key in changed]
+        if (lines := self.differences(identity)) and any(self.answers.entries()):
             raise UserError(
                 "\n".join(
                     [
@@ -148,6 +152,21 @@ class RunFolder:
                     ]
                 )
             )
+
+    def differences(self, identity: dict[str, Any]) -> list[str]:
+        """A line for each thing in which the run's own identity is another."""
+        stored, given = self.manifest["identity"], json.loads(json.dumps(identity))
+        if "code" not in stored:  # Release 0fb4577 kept no hashes of a user's code.
+            given.pop("code", None)
+        before, now = (flattened(without_secrets(own)) for own in (stored, given))
+        name = self.manifest.get("labels", {}).get("method")
+        return [
+            f"  the code of the method {name}: {key.removeprefix('code.')}"
+            if key.startswith("code.")
+            else f"  {key}: was {before.get(key)}, now {now.get(key)}"
+            for key in sorted(before.keys() | now.keys())
+            if before.get(key) != now.get(key)
+        ]
 
     def _read_json(self, name: str) -> dict[str, Any]:
         try:

@@ -114,7 +114,7 @@ def _sizes(scores: Sequence[Mapping[str, Any]]) -> Counter[str]:
     return sizes
 
 
-def print_next_steps(folder: RunFolder, judged: bool) -> None:
+def log_shortfalls(folder: RunFolder, judged: bool) -> None:
     metrics, path = folder.metrics, shlex.quote(str(folder.path))
     if metrics["n_failed"]:
         errors = Counter(result["error"] for result in folder.results() if result["error"])
@@ -132,6 +132,11 @@ def print_next_steps(folder: RunFolder, judged: bool) -> None:
         )
     if missing := len(folder.manifest["question_ids"]) - metrics["n"]:
         logger.error("%d questions are not answered yet. Repeat the command that started this run.", missing)
+
+
+def print_next_steps(folder: RunFolder, judged: bool) -> None:
+    log_shortfalls(folder, judged)
+    metrics, path = folder.metrics, shlex.quote(str(folder.path))
     if not metrics["n_scored"]:
         print("The questions have no references, so they are answered and not scored.")
     print(f"Run folder:  {folder.path}\nRead it:     python -m eval.report {path}")

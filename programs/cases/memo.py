@@ -20,7 +20,8 @@ def remembered(
     """The value of each item, by its key. Each batch is stored as it is done, so an interruption loses little."""
     file = cache_folder() / "cases.db"
     file.parent.mkdir(parents=True, exist_ok=True)
-    keys, found = list(items), {}
+    keys = list(items)
+    found: dict[str, bytes] = {}
     try:
         with closing(sqlite3.connect(file, timeout=60)) as store:
             store.execute("CREATE TABLE IF NOT EXISTS memo (kind TEXT, key TEXT, value BLOB, PRIMARY KEY (kind, key))")

@@ -113,7 +113,7 @@ class _Walk:
             if key not in _BOOKKEEPING | self.ignored and (not key.startswith("__") or isinstance(item, FunctionType))
         }
 
-    def _class(self, kind: type) -> Any:
+    def _class(self, kind: Any) -> Any:
         if issubclass(kind, dspy.Signature):
             fields = {name: [repr(own.annotation), repr(own.json_schema_extra)] for name, own in kind.fields.items()}
             return [kind.instructions, list(fields.items())]

@@ -1,0 +1,104 @@
+"""Options, several images and cut answers, through the methods."""
+
+from functools import cache
+
+import pytest
+from PIL import Image
+
+from backends.budget import Budget
+from backends.roles import Models
+from eval.settings import CONF, compose, method_config
+from programs.build import load, recipe_of
+from tests.commands import call
+from tests.fakes import cut
+
+FIRST, SECOND = Image.new("L", (300, 300), 10), Image.new("L", (300, 300), 200)
+METHODS = sorted(
+    file.stem for file in (CONF / "method").iterdir() if "cases" not in file.stem and "_no_" not in file.stem
+)
+DESCRIBING = {"caption", "ccot_graph", "visual_cot_locate"}
+composed = cache(lambda: compose("ask", ["model=api", "llm=api", "cache=false"]))
+
+
+def program_for(method, provider):
+    settings = composed() | {
+        name: composed()[name] | {"name": f"hosted_vllm/{name}", "api_base": provider.address}
+        for name in ("model", "llm")
+    }
+    settings |= {"method": method_config(method, settings), "choices": settings["choices"] | {"method": method}}
+    program = recipe_of(settings).build()
+    program.models = Models.open(settings, program.roles(), Budget())
+    return program
+
+
+def layout(request):
+    """The last message's text, with each image as its grey level."""
+    levels = iter(image.getpixel((0, 0)) for image in request.images)
+    return "".join(part.get("text") or f"({next(levels)})" for part in request.body["messages"][-1]["content"])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_options_and_images_reach_every_method(provider, method):
+    question = "Is <image 1> older than <image 2>?"
+    steps = program_for(method, provider)([FIRST, SECOND], question, options=["Older", "Newer"]).steps
+    for step in steps:
+        assert ("A. Older\nB. Newer" in step.prompt) == ("older than" in step.prompt and step.stage not in DESCRIBING)
+        assert "<image" not in step.prompt
+    assert "the letter of one option" in steps[-1].prompt
+    for request in provider.requests:
+        if request.model == "model" and "Give one box" not in request.prompt:
+            text = layout(request)
+            assert "Is (10) older than (200)?" in text if "older than" in text else text.startswith("(10)(200)")
+
+
+def test_images_are_joined_for_a_model_that_takes_one(provider, served):
+    (step,) = load(*served, "method=direct", "model.max_images=1")([FIRST, SECOND], "Is <image 2> brighter?").steps
+    (sheet,) = provider.requests[0].images
+    assert [sheet.getpixel((x, 200))[0] for x in (150, 450)] == [10, 200]
+    assert "2 were joined" in step.note and "Is [image 2] brighter?" in step.prompt
+
+
+def test_ask_takes_several_images_and_options(provider, served, capsys):
+    FIRST.save("a.png"), SECOND.save("b.png")
+    provider.reply = lambda request: "B"
+    assert call("programs.ask", "a.png", "b.png", "Which is a=b?", "options=CT|MRI, T1", "method=direct", *served)
+    assert layout(provider.requests[0]).startswith("(10)(200)Question: Which is a=b?\nOptions:\nA. CT\nB. MRI, T1")
+    assert "Answer: B" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "second, answer",
+    [
+        ("The organs are the liver and spleen.", "The organs are the liver and spleen."),
+        (cut("The organs are the liver. Besides it, the"), "The organs are the liver."),
+        (cut("The organs are the 1. the 2. the"), "The organs are the 1. the 2. the […]"),
+    ],
+)
+def test_a_final_answer_that_a_short_limit_cut_gets_room(provider, served, second, answer):
+    provider.reply = lambda request: cut("The organs are the") if request.body["max_tokens"] == 24 else second
+    prediction = load(*served, "method=direct", "model.max_tokens.answer=24")(FIRST, "Which organs?")
+    assert prediction.answer == answer and len(provider.requests) == 2 and len(prediction.steps) == 1
+
+
+def test_an_answer_cut_after_a_long_rationale_is_asked_for_by_itself(provider):
+    def reply(request):
+        if "Commit to one answer" in request.prompt:
+            return "The liver" if "only this part" in request.prompt else cut("Rationale: Long.\nAnswer: It is the")
+
+    provider.reply = reply
+    prediction = program_for("mccot", provider)(FIRST, "Which organ?")
+    assert (prediction.rationale, prediction.answer) == ("Long.", "The liver")
+
+
+@pytest.mark.parametrize("answers", ["Sub-answers:\n1. An organ\nAnswer: x", "Answer: x"])
+def test_ddcot_looks_for_a_sub_question_without_a_sub_answer(provider, answers):
+    parts = f"Sub-questions:\n1. What is a liver?\n2. What is shown?\n{answers}"
+    provider.reply = lambda request: parts if "cannot see" in request.prompt else None
+    program_for("ddcot", provider)(FIRST, "Which organ?")
+    looked = {request.question for request in provider.requests if request.images}
+    assert "What is shown?" in looked and ("What is a liver?" in looked) == ("An organ" not in answers)
+
+
+def test_a_local_model_always_chooses_an_option(tiny_models):
+    prediction = load(*tiny_models, "method=blind")(FIRST, "Which organ breathes?", options=["Femur", "Lung", "Skin"])
+    assert prediction.answer in ("(A) Femur", "(B) Lung", "(C) Skin")
