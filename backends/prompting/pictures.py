@@ -63,7 +63,11 @@ def arranged(text: str, groups: Groups, marks_from: int = 0) -> list[ImagePart |
     at: dict[tuple[int, int], list[str]] = {}
     span = 0, 0
     for number, group in enumerate(groups, 1):
-        span = first[number].span() if number in first else span
+        if number in first:
+            span = first[number].span()
+        elif first and number == max(first) + 1:  # The last ones wait for the end of the line.
+            end = f"{text}\n".index("\n", max(mark.end() for mark in first.values()))
+            span = end, end
         at.setdefault(span, []).extend(group)
     parts: list[ImagePart | TextPart] = []
     position = 0

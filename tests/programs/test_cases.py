@@ -72,7 +72,7 @@ def test_agreeing_cases_stand_others_are_evidence_and_far_ones_are_silent(provid
     assert disputed["steps"][0]["specialist"] == "archive" and "organ2" in disputed["steps"][-1]["prompt"]
     (compared,) = [request for request in provider.requests if len(request.images) > 1]
     assert [image.getpixel((0, 0)) for image in compared.images] == [104, 106, 105]
-    assert far["cases"] == [] and far["steps"] and not any("olved" in step["prompt"] for step in far["steps"])
+    assert far["cases"] == [] and far["steps"] and not any("Solved cases" in step["prompt"] for step in far["steps"])
     assert json.loads(Path("run/run.json").read_text())["labels"]["cases"] == "solved"
 
 

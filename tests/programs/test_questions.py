@@ -84,6 +84,7 @@ def test_an_answer_cut_after_a_long_rationale_is_asked_for_by_itself(provider):
     def reply(request):
         if "Commit to one answer" in request.prompt:
             return "The liver" if "only this part" in request.prompt else cut("Rationale: Long.\nAnswer: It is the")
+        return None
 
     provider.reply = reply
     prediction = program_for("mccot", provider)(FIRST, "Which organ?")
