@@ -39,6 +39,7 @@ tracking:
   enabled: true
   experiment: mccot
   traces: true # A trace for each question.
+  max_traces: 1000 # A larger run gets traces for this many questions, and for as many failed ones.
 
 hydra:
   # Hydra writes nothing: the run folder is the record.

@@ -1,7 +1,6 @@
 """Command: answer one question about one image, and show the reasoning."""
 
 import os
-import tempfile
 import textwrap
 from itertools import takewhile
 from pathlib import Path
@@ -114,18 +113,9 @@ def _write(out: Path, result: Result, settings: Settings) -> None:
     if out.suffix.lower() == ".json":
         write_json(out, {**result, "settings": without_secrets(settings), "notice": NOTICE})
         return
-    from eval.report import write_report
-    from eval.runs.scoring import score_run
-    from eval.runs.store import RunFolder
+    from eval.report import write_answer_page
 
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = RunFolder(scratch)
-        labels = {name: settings["choices"][name] for name in ("method", "prompts", "model", "llm")}
-        labels |= {"dataset": Question.of(result).image, "split": None, "swapped": False}
-        folder.begin({}, settings=settings, labels=labels, imported=False, question_ids=[result["id"]])
-        folder.answers.append(result)
-        score_run(folder, None)
-        write_report([scratch], out)
+    write_answer_page(result, settings, out)
 
 
 if __name__ == "__main__":

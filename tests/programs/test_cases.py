@@ -66,7 +66,7 @@ def solved(encoded):
 def test_agreeing_cases_stand_others_are_evidence_and_far_ones_are_silent(provider, served, solved):
     dataset = write("asked", [(15, "Lung", "x"), (105, "Liver", "y"), (240, "Skin", "z")])
     assert run(*served, *dataset, *CASES, "method=mccot_cases")
-    agreed, disputed, far = answers().values()
+    agreed, disputed, far = (answers()[f"asked{level}"] for level in (15, 105, 240))
     assert agreed["answer"] == "Lung" and not agreed["steps"] and "Case solved14" in agreed["rationale"]
     assert [case["id"] for case in disputed["cases"]] == ["solved104", "solved106", "solved102"]
     assert disputed["steps"][0]["specialist"] == "archive" and "organ2" in disputed["steps"][-1]["prompt"]
@@ -85,7 +85,7 @@ def test_a_model_that_takes_one_image_gets_the_cases_as_text(provider, served, s
 def test_the_same_pixels_or_patient_are_never_used_and_are_counted(solved):
     dataset = write("asked", [(104, "organ2", "x"), (107, "organ3", "q3")])
     assert run(*dataset, *CASES, "method=nearest_cases", "dataset.cluster=patient")
-    assert [record["cases_left_out"] for record in answers().values()] == [["solved104"], ["solved106"]]
+    assert [answers()[id_]["cases_left_out"] for id_ in ("asked104", "asked107")] == [["solved104"], ["solved106"]]
     assert metrics()["exact"] == 0 and metrics()["n_cases_left_out"] == 2
 
 
