@@ -14,9 +14,9 @@ from eval.loaders.embedded import write_whole
 from eval.records import fingerprint
 
 
-def find_below(root: Path, *patterns: str) -> list[Path]:
+def find_below(root: Path, *patterns: str, depths: Iterable[int] = range(4)) -> list[Path]:
     """Archives unpack into a folder of their own, such as pvqa/, so a file may lie a few levels down."""
-    for depth in range(4):
+    for depth in depths:
         for pattern in patterns:
             if found := sorted(filter(_is_real, root.glob("*/" * depth + pattern))):
                 return found

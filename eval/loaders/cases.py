@@ -79,7 +79,9 @@ def _benchmark(run: DatasetConfig, folder: Path | None, split: str | None) -> Da
 
 
 def _benchmark_in(folder: Path) -> str:
-    names = [name for name, patterns in _TELLING_FILES.items() if find_below(folder, *patterns)]
+    for depth in range(4):
+        if names := [name for name, own in _TELLING_FILES.items() if find_below(folder, *own, depths=[depth])]:
+            break
     if len(names) != 1:
         holds = f"several benchmarks ({', '.join(names)})" if names else "no benchmark"
         raise UserError(f"cases.path={folder} holds {holds}. Name a question file, or one benchmark's download.")

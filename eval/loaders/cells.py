@@ -13,6 +13,7 @@ from backends.quiet import quietly
 
 # The closing quote is optional, so that a search never starts again inside an unclosed one.
 _QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""", re.DOTALL)
+_PLAIN_LIST = re.compile(r"\[(?:'[^'\\]*+',?\s*+)++\]")
 _STRAIGHT_QUOTES = str.maketrans("“”„‘’", '"""\'\'')
 _LONGEST_LITERAL = 200_000
 
@@ -56,6 +57,8 @@ def structure(cell: Any) -> list[Any] | dict[Any, Any] | None:
 
 
 def _parsed(text: str) -> Any:
+    if _PLAIN_LIST.fullmatch(text):  # The usual case, at a tenth of the cost.
+        return text.split("'")[1::2]
     for source in (text, text.translate(_STRAIGHT_QUOTES)):
         with suppress(ValueError, RecursionError):
             return json.loads(source, parse_int=str, parse_float=str, strict=False)

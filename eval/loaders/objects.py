@@ -14,7 +14,7 @@ from eval.loaders.table import HeaderScore, Table, check_rows, count_rows, from_
 
 MAX_PARQUET_BYTES = 20 * 2**30
 """With its images, which are read a few rows at a time."""
-_BATCH_BYTES = 256 * 2**20
+_BATCH_BYTES = 32 * 2**20
 
 
 def read_json(text: str, header_score: HeaderScore, *, whole: bool) -> Table:
