@@ -1,5 +1,6 @@
 """Groups questions by a column, such as a patient's id."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from eval.records import Question
 def with_clusters(
     questions: Sequence[Question], column: str | None, setting: str = "dataset.cluster"
 ) -> list[Question]:
-    """Values that differ only in case or spacing are one cluster, under the spelling that comes first."""
+    """A cluster goes by the spelling that comes first."""
     value = _reader(questions, column, setting) if column and questions else None
     if value is None:
         return list(questions)
@@ -21,10 +22,12 @@ def with_clusters(
             "Fill it in, since they could belong to any group."
         )
     first: dict[str, str] = {}
-    return [
-        replace(question, cluster=first.setdefault(" ".join(value(question).casefold().split()), value(question)))
-        for question in questions
-    ]
+    return [replace(own, cluster=first.setdefault(cluster_key(value(own)), value(own))) for own in questions]
+
+
+def cluster_key(value: str) -> str:
+    """What two spellings of one group share, also between files: P1 and p1, or 7 and 7.0."""
+    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(value.casefold().split()))
 
 
 def _reader(questions: Sequence[Question], column: str, setting: str) -> Callable[[Question], str] | None:

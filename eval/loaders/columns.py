@@ -22,7 +22,7 @@ _NAMES = {
     "alternatives": "alternatives alternative alternativeanswers",
 }
 """The headings that stand for each column unless it is mapped, best first."""
-_RIGHT_OPTION = "answerlabel gtanswer correctanswer correctoption correct label".split()
+_RIGHT_OPTION = "answerlabel gtanswer correctanswer correctoption correct label answeridx answerindex".split()
 """These are the answer only beside options. Elsewhere they are too often something else."""
 _NUMBERED = {
     "image": re.compile(r"(?:image|img)(?:name|path|file|id)?(\d{1,3})(?:name|path|file|id)?"),

@@ -81,6 +81,16 @@ def default_split(name: str, language: str = "en") -> str | None:
     return None if name in ("file", "demo") else "paper" if language == "en" else "test"
 
 
+def published_size(config: DatasetConfig) -> int | None:
+    """For an estimate that fetches nothing: how many questions the hub's copy should give, where that is known."""
+    split = config.split or default_split(config.name, config.language)
+    if config.path or config.root or config.language != "en" or config.version not in (None, "2"):
+        return None
+    if config.name in BENCHMARKS:
+        return BENCHMARKS[config.name].size if split == default_split(config.name) else None
+    return published.PAPER_SIZES.get(config.name) if split == "paper" else None
+
+
 def tuning_split(config: Mapping[str, Any]) -> str:
     """The split that prompts are compiled on. One that scores are reported on is refused."""
     name, split = config["name"], config.get("split")

@@ -61,7 +61,9 @@ def _read_headless(text: str, separator: str) -> Table | None:
     shapes = Counter((len(cells), at) for cells in start for at, cell in enumerate(cells) if cell.endswith("?"))
     shape = max(_HEADLESS, key=shapes.__getitem__)
     if shapes[shape] * 2 <= len(start):
-        return None
+        shape = 4, 2  # With no question marks, only the full layout is told: an id, one word, and a sentence.
+        if not start or not all(len(own) == 4 and " " not in own[0] + own[1] and " " in own[2] for own in start[:50]):
+            return None
     if not re.search(r"\d", start[0][0]) and not any(cell.endswith("?") for cell in start[0]):
         return None  # A header, under names that are not known.
     header = _HEADLESS[shape]

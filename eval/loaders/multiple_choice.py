@@ -46,6 +46,8 @@ class Benchmark:
     hub: str
     splits: Mapping[str, str]
     """The benchmark's own name for each of ours. The first is the one that scores are reported on."""
+    size: int
+    """Of that first split."""
     tuning_split: str | None
     files: Callable[[str, str | None], list[str]]
     """Those to download for a split, under its own name, and a version."""
@@ -263,6 +265,7 @@ BENCHMARKS = {
         "PMC-VQA",
         "RadGenome/PMC-VQA",
         {"test": "test", "train": "train"},
+        33_430,
         "train",
         lambda split, version: [_pmc_vqa_version(version)[0][split], _pmc_vqa_version(version)[2]],
         _read_pmc_vqa,
@@ -271,6 +274,7 @@ BENCHMARKS = {
         "OmniMedVQA",
         "foreverbeliever/OmniMedVQA",
         {"test": "test"},
+        88_996,
         None,
         lambda *_: ["OmniMedVQA.zip"],
         _read_omnimedvqa,
@@ -279,6 +283,7 @@ BENCHMARKS = {
         "MedXpertQA",
         "TsinghuaC3I/MedXpertQA",
         {"test": "test", "validation": "dev"},
+        2000,
         "validation",
         lambda split, _: [f"MM/{split}.jsonl", "images.zip"],
         _read_medxpertqa,
@@ -287,6 +292,7 @@ BENCHMARKS = {
         "MMMU",
         "MMMU/MMMU",
         {"validation": "validation", "test": "test", "train": "dev"},
+        150,
         "train",
         lambda split, _: [f"{subject}/{split}-*.parquet" for subject in MMMU_SUBJECTS],
         _read_mmmu_health,

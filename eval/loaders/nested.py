@@ -54,9 +54,10 @@ def _parts(cell: Any) -> list[Any] | dict[Any, Any] | None:
 
 
 def _turn(turn: Any) -> tuple[str, Any] | None:
+    fields = {str(key).lower(): value for key, value in turn.items()} if isinstance(turn, dict) else {}
     for speaker, said in (("from", "value"), ("role", "content"), ("from", "content"), ("role", "value")):
-        if isinstance(turn, dict) and speaker in turn and said in turn:
-            return text_of(turn[speaker]).lower(), turn[said]
+        if speaker in fields and said in fields:
+            return text_of(fields[speaker]).lower(), fields[said]
     return None
 
 

@@ -121,8 +121,8 @@ def right_option(answer: str, options: Options, labels: Sequence[str] = ()) -> s
     """
     by_text = matching(answer, options)
     letter = match[1].upper() if (match := _LETTER.fullmatch(answer)) else None
-    if answer.isdecimal() and answer in labels:
-        letter = ascii_uppercase[labels.index(answer)]
+    if (number := answer.removesuffix(".0")).isdecimal() and number in labels:
+        letter = ascii_uppercase[labels.index(number)]
     elif not letter and (label := _LABEL.match(answer)):
         own = (label[1] or label[2]).upper()
         letter = own if own in matching(answer[label.end() :], options) else None

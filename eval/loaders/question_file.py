@@ -3,19 +3,18 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Callable
 from pathlib import Path
 
 from backends.errors import UserError
 from backends.limits import MAX_CONTEXT_CHARACTERS, check_question
 from eval.grading.metrics import is_yes_or_no
-from eval.loaders.cells import Nested, listed
+from eval.loaders.cells import listed
 from eval.loaders.clusters import with_clusters
 from eval.loaders.columns import Columns as Columns
+from eval.loaders.doubts import doubtful_answers, images_not_shown
 from eval.loaders.embedded import ImageStore
-from eval.loaders.image_finder import Found, ImageFinder, ImageMissing, image_names, image_stem
+from eval.loaders.image_finder import Found, ImageFinder, ImageMissing, image_names
 from eval.loaders.marks import tidy_marks
 from eval.loaders.nested import is_conversation
 from eval.loaders.options import Options, labelled, lettered, right_option, without_listing
@@ -27,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 MAX_REFERENCE_CHARACTERS = MAX_CONTEXT_CHARACTERS
 MAX_CELL_CHARACTERS = 1_000_000
-_IMAGE_HEADING = re.compile(r"im(?:a?g)|scan|series|volume|prior|photo|picture|figure|dicom", re.IGNORECASE)
+_CONVERSATION = re.compile(r"""\[\s*\{\s*["'](?:from|role)["']""", re.IGNORECASE)
 
 
 def read_questions(
@@ -72,7 +71,7 @@ def read_question_file(
             table.problems.append((row.number, str(error)))
         reading.questions += _checked(table, row, shown or None)
     _raise_problems(table)
-    reading.notes += [*_images_not_shown(reading.questions, finder, group), *_lists_as_answers(table)]
+    reading.notes += [*images_not_shown(reading.questions, finder, group), *doubtful_answers(table)]
     return reading
 
 
@@ -102,7 +101,7 @@ def read_predictions(
         else:
             questions += _checked(table, row, shown, images_known=False)
     _raise_problems(table)
-    for note in (*table.notes, *_lists_as_answers(table)):
+    for note in (*table.notes, *doubtful_answers(table)):
         logger.warning("%s", note)
     questions = with_clusters(questions, cluster, "cluster")
     return [(question, str(row.cells["pred"])) for question, row in zip(questions, table.rows, strict=True)]
@@ -141,7 +140,7 @@ def _question(row: Row, shown: dict[int, Found], *, marks_checked: bool, hashes:
     if options:
         references = [tidy_marks(right_option(own, options, labels), positions) for own in references]
         options = {letter: tidy_marks(own, positions) for letter, own in options.items()}
-    text, context = tidy_marks(text, positions), str(cells.get("context", ""))
+    text, context = tidy_marks(text, positions), tidy_marks(str(cells.get("context", "")))
     check_question(text, context)
     reference, *alternatives = list(dict.fromkeys(references)) or [""]
     kind = cells.get("answer_type", "").lower()
@@ -164,8 +163,11 @@ def _question(row: Row, shown: dict[int, Found], *, marks_checked: bool, hashes:
 
 
 def _check_cells(row: Row) -> None:
-    if is_conversation(row.cells.get("context", "")):
+    context = row.cells.get("context", "")
+    if is_conversation(context) or _CONVERSATION.match(context):
         raise UserError("The context is a conversation, which would give the model its answers.")
+    if _CONVERSATION.match(row.cells["question"]):
+        raise UserError("The question is a conversation that is cut short or damaged.")
     check_question(row.cells["question"])
     for name, cell in (*row.cells.items(), *row.several.get("alternatives", {}).items(), *row.extra.items()):
         limit = MAX_REFERENCE_CHARACTERS if name in ("answer", "alternatives", "options") else MAX_CELL_CHARACTERS
@@ -201,31 +203,3 @@ def _raise_problems(table: Sheet) -> None:
     if "options" in table.layout.names and any("option" in problem for _, problem in table.problems):
         table.notes.append(f"If the file has no options, say so with {table.group}columns.options=[]")
     table.raise_problems()
-
-
-def _lists_as_answers(table: Sheet) -> Iterator[str]:
-    cells = [row.cells.get("answer") for row in table.rows]
-    if count := sum(isinstance(cell, Nested) and len(cell.value) > 1 for cell in cells):
-        yield (
-            f"{count} answers are lists, and each was read as one reference with all its items. If any one item is "
-            "right alone, call the column alternatives."
-        )
-
-
-def _images_not_shown(questions: list[Question], finder: ImageFinder, group: str) -> Iterator[str]:
-    for heading in questions[0].extra if questions else ():
-        filled = islice((question for question in questions if question.extra[heading]), 50)
-        if any(_names_another_image(heading, question, finder) for question in filled):
-            yield (
-                f"The column {heading!r} names images, and the model is not shown them. To show several columns, "
-                f"list their headings in order, as in {group}columns.image=[FIRST,{heading}]"
-            )
-
-
-def _names_another_image(heading: str, question: Question, finder: ImageFinder) -> bool:
-    cell = question.extra[heading]
-    if _IMAGE_HEADING.search(heading) or image_stem(cell) or os.path.isabs(cell):
-        with suppress(UserError):
-            return any(path not in question.paths for path, _ in finder.find_all(cell))
-    stem = image_stem(re.split(r"[/\\]", cell)[-1])
-    return bool(stem) and not any(str(stem).casefold() in name.casefold() for name in question.images)

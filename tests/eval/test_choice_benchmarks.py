@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from backends.errors import UserError
-from eval.loaders.datasets import default_split, load_dataset, tuning_split
+from eval.loaders.datasets import default_split, load_dataset, published_size, tuning_split
 from eval.loaders.multiple_choice import MMMU_SUBJECTS
+from eval.loaders.settings import DatasetConfig
 from eval.settings import compose
 from tests.question_files import as_json, as_parquet, delimited, picture, pictures, text
 
@@ -130,6 +131,11 @@ def test_a_benchmark_cannot_name_a_file_outside_its_folder():
     file.write_text(file.read_text().replace("Images/", "../../"))
     with pytest.raises(UserError, match="leaves its folder"):
         load_dataset({"name": "omnimedvqa", "path": "copy"})
+
+
+def test_a_size_is_known_only_for_what_would_be_fetched():
+    configs = [{"name": "omnimedvqa"}, {"name": "omnimedvqa", "path": "."}, {"name": "slake", "language": "zh"}]
+    assert [published_size(DatasetConfig(**own)) for own in [*configs, {"name": "slake"}]] == [88_996, None, None, 645]
 
 
 def test_prompts_are_never_compiled_on_the_split_that_is_reported():

@@ -138,6 +138,14 @@ def test_alternatives_name_options_too_and_a_list_as_the_answer_is_pointed_out()
     assert dataset.questions[0].references == ("lung, heart",) and "alternatives" in dataset.notes[0]
 
 
+def test_options_under_unknown_headings_and_answers_with_a_hash_are_pointed_out():
+    row = {"image": "a.png", "question": "Which?", "candidates": TEXTS}
+    assert "dataset.columns.options=" in load(as_json([{**row, "answer": "B"}])).notes[0]
+    assert load("q.json", columns={"options": "candidates"}).questions[0].reference == TEXTS[1]
+    assert "hold a #" in load(as_json([{**row, "answer": "ct#cta"}])).notes[0]
+    assert not load(as_json([{**row, "answer": "rib #3"}])).notes
+
+
 def test_predictions_have_the_same_columns():
     row = {"image": ["x.png", "y.png"], "question": "<image>\nWhich?", "options": TEXTS, "answer": "C", "pred": "(a)"}
     file = Path(as_json([{**row, "alternatives": "A", "Patient": "7"}]))

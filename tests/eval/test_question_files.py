@@ -153,16 +153,19 @@ def test_without_references_questions_are_answered_and_not_scored(provider, serv
     assert (metrics()["f1"], metrics()["accuracy"], metrics()["n_unjudged"]) == (None, None, 0)
 
 
-@pytest.mark.parametrize("answer", ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "#N/A"])
-def test_no_exported_cell_is_a_formula(provider, served, answer):
-    provider.reply = lambda request: answer
-    run(*served, "method=direct", "dataset=file", f"dataset.path={delimited()}")
+def test_no_exported_cell_is_a_formula(provider, served):
+    replies = {f"00{number}": reply for number, reply in enumerate(["=1+1", "+cmd", "-2+3", "@SUM(A1)", "#N/A"])}
+    provider.reply = lambda request: next(reply for id_, reply in replies.items() if f"Case {id_}?" in request.text)
+    file = delimited([HEADER, *([id_, "scans/a.png", f"Case {id_}?", "x", "", "Zürich"] for id_ in replies)])
+    run(*served, "method=direct", "dataset=file", f"dataset.path={file}")
     assert call("eval.export", "run", "out=a.csv") and call("eval.export", "run", "out=a.xlsx")
     with open("a.csv", encoding="utf-8-sig", newline="") as stream:
-        first = next(csv.DictReader(stream))
-    assert (first["answer"].removeprefix("'"), first["Site"]) == (answer, "Zürich") and first["answer"][0] not in "=+-@"
-    header, cells = list(openpyxl.load_workbook("a.xlsx").active.rows)[:2]
-    row = {title.value: (cell.value, cell.data_type) for title, cell in zip(header, cells, strict=True)}
-    assert (row["answer"], row["id"]) == ((answer, "s"), ("007", "s"))
+        rows = list(csv.DictReader(stream))
+    assert {row["id"]: row["answer"].removeprefix("'") for row in rows} == replies
+    assert all(row["Site"] == "Zürich" and row["answer"][0] not in "=+-@" for row in rows)
+    header, *lines = openpyxl.load_workbook("a.xlsx").active.rows
+    rows = [{title.value: cell for title, cell in zip(header, cells, strict=True)} for cells in lines]
+    assert {row["id"].value: row["answer"].value for row in rows} == replies
+    assert {row[name].data_type for row in rows for name in ("id", "answer")} == {"s"}
     with pytest.raises(UserError, match="overwritten"):
         call("eval.export", "run", "out=q.csv")

@@ -143,6 +143,8 @@ def test_no_reply_of_a_conversation_reaches_the_model(provider, served):
     assert "Which organ?" in prompts and "Liver" not in prompts and "Left" not in prompts
     with pytest.raises(UserError, match="context is a conversation"):
         one(context=LLAVA[0]["conversations"])
+    with pytest.raises(UserError, match="cut short"):
+        one(question=json.dumps(LLAVA[0]["conversations"])[:-9])
 
 
 def test_chat_messages_with_parts():
@@ -203,6 +205,7 @@ def test_vqa_med():
     assert dataset.questions[0].extra == {"category": "plane"} and "no header" in dataset.notes[0]
     assert seen(text("q.txt", "synpic1|what?|ct\nsynpic1|where?|head"))[1][2:] == ("where?", "head")
     assert seen(text("q.txt", "12\tsynpic2\twhat?\tct"))[0] == ("12", "Test_Images/synpic2.jpg", "what?", "ct")
+    assert seen(text("q.txt", "synpic1|plane|name the plane|axial"))[0][2:] == ("name the plane", "axial")
     with pytest.raises(UserError, match="Its columns are: Bild, Frage"):
         load(text("q.txt", "Bild\tFrage\na.png\tWo?\nb.png\tWas?"))
 
