@@ -33,12 +33,14 @@ _LATEX = [(re.compile(old), new) for old, new in (
 _QUOTED = re.compile(r"""(?<!\w)(?:"(?=\S)[^"]*(?<=\S)"|“[^“”]*”|'(?=\w)[^'\n]*')(?!\w)""")
 _ANSWER = r"(?:(?:the|my) )?(?:(?:final|correct|short|best)[ _])?answer|final response|(?:最终|正确)?答案"
 _REASONS = r"rationale|reasoning|reason|explanation|justification|thinking|thoughts?|analysis|理由|解释|解析"
-_REMARKS = rf"{_REASONS}|confidence(?: (?:level|score))?|certainty|evidence|note|disclaimer|question|置信度"
+_REMARKS = rf"{_REASONS}|confidence(?: (?:level|score))?|certainty|probability|evidence|note|disclaimer|question|置信度"
 _CONCLUSION = re.compile(
     r"(?:^|(?<=[.!?。，] )|(?<=[。，]))[*_ ]*(?:(?:so|thus|hence|therefore|in conclusion),? )?"
-    r"(?:(?:the|my) (?:(?:final|correct|best) )?answer is\b|(?:最终|正确)?答案[是为])[*_]*[:：]?",
+    r"(?:(?:the|my) (?:(?:final|correct|best) )?answer is\b|final answer [-–—] |(?:最终|正确)?答案[是为])[*_]*[:：]?",
     re.I | re.M,
 )
+_END_OF_REASONS = re.compile(rf"\b(?:answer|conclusion|assistant)[*_]*[:：][*_]*|</(?:{_REASONS})>", re.I)
+_STUTTER = re.compile(r"\b(\w{1,20}: ?)\1+")
 _PARAGRAPH_AFTER = re.compile(r"\A((?:\S+[ \t]+){0,3}\S*[^\s:：,])[ \t]*\n\s*\n(?![-*•\d]|however|but)(?=.{40})", re.I)
 """An answer of a few words, and then a paragraph that explains it."""
 
@@ -52,6 +54,7 @@ def visible(reply: str) -> str:
 def find_answer(reply: str) -> str:
     """What the reply gives as its answer. Empty if it only thinks or reasons."""
     text = FENCE.sub("", visible(reply).replace("\r\n", "\n")).strip()
+    text = _STUTTER.sub(r"\1", text)
     while (inner := _narrowed(text)) != text:
         text = inner
     return text
@@ -59,17 +62,23 @@ def find_answer(reply: str) -> str:
 
 def _narrowed(text: str) -> str:
     if label := _answer_label(text):
-        return _PARAGRAPH_AFTER.split(_before_remarks(text[label.end() :]))[:2][-1].strip()
+        return _after(label, text)
     if (inner := wrapped(text)) is not None:
         return inner
     for key, value in json_object(text).items():
         if re.fullmatch(_ANSWER, key, re.I):
             return json_text(value).strip()
+    if _opens_with(f"{_REASONS}|question|user|assistant|step 1", text) and (ends := _unquoted(_END_OF_REASONS, text)):
+        return _after(ends[-1], text)
     if (shorter := _before_remarks(text)) != text:
         return shorter
     if conclusions := _unquoted(_CONCLUSION, text):
-        return text[conclusions[-1].end() :].strip() or text
+        return _after(conclusions[-1], text) or text
     return "" if _opens_with(_REASONS, text) else unwrap(FENCE.sub("", text))
+
+
+def _after(label: re.Match[str], text: str) -> str:
+    return _PARAGRAPH_AFTER.split(_before_remarks(text[label.end() :]))[:2][-1].strip()
 
 
 def _answer_label(text: str) -> re.Match[str] | None:

@@ -15,7 +15,9 @@ _LETTER = re.compile(
     | ^[ \t]*([A-Z]){_ENDS}
     | (?<![\w(])([A-Z])\)
     | (?i:\b(?:option|choice|letter)[ ](?:is[ ])?)([A-Z]\b|[a-z]{_ENDS})
-    | (?i:\b(?:answer(?:[ ]is|[ ]would[ ]be)?|choose|select|pick|go[ ]with|say|it[ ]is|it's|not):?[ ])([A-Z]){_ENDS}
+    | (?i:\b(?:answer(?:[ ]is|[ ]would[ ]be)?|choose|select|pick|go[ ]with|say|think|it[ ]is|it's|not):?[ ])
+      ([A-Z]){_ENDS}
+    | (?i:\banswer[ ]is[ ])([a-z])\.?$ | (?<=[.!?][ ])([A-Z])\.?$
     | [选是为][择项]?[ ]?([A-Z])(?![A-Za-z\d])(?=\W|$)
     """,
     re.VERBOSE | re.MULTILINE,
@@ -39,6 +41,8 @@ def read_choice(text: str, options: Mapping[str, str]) -> str | None:
         return plain
     marked = _marked(unicodedata.normalize("NFKC", answer), options)
     sentences = [list(_affirmed(sentence, options)) for sentence in _SENTENCE_END.split(marked)]
+    if len(sentences) == 2 and _whole(answer[3:], options):
+        sentences = [sentences[0] + sentences[1]]  # A letter, perhaps with another option's text.
     chosen = {letter for sentence in sentences for letter in sentence}
     # A reply that opens with its choice may go on to discuss the others. One that lists them has not chosen.
     if re.match(rf"\W*?{_MARK}", marked) and sentences[0] and len(re.findall(rf"(?m)^\W*?{_MARK}", marked)) == 1:
@@ -70,10 +74,12 @@ def _marked(text: str, options: Mapping[str, str]) -> str:
         option = options[letter].strip().rstrip(".")
         if re.search(r"\w\W+\w", option) and not any(_within(option, other) for other in options.values()):
             text = re.sub(rf"(?<![\w<>.-]){re.escape(option)}(?![\w+-])", marks[letter], text, flags=re.IGNORECASE)
-    text = _LETTER.sub(
-        lambda match: "not " * match[0].lower().startswith("not") + marks.get(match[match.lastindex or 0].upper(), " "),
-        text,
-    )
+
+    def mark(match: re.Match[str]) -> str:
+        own = marks.get(match[match.lastindex or 0].upper(), " ")
+        return "not " * match[0].lower().startswith("not") + own + "." * match[0].endswith(".")
+
+    text = _LETTER.sub(mark, text)
     for _ in options:
         text = _FURTHER_LETTER.sub(lambda match: match[1] + marks.get(match[2].upper(), match[2]), text)
     return text

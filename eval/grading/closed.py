@@ -9,7 +9,8 @@ from eval.grading.terms import LISTED, are_rivals, content, family, terms
 _YES = "yes|yeah|yep|true|correct|是的?|对的?|有的?|包含|存在|可以"
 _NO = "no|nope|false|incorrect|否|不是的?|不对|不|没有|无|不包含|不存在|不可以"
 _VERDICT = re.compile(
-    rf"(?:^|[.,;:!?/\n，。]|\b(?:and|or|but|so|probably|likely|say|answer is)\b)\W*(?:({_YES})|(?:{_NO}))"
+    rf"(?:^|[.,;:!?/\n，。]|\b(?:and|or|but|so|probably|likely|say|answer is)\b)\W*"
+    rf"(?:({_YES})|{_NO}|none|not at all|(?:probably|certainly|definitely) not)"
     r"[*_ ]*(?=$|[^\w\s-]|\n|-\s|(?:and|or|but|it|there|this|they|the|because)\b)|\A\W*(yes)\b",
     re.IGNORECASE,
 )

@@ -15,13 +15,15 @@ _VAGUE = set(
     words(
         "lesion abnormality abnormal disease disorder condition finding structure tissue organ body human medical "
         "imaging pathology process change problem thing something diagnosis specific various cell system factor "
-        "treatment therapy promote section close up typical example"
+        "treatment therapy promote section close up typical example gross specimen"
     )
 )
 _ITEM_BREAK = re.compile(r"[,;，、和]|\band\b|\bwith\b", re.IGNORECASE)
+_LIST_BREAK = re.compile(r"(?:[,/、和]|\band\b)\s*\w")
 _PLACES = {"organ", "region", "side", "height", "depth", "lobe"}
 _LOOKS = _PLACES | {"size", "shape", "shade", "amount", "modality", "plane"}
 _MOST_TERMS_FOR_ONE = 3
+_LONGEST_READ = 4000
 _COUNTS = {"bilateral": "2", "pair": "2", "single": "1", "no": "0", "none": "0"}
 _NOTHING = (["none"], ["nothing"], ["not"])
 _ASKS_FOR_SEVERAL = re.compile(r"\b(?:are|organs|structures|findings|diseases|abnormalities)\b", re.IGNORECASE)
@@ -41,6 +43,7 @@ class Reading:
 def read(question: str, reference: str, answer: str) -> Reading:
     if words(answer) and words(answer) == words(reference):
         return Reading(4)
+    answer = answer[:_LONGEST_READ]
     said = clauses(answer)
     if not said or is_refusal(answer) or words(answer) == words(question):
         return Reading(1)
@@ -81,9 +84,7 @@ class _Open:
     def read(self) -> Reading:
         known = broader(self.given, "kind_of")
         shared = self.wanted & broader(self.given, "kind_of", "part_of")
-        # "Brain" alone is no part of "brain edema", though "lung" is of "left lung".
-        only_a_place = all(family(term) in _PLACES for term in shared) and family(self.expected[-1]) not in _PLACES
-        shares = bool(shared) and not (only_a_place and "where" not in words(self.question))
+        shares = bool(shared) and not self._is_only_a_place(shared)
         # Half of all wrong places are on the right side.
         shares &= not self._is_modifier(shared) or set(self.given) - self.asked - _VAGUE <= set(self.expected)
         # One word of a long description is no part of it.
@@ -108,10 +109,18 @@ class _Open:
             return 1
         if self.wanted <= self.asked:
             return 4 if set(self.given) == set(self.expected) else None
+        if self._sizes_something_else():
+            return None
         whole = self.wanted <= broader(self.lead, "kind_of")
         if not whole and not self._has_an_item() and not (shares and self._is_a_part(new)):
             return None if shares or not self._has_no_paraphrase() else 1
         return 2 if self._hedged() else self._among_rivals(4 if whole else 3)
+
+    def _sizes_something_else(self) -> bool:
+        """As "a large effusion beside the heart" does for "enlarged heart"."""
+        if [family(term) for term in self.expected] != ["size", "organ"] or self.wanted != set(self.expected):
+            return False
+        return self.wanted not in [set(pair) for pair in pairwise(self.given)]
 
     def _quotes_the_reference(self) -> bool:
         """For long references that hold a negation or a comparison of their own."""
@@ -126,7 +135,8 @@ class _Open:
             return True
         items = (self._telling(own) for item in _ITEM_BREAK.split(self.reference) if (own := content(item)))
         known = broader(self.lead, "kind_of")
-        return any(item <= known and item - self.asked and not self._is_modifier(item) for item in items)
+        held = (item for item in items if item <= known and item - self.asked)
+        return any(not self._is_modifier(item) and not self._is_only_a_place(item) for item in held)
 
     def _is_a_part(self, new: set[str]) -> bool:
         """It says less than the reference, or has its modality, or has its finding with no other kind named."""
@@ -144,6 +154,11 @@ class _Open:
     def _has_no_paraphrase(self) -> bool:
         """The table knows every way to name a plane or a modality."""
         return all(family(term) in ("number", "plane", "modality", "weighting", "side") for term in self.wanted)
+
+    def _is_only_a_place(self, shared: set[str]) -> bool:
+        """Unless the question asks where, "brain" is no part of "brain edema", though "lung" is of "left lung"."""
+        places = {term for term in self.wanted if family(term) in _PLACES or term in ("lobe", "hemisphere")}
+        return shared <= places != self.wanted and "where" not in words(self.question)
 
     def _is_modifier(self, item: set[str]) -> bool:
         return all(family(term) in ("side", "height") for term in item)
@@ -177,7 +192,8 @@ class _Open:
         """An entailment model is nearly blind to one swapped term in a sentence that otherwise matches."""
         known = broader(self.given, "kind_of", "part_of")
         led = broader(self.lead, "kind_of", "part_of")
-        if self.wanted <= {term for clause in self.said for term in clause.denied} - known:
+        denied = {term for clause in self.said if clause.negated for term in clause.denied} - known
+        if self.wanted <= denied or (self.wanted & denied and not _ITEM_BREAK.search(self.reference)):
             return True
         for kind in {family(term) for term in self._rivals(self.lead)}:
             own = {term for term in self.wanted if family(term) == kind}
@@ -229,14 +245,16 @@ class _Open:
         rivals = self._rivals(self.lead)
         if not rivals:
             return grade
-        if set(self.lead) - self.asked <= {*rivals, *self.expected}:
-            if re.search(r"[,/，、和]|\band\b", self.answer):
-                return 3 if _ASKS_FOR_SEVERAL.search(self.question) and len(set(rivals)) <= len(self.wanted) else 2
+        listed = any(
+            set(rivals) & set(own.affirmed) and self.wanted & set(own.affirmed) and _LIST_BREAK.search(own.text)
+            for own in self.said
+        )
+        if listed and set(self.lead) - self.asked <= {*rivals, *self.expected}:
+            return 3 if _ASKS_FOR_SEVERAL.search(self.question) and len(set(rivals)) <= len(self.wanted) else 2
         kind = family(rivals[0])
         first = next(term for term in self.lead if family(term) == kind and term not in self.asked)
         if first not in rivals:
             return grade
         if kind in LISTED and any(family(term) != kind for term in self.wanted):
             return None
-        together = (own for own in self.said if first in own.affirmed and self.wanted & set(own.affirmed))
-        return 2 if any(_ITEM_BREAK.search(clause.text) for clause in together) else 1
+        return 2 if listed else 1

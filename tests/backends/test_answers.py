@@ -38,7 +38,17 @@ MARKED = [
     '```json\n{{"rationale": "Not MRI", "answer": "{}"}}\n```',
     "## Thinking\nMaybe MRI.\n\n## Final Response\n{}",
 ]
-UNMARKED = ["{}", "{}<end_of_turn>", "{}\nConfidence: 90%", "It is not MRI. Therefore, the answer is {}", "答案：{}"]
+UNMARKED = [
+    "<reasoning>MRI?</reasoning>\n{}",
+    "Rationale: no MRI Answer: {}",
+    "USER: What? ASSISTANT: {}",
+    "Answer: " * 99 + "{}",
+    "{}",
+    "{}<end_of_turn>",
+    "{}\nConfidence: 90%",
+    "It is not MRI. Therefore, the answer is {}",
+    "答案：{}",
+]
 answers = st.sampled_from(
     ["CT", "left lung", "HER2-", "-100 HU", "<5 mm", "No", "Type A", "肝脏", "T2-weighted", "3.5"]
 )
@@ -122,7 +132,14 @@ CHOICES = {
         "b: rickets",
     ],
     "C": ["It is C. difficile colitis.", "Not A. I would choose C.", "(A) is wrong, (C) is right", "\\boxed{C}"],
-    "D": ["The left lungs", "Option D", "D\n\nPneumonia would be denser.", "It is not pneumonia but the left lung."],
+    "D": [
+        "The answer is D. Pneumonia would be denser.",
+        "Answer is d",
+        "The left lungs",
+        "Option D",
+        "D\n\nPneumonia would be denser.",
+        "It is not pneumonia but the left lung.",
+    ],
     None: [
         *(
             "A mass is seen",
@@ -136,7 +153,14 @@ CHOICES = {
             "Not A",
             "I cannot tell",
         ),
-        *("There is no pneumonia.", "(B) Pneumonia", "A. Pneumonia\nB. Vitamin D deficiency", "B cells", "<think>A"),
+        *(
+            "There is no pneumonia.",
+            "(B) Pneumonia",
+            "B. Pneumonia",
+            "A. Pneumonia\nB. Vitamin D deficiency",
+            "B cells",
+            "<think>A",
+        ),
         *("Pneumonia or the left lung", "Hepatitis B.", "Pneumonia is unlikely.", "D-dimer", "(A). Or maybe (B)."),
     ],
 }

@@ -87,6 +87,10 @@ What is the diagnosis? | pneumonia | Possible causes include tuberculosis, pneum
 What is the diagnosis? | pneumonia | Pneumonia caused by a virus or a bacterium. | 4
 What is the diagnosis? | pneumonia | There is no pneumonia. | 1
 What is the diagnosis? | Brain edema, brain tumor | A cerebral neoplasm | 3
+What is the diagnosis? | Cardiomegaly | The heart appears enlarged. | 4
+What is the diagnosis? | Cardiomegaly | The heart is not enlarged. | 1
+What is the diagnosis? | Cardiomegaly | A large effusion beside the heart | 1
+Where is the liver? | Left | On the left of the image, which is the patient's right. | 4
 Which organ is abnormal? | Liver | The organ is abnormal. | 1
 What is the largest organ? | Lung | The largest organ is the heart, which lies between the lungs. | 1
 What is the largest organ? | Lung | It is the lungs, on both sides of the heart. | 4
