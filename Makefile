@@ -1,8 +1,7 @@
 PYTHON ?= python3
-PORT ?= 5000
 BIN := .venv/bin
 
-.PHONY: run test lint ui setup
+.PHONY: run test lint ui serve setup
 
 run: setup
 	$(BIN)/python -m programs.run $(ARGS)
@@ -17,7 +16,10 @@ lint: setup
 	$(BIN)/lint-imports
 
 ui: setup
-	$(BIN)/python -m eval.ui --port $(PORT)
+	$(BIN)/python -m eval.ui --port $(or $(PORT),5000)
+
+serve: setup
+	$(BIN)/python -m programs.serve $(if $(PORT),port=$(PORT)) $(ARGS)
 
 setup: .venv/.installed
 

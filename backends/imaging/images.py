@@ -93,6 +93,14 @@ def list_series(path: str | os.PathLike[str]) -> dict[str, str]:
     return {series.label: str(series) for series in sorted(found, key=lambda series: -len(series.frames))}
 
 
+def holds_volume(path: str | os.PathLike[str]) -> bool:
+    """Whether some of a folder's DICOM images lie in a stack, as two views of a chest do not."""
+    from backends.imaging.series import find_series
+
+    with _reading(path), quietly():
+        return any(len(series.places) > 1 for series in find_series(formats.dicom_files(Path(path))))
+
+
 def describe(details: Mapping[str, Any]) -> str:
     """What was chosen from a file, for people. Empty for a plain image, which leaves nothing to choose."""
     parts = [f"series {details['series']}"] if details.get("series") else []

@@ -44,7 +44,7 @@ def open_nifti(file: Path, packed: bool, series: str | int | None) -> Iterator[V
             _draw,
             oriented,
             _taken_along(shape, nibabel.affines.voxel_sizes(affine)),
-            {"series": str(number) if volumes > 1 else None},
+            {"series": str(number), "volumes": volumes} if volumes > 1 else {"series": None},
         )
         if not oriented:
             volume.warnings.append("The file does not say how the patient lay, so left and right may be swapped.")
