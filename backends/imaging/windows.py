@@ -50,7 +50,7 @@ def misfit(values: Pixels, window: Window, modality: str = "") -> dict[str, list
     centre, width = window
     # Where the file does not say what it is, air gives a CT away.
     unknown = modality in ("", "OT", "SC")
-    is_ct = modality == "CT" or (unknown and bool((values < -200).any()))
+    is_ct = modality == "CT" or (unknown and (values < -200).mean() > 0.01)
     white, black = (values > centre + width / 2).mean(), (values < centre - width / 2).mean()
     if not is_ct and window in NAMED_WINDOWS.values():
         what = "has no sign of Hounsfield units" if unknown else f"is {modality[:8]}"

@@ -57,43 +57,43 @@ class Page:
         self.blocks = blocks
 
     def _lay_out_scan(self) -> None:
+        self.files = gr.File(
+            label="Images, DICOM files or a NIfTI file", file_count="multiple", height=90, elem_id="files"
+        )
+        self.folder = gr.UploadButton("Open a folder of DICOM files", file_count="directory", size="md")
+        with gr.Row(elem_id="samples"):
+            self.samples = {name: gr.Button(name, size="sm", min_width=0, scale=0) for name in SAMPLES}
         self.preview = gr.HTML(elem_id="preview")
-        window = self.desk.view.window
-        own_window = window if window in list(NAMED_WINDOWS) else "{:g}/{:g}".format(*parse_window(window) or (0, 0))
+        window = parse_window(self.desk.view.window)
+        names = {pair: name for name, pair in NAMED_WINDOWS.items()}
         with gr.Group():
             self.series = gr.Dropdown([], label="Series", visible="hidden", allow_custom_value=True)
             with gr.Row():
                 self.window = gr.Dropdown(
                     [_OWN, *NAMED_WINDOWS],
-                    value=own_window if window else _OWN,
-                    label="Window, or type 40/400",
+                    value=names.get(window, f"{window[0]:g}/{window[1]:g}") if window else _OWN,
+                    label="Window, or 40/400",
                     allow_custom_value=True,
                     min_width=140,
                 )
                 self.plane = gr.Dropdown([_TAKEN, *reversed(PLANES)], label="Plane", visible="hidden", min_width=120)
             self.spread = gr.Radio([_SEVERAL, _ONE], value=_ONE, show_label=False, visible="hidden")
             self.slice = gr.Slider(1, 2, value=1, step=1, precision=0, label="Slice", visible="hidden", buttons=[])
-        self.files = gr.File(
-            label="Images, DICOM files or a NIfTI file", file_count="multiple", height=130, elem_id="files"
-        )
-        self.folder = gr.UploadButton("Open a folder of DICOM files", file_count="directory", size="md")
-        with gr.Row(elem_id="samples"):
-            self.samples = {name: gr.Button(name, size="sm", min_width=0, scale=0) for name in SAMPLES}
 
     def _lay_out_question(self) -> None:
         methods = self.desk.methods
         with gr.Group():
             self.question = gr.Textbox(label="Question", max_lines=6)
             with gr.Row():
-                self.history = gr.Textbox(label="History (optional)", lines=2, max_lines=8)
-                self.options = gr.Textbox(label="Options, one a line (optional)", lines=2, max_lines=8)
+                self.history = gr.Textbox(label="History, if any", lines=2, max_lines=8)
+                self.options = gr.Textbox(label="Options, one a line", lines=2, max_lines=8)
             with gr.Row():
                 self.method = gr.Dropdown(methods, label="Method", min_width=140)
                 self.other = gr.Dropdown([_NOTHING, *methods], label="Compare with", min_width=140)
         with gr.Row():
-            self.ask = gr.Button("Ask", variant="primary", min_width=80)
-            self.stop = gr.Button("Stop", interactive=False, min_width=80)
-            self.save = gr.Button("Save as a page", interactive=False, min_width=140)
+            self.ask = gr.Button("Ask", variant="primary", min_width=60)
+            self.stop = gr.Button("Stop", interactive=False, min_width=60)
+            self.save = gr.Button("Save as a page", interactive=False, min_width=170)
         self.message = gr.HTML(elem_id="message")
         self.answers = gr.HTML(elem_id="answers")
         self.saved = gr.Textbox(visible="hidden")

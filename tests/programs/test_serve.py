@@ -158,7 +158,7 @@ def test_the_model_gets_the_series_slice_and_window_on_show(phone, provider):
     assert shown(phone) == list(load_scan("study/a").urls)
     choose(phone, "Series", "7: CT, 10 slices")
     expect(phone.locator("#preview")).to_contain_text("series 7; coronal slices")
-    choose(phone, "Window, or type 40/400", "bone")
+    choose(phone, "Window, or 40/400", "bone")
     expect(phone.locator("#preview")).to_contain_text("centre 400")
     phone.get_by_label("number input for Slice").fill("3")
     expect(phone.locator("#preview")).to_contain_text("coronal slice 3 of 10")
