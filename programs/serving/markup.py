@@ -7,6 +7,7 @@ from backends.imaging.images import Scan, describe
 from backends.prompting.pictures import joined
 from backends.steps import Step
 from eval.command import NOTICE
+from eval.records import Question
 from programs.serving.desk import Attempt, Desk
 
 _ROLES = {"llm": "text model", "mllm": "vision model"}
@@ -63,7 +64,8 @@ def _column(attempt: Attempt, has_history: bool) -> str:
         lead = problem(f"Not answered: {result['error']}")
     else:
         confidence = "" if result["confidence"] is None else f", confidence {result['confidence']:.2f}"
-        lead = f'<p class="answer">{_text(result["answer"])}</p>'
+        answer, option = result["answer"], Question.of(result).options.get(result["answer"])
+        lead = f'<p class="answer">{_text(f"{answer}. {option}" if option else answer)}</p>'
         lead += f'<p class="facts">{result["seconds"]:.1f} s{confidence}</p>'
     if has_history and not attempt.program.reads_context:
         lead += '<p class="facts">This method does not read the history.</p>'

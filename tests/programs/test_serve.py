@@ -25,7 +25,7 @@ from tests.fakes import Failure, Provider
 from tests.scans import CORONAL, nifti, series
 
 PATIENCE = 120
-MARKUP = "<img src=x onerror=alert(1)> **{{7}}** ${7*7} `\\n`"
+MARKUP = "<img src=x onerror=alert(1)> **{{7}}** ${7*7} `\\n` end"
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +127,9 @@ def test_a_sample_is_answered_stage_by_stage_by_two_methods_and_saved(wide, prov
     expect(wide.locator("#header")).to_contain_text(re.compile("not for diagnosis.*no text or image is sent.*deletes"))
     may_end = threading.Event()
     provider.reply = lambda request: (
-        (may_end.wait(PATIENCE) and MARKUP) if "Smoker" in request.prompt and len(provider.requests) > 4 else None
+        (may_end.wait(PATIENCE) and f"Rationale: None.\nAnswer: {MARKUP}")
+        if "Smoker" in request.prompt and len(provider.requests) > 4
+        else None
     )
     wide.get_by_label("History").fill("Smoker, 61")
     ask(wide, "Which organ? <b>", "mccot", "direct")
@@ -202,7 +204,7 @@ def test_each_failure_is_a_plain_message_and_the_page_works_on(wide, provider):
     provider.reply = lambda request: "The answer is B"
     wide.get_by_label("Options").fill("Liver\n\nHeart\n")
     ask(wide, "What?")
-    expect(wide.locator(".answer")).to_contain_text("Heart")
+    expect(wide.locator(".answer")).to_have_text("B. Heart")
     expect(wide.locator("#message .problem")).to_have_count(0)
     wide.get_by_label("Options").fill("")
 
