@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import gradio as gr
 
@@ -267,7 +267,7 @@ class Page:
             visit.clear()
 
 
-def _seen(wanted: object) -> bool | str:
+def _seen(wanted: object) -> Literal[True, "hidden"]:
     return True if wanted else "hidden"
 
 
