@@ -1,0 +1,57 @@
+"""Bounds the memory of the images under way in bytes, however many questions are."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from backends.imaging.images import Scan
+
+ROOM_BYTES = 32 * 2**20
+"""Of encoded images. A call makes several copies of each. 64 ordinary scans of 512 x 512 take half of this."""
+
+
+class Room:
+    """A question waits for its first image while the room is full. It never waits for a further one."""
+
+    def __init__(self, load: Callable[[str], Scan], limit: int = ROOM_BYTES) -> None:
+        self._load, self._limit = load, limit
+        self._held: dict[str, Scan] = {}
+        self._users: Counter[str] = Counter()
+        self._loading = 0
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def scans(self) -> Iterator[Callable[[str], Scan]]:
+        """The loader of one question. What it gives counts until the block ends."""
+        mine: list[str] = []
+
+        def scan(path: str) -> Scan:
+            with self._changed:
+                self._changed.wait_for(lambda: mine or path in self._users or self._has_space())
+                new = path not in self._users
+                mine.append(path)
+                self._users[path] += 1
+                self._loading += new
+                found = self._held.get(path)
+            try:
+                found = found or self._load(path)
+                return found
+            finally:
+                with self._changed:
+                    self._loading -= new
+                    if found:
+                        self._held[path] = found
+                    self._changed.notify_all()
+
+        try:
+            yield scan
+        finally:
+            with self._changed:
+                self._users -= Counter(mine)
+                self._held = {path: own for path, own in self._held.items() if path in self._users}
+                self._changed.notify_all()
+
+    def _has_space(self) -> bool:
+        # An image's size is known only once it is loaded, so two at most may overshoot.
+        return self._loading < 2 and sum(len(url) for own in self._held.values() for url in own.urls) < self._limit
