@@ -1,5 +1,5 @@
 # @package _global_
-# Other LLMs.
+# Other LLMs. LLaVA and GLM-4 together are 33 GB of weights.
 defaults:
   - override /model: llava
   - override /llm: gpt35

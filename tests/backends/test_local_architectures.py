@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
+import yaml
 from PIL import Image
 
 from backends.calls import Call, Turn
 from backends.local.continuous import ContinuousBatcher
 from backends.local.engine import unload
-from eval.settings import compose
+from eval.settings import CONF
 from tests.commands import answers, make_questions, run
 from tests.local_calls import at_once, by_generate, calls, engine, picture
 from tests.tiny_current import CURRENT, save_current
@@ -34,7 +35,7 @@ def tiny(tmp_path_factory):
 
 
 def shipped(architecture):
-    return compose("run", [SETTINGS[architecture]])[SETTINGS[architecture].partition("=")[0]]["processor"]
+    return yaml.safe_load((CONF / f"{SETTINGS[architecture].replace('=', '/')}.yaml").read_text()).get("processor", {})
 
 
 @pytest.mark.parametrize("architecture", CURRENT)
@@ -50,7 +51,7 @@ def test_both_batchers_equal_generate(tiny, architecture):
     for batcher in (plain, fast, fast):  # The last has prefixes and image features from its caches.
         replies = at_once(batcher, batch)
         assert tuple(reply.text for reply in replies) == texts
-        assert [reply.confidence for reply in replies] == pytest.approx(confidences, rel=2e-3)
+        assert [reply.confidence for reply in replies] == pytest.approx(confidences, rel=1e-4)
 
 
 @pytest.mark.parametrize("architecture", CURRENT)
