@@ -76,6 +76,11 @@ def smollm3():
     return hf.SmolLM3ForCausalLM(config), tokenizer
 
 
+def glm():
+    tokenizer = small_tokenizer()
+    return hf.GlmForCausalLM(hf.GlmConfig(**_text(tokenizer, head_dim=8))), tokenizer
+
+
 def _qwen_vl(family, rope, patch, vision):
     tokenizer = small_tokenizer(_QWEN_TOKENS)
     names = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
@@ -131,6 +136,7 @@ def gemma3():
         text_config=_text(tokenizer, head_dim=16, query_pre_attn_scalar=24, tie_word_embeddings=False, **layers),
         vision_config=_VISION,
         mm_tokens_per_image=16,
+        initializer_range=0.3,
         boi_token_index=tokenizer.boi_token_id,
         eoi_token_index=tokenizer.eoi_token_id,
         image_token_index=tokenizer.image_token_id,
@@ -192,7 +198,7 @@ def llava_med():
 
 CURRENT = {
     build.__name__: build
-    for build in (qwen3, smollm3, qwen2_5_vl, qwen3_vl, internvl, gemma3, llava_onevision, pixtral, llava_med)
+    for build in (qwen3, smollm3, glm, qwen2_5_vl, qwen3_vl, internvl, gemma3, llava_onevision, pixtral, llava_med)
 }
 
 

@@ -1,6 +1,7 @@
 """Loads a checkpoint's weights and processor through transformers, and says why where that cannot work."""
 
 import logging
+from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -40,12 +41,16 @@ def check_format(config: dict[str, Any], trust_remote_code: bool) -> None:
 def load_processor(folder: Path, sees: bool, arguments: dict[str, Any]) -> Any:
     if not sees:
         return transformers.AutoTokenizer.from_pretrained(folder, **arguments)
-    others = {name: value for name, value in arguments.items() if name != "backend"}
+    # A copy, since processors write into their arguments, and these are part of the model's identity.
+    others = deepcopy({name: value for name, value in arguments.items() if name != "backend"})
     processor = transformers.AutoProcessor.from_pretrained(folder, **others)
     if type(getattr(processor, "image_processor", None)).__module__.startswith("transformers."):
         # torchvision resizes to other pixels than Pillow, and transformers would choose by what is installed.
         # The whole processor cannot be asked for Pillow, since its part for videos has no such version.
-        images = transformers.AutoImageProcessor.from_pretrained(folder, **{"backend": "pil", **arguments})
+        defaults: dict[str, Any] = {"backend": "pil"}
+        if "size" in arguments:
+            defaults |= {"min_pixels": None, "max_pixels": None}  # In Qwen2.5-VL's files, these would overrule it.
+        images = transformers.AutoImageProcessor.from_pretrained(folder, **deepcopy(defaults | arguments))
         processor.image_processor = images
     return processor
 

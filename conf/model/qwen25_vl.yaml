@@ -6,6 +6,4 @@ name: Qwen/Qwen2.5-VL-7B-Instruct
 # At most 1,280 tokens for an image, each of 28 x 28 pixels. The checkpoint's own limit is 16,384.
 processor:
   size: {shortest_edge: 50176, longest_edge: 1003520} # Despite their names, both are areas in pixels.
-  min_pixels: null # Older checkpoints set these two, which would overrule `size`.
-  max_pixels: null
 context: 32768

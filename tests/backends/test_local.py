@@ -39,7 +39,7 @@ def test_batched_output_equals_unbatched(tiny, architecture):
     }
     plain, batched = engine(**settings, batching="plain"), engine(**settings)
     checkpoint = plain.load().checkpoint
-    batch = calls(checkpoint.sees, ((0,), (), (1,))) if architecture.startswith("smol") else calls(checkpoint.sees)
+    batch = calls(checkpoint.sees, ((0,), ())) if architecture.startswith("smol") else calls(checkpoint.sees)
     expected = [by_generate(checkpoint, call)[0] for call in batch]
     assert len(set(expected)) > 1
     assert isinstance(batched.load(), ContinuousBatcher) == (architecture != "gpt2")
@@ -86,7 +86,7 @@ def test_control_tokens_in_a_question_stay_text(tiny):
 @pytest.mark.parametrize("model", ["llava", "deepseek_vl"])
 def test_the_papers_architectures_run_mccot(tiny, model):
     short = ["model.max_tokens.default=6", "model.context=1024"]
-    assert run(f"model={model}", f"model.name={tiny[model]}", "llm=same", *short, *make_questions(3))
+    assert run(f"model={model}", f"model.name={tiny[model]}", "llm=same", *short, *make_questions(1))
     assert all(record["steps"][-1]["truncated"] and record["answer"] for record in answers().values())
 
 

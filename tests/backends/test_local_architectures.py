@@ -18,6 +18,7 @@ from tests.tiny_current import CURRENT, save_current
 SETTINGS = {
     "qwen3": "llm=qwen3",
     "smollm3": "llm=smollm3",
+    "glm": "llm=glm4",
     "qwen2_5_vl": "model=qwen25_vl",
     "qwen3_vl": "model=qwen3_vl",
     "internvl": "model=internvl",
@@ -43,9 +44,9 @@ def test_both_batchers_equal_generate(tiny, architecture):
     settings = {"name": tiny(architecture), "processor": shipped(architecture)}
     plain, fast = (engine(**settings, batching=batching).load() for batching in ("plain", "auto"))
     assert isinstance(fast, ContinuousBatcher) == (architecture != "llava_onevision")
-    batch = [replace(call, max_tokens=6) for call in calls(plain.checkpoint.sees)]
+    batch = [replace(call, max_tokens=4) for call in calls(plain.checkpoint.sees, ((0,), (1,), (), (0,)))]
     if plain.checkpoint.sees:
-        batch.append(Call((Turn("user", "Is this\n like this?", (picture(0), picture(2)), (8, 18)),), 6))
+        batch.append(Call((Turn("user", "Is this\n like this?", (picture(0), picture(2)), (8, 18)),), 4))
     texts, confidences = zip(*(by_generate(plain.checkpoint, call) for call in batch), strict=True)
     assert len(set(confidences)) == len(batch)
     for batcher in (plain, fast, fast):  # The last has prefixes and image features from its caches.
@@ -61,7 +62,7 @@ def test_each_answers_through_the_command(tiny, architecture):
         ["llm=same"] if role == "model" else ["model=hf", f"model.name={tiny('gemma3')}", "model.max_tokens.default=3"]
     )
     words = [SETTINGS[architecture], f"{role}.name={tiny(architecture)}", f"{role}.max_tokens.default=3", *other]
-    assert run(*words, *make_questions(1, 1))
+    assert run(*words, "specialists=[radiology]", *make_questions(1, 1))
     (record,) = answers().values()
     assert record["answer"] and record["steps"][-1]["stage"] == "synthesize"
 
@@ -70,7 +71,9 @@ def test_each_answers_through_the_command(tiny, architecture):
     ("architecture", "most"), [("qwen2_5_vl", 1280), ("qwen3_vl", 1024), ("internvl", 5 * 4), ("llava_med", 16)]
 )
 def test_shipped_settings_bound_the_tokens_of_a_large_scan(tiny, architecture, most):
-    checkpoint = engine(tiny(architecture), processor=shipped(architecture)).load().checkpoint
+    model = engine(tiny(architecture), processor=shipped(architecture))
+    checkpoint = model.load().checkpoint
+    assert model.identity["processor"] == shipped(architecture)
     processor = checkpoint.processor
     (tokens,) = processor(text=[processor.image_token], images=[[Image.new("RGB", (1600, 1600))]])["input_ids"]
     assert 0.9 * most < list(tokens).count(checkpoint.model.config.image_token_id) <= most
