@@ -12,7 +12,7 @@ from backends.limits import MAX_TABLE_BYTES, check_file
 logger = logging.getLogger(__name__)
 
 # What editors and Excel write. Left to choose among all encodings, the library reads a few accents as another script.
-_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-32 cp1250 cp1251 cp1252 cp1254 cp932 cp949 gb18030".split()
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-32 cp1250 cp1251 cp1252 cp1254 cp932 cp949 gb18030".split()
 
 
 def read_text(file: Path, kind: str) -> str:

@@ -155,7 +155,7 @@ def test_without_references_questions_are_answered_and_not_scored(provider, serv
 
 def test_no_exported_cell_is_a_formula(provider, served):
     replies = {f"00{number}": reply for number, reply in enumerate(["=1+1", "+cmd", "-2+3", "@SUM(A1)", "#N/A"])}
-    provider.reply = lambda request: next(reply for id_, reply in replies.items() if f"Case {id_}?" in request.text)
+    provider.reply = lambda request: next(reply for id_, reply in replies.items() if f"Case {id_}?" in request.prompt)
     file = delimited([HEADER, *([id_, "scans/a.png", f"Case {id_}?", "x", "", "Zürich"] for id_ in replies)])
     run(*served, "method=direct", "dataset=file", f"dataset.path={file}")
     assert call("eval.export", "run", "out=a.csv") and call("eval.export", "run", "out=a.xlsx")
