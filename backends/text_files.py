@@ -38,9 +38,10 @@ def decode(file: Path, kind: str, encoding: str | None = None, setting: str | No
         raise UserError(
             f"The {kind} {file} is not text in {encoding or 'a known encoding'}. Save it as UTF-8{remedy}."
         ) from error
-    if encoding or used.lower().startswith("utf") or not (foreign := re.search(r"[^\x00-\x7f]+\w*", text)):
+    if encoding or used.lower().startswith("utf") or text.isascii():
         return text, None
-    word = re.split(r"\W", text[max(foreign.start() - 20, 0) : foreign.start()])[-1] + foreign[0][:20]
+    at = next(re.finditer(r"[^\x00-\x7f]", text)).start()
+    word = re.split(r"\W", text[max(at - 20, 0) : at])[-1] + text[at] + re.split(r"\W", text[at + 1 : at + 20])[0]
     return text, (
         f"The {kind} {file} is not UTF-8. Its encoding was guessed to be {used}, in which it says {word!r}. "
         f"If that is wrong, save it as UTF-8{remedy}."

@@ -10,7 +10,6 @@ import openpyxl
 import pytest
 
 from eval.loaders.demo import demo_image
-from eval.settings import compose
 from tests.commands import QUIET, ROOT, answers, call, metrics
 
 
@@ -28,18 +27,17 @@ def run_commands(page, overrides):
             assert call(module, *words, *(overrides if module.startswith("programs.") else ())), line
 
 
-def test_own_data(provider, served, monkeypatch, capsys):
+def test_own_data(provider, served, capsys):
+    shutil.copy(demo_image("MR_small.dcm"), "prior.dcm")
     shutil.copy(demo_image("CT_small.dcm"), "scan.dcm")
     Path("questions.csv").write_text(blocks("own-data.md", "csv")[0])
     Path("dermatology.yaml").write_text(blocks("own-data.md", "yaml")[0])
     run_commands("own-data.md", [*served, *QUIET])
     assert "observe (dermatology)" in capsys.readouterr().out
     assert "Back pain" in answers("runs/mine")["1"]["steps"][-1]["prompt"] and metrics("runs/mine")["n_closed"] == 1
-    assert openpyxl.load_workbook("answers.xlsx").active.max_row == 3
-    monkeypatch.setattr("programs.build.compose", lambda config, words: compose(config, [*words, *served]))
-    (example,) = blocks("own-data.md", "python")
-    exec(example, {})
-    assert "'synthesize']" in capsys.readouterr().out and len(example.splitlines()) <= 5
+    assert openpyxl.load_workbook("answers.xlsx").active.max_row == 4
+    pair = answers("runs/mine")["3"]
+    assert (pair["reference"], pair["cluster"], len(pair["more_scans"])) == ("It does not", "P2", 1)
 
 
 def test_the_way_to_table_3(provider, data):

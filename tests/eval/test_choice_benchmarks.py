@@ -12,6 +12,7 @@ from eval.loaders.datasets import default_split, load_dataset, published_size, t
 from eval.loaders.multiple_choice import MMMU_SUBJECTS
 from eval.loaders.settings import DatasetConfig
 from eval.settings import compose
+from tests.commands import metrics, run
 from tests.question_files import as_json, as_parquet, delimited, picture, pictures, text
 
 CHOICES = [f"Choice {letter}" for letter in "ABCD"]
@@ -147,3 +148,13 @@ def test_prompts_are_never_compiled_on_the_split_that_is_reported():
         tuning_split({"name": "omnimedvqa", "split": None})
     with pytest.raises(UserError, match="PMC-VQA has no split paper"):
         load_dataset({"name": "pmc_vqa", "split": "paper", "path": "."})
+
+
+def test_a_run_sends_the_options_and_a_shuffled_one_has_its_own_folder(provider, served):
+    omnimedvqa(packed=True, count=8)
+    provider.reply = lambda request: "The answer is B"
+    words = [*served, "method=direct", "dataset=omnimedvqa", "dataset.path=copy", "out=null"]
+    assert run(*words) and run(*words, "dataset.shuffle_options=true")
+    scores = {"shuffled" in folder.name: metrics(folder)["choice_accuracy"] for folder in Path("runs").iterdir()}
+    assert scores[False] == 100 and 0 < scores[True] < 100
+    assert all("CT" in request.prompt and "MRI" in request.prompt for request in provider.requests)
