@@ -1,5 +1,7 @@
 """Bounds the memory of the images under way in bytes, however many questions are."""
 
+import ctypes
+import platform
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -9,6 +11,7 @@ from backends.imaging.images import Scan
 
 ROOM_BYTES = 32 * 2**20
 """Of encoded images. A call makes several copies of each. 64 ordinary scans of 512 x 512 take half of this."""
+_LARGE = 2**20
 
 
 class Room:
@@ -48,10 +51,16 @@ class Room:
             yield scan
         finally:
             with self._changed:
+                before = self._bytes()
                 self._users -= Counter(mine)
                 self._held = {path: own for path, own in self._held.items() if path in self._users}
+                if before - self._bytes() > _LARGE and platform.libc_ver()[0] == "glibc":
+                    ctypes.CDLL(None).malloc_trim(0)  # Otherwise each thread keeps what it once needed.
                 self._changed.notify_all()
 
     def _has_space(self) -> bool:
         # An image's size is known only once it is loaded, so two at most may overshoot.
-        return self._loading < 2 and sum(len(url) for own in self._held.values() for url in own.urls) < self._limit
+        return self._loading < 2 and self._bytes() < self._limit
+
+    def _bytes(self) -> int:
+        return sum(len(url) for scan in self._held.values() for url in scan.urls)
