@@ -1,6 +1,7 @@
 """Bounds the memory of the images under way in bytes, however many questions are."""
 
 import ctypes
+import gc
 import platform
 import threading
 from collections import Counter
@@ -22,6 +23,7 @@ class Room:
         self._held: dict[str, Scan] = {}
         self._users: Counter[str] = Counter()
         self._loading = 0
+        self._uncollected = 0
         self._changed = threading.Condition()
 
     @contextmanager
@@ -54,9 +56,18 @@ class Room:
                 before = self._bytes()
                 self._users -= Counter(mine)
                 self._held = {path: own for path, own in self._held.items() if path in self._users}
-                if before - self._bytes() > _LARGE and platform.libc_ver()[0] == "glibc":
-                    ctypes.CDLL(None).malloc_trim(0)  # Otherwise each thread keeps what it once needed.
+                self._give_back(before - self._bytes())
                 self._changed.notify_all()
+
+    def _give_back(self, freed: int) -> None:
+        if freed < _LARGE:
+            return
+        self._uncollected += freed
+        if self._uncollected > self._limit:
+            self._uncollected = 0
+            gc.collect()  # Sent requests lie in cycles, and the collector counts objects, not bytes.
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)  # Otherwise each thread keeps what it once needed.
 
     def _has_space(self) -> bool:
         # An image's size is known only once it is loaded, so two at most may overshoot.
