@@ -1,32 +1,22 @@
 """PMC-VQA, OmniMedVQA, MedXpertQA and MMMU, as their authors publish them on the hub."""
 
 import json
-import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from backends.errors import UserError
 from backends.text_files import read_text
-from eval.loaders.archives import Archive, check_inside, find_below
-from eval.loaders.cells import listed, structure, text_of
+from eval.loaders.archives import Archive, find_below
+from eval.loaders.cells import text_of
+from eval.loaders.collector import Collector, NotThere, extra_of
 from eval.loaders.columns import plain
-from eval.loaders.marks import marked, tidy_marks
-from eval.loaders.objects import parquet_rows
-from eval.loaders.options import Options, matching, without_label, without_listing
+from eval.loaders.mmmu import MMMU_SUBJECTS, read_mmmu_health
+from eval.loaders.options import matching, without_label, without_listing
 from eval.loaders.reading import Reading
 from eval.loaders.tables import read_table
-from eval.records import Question
 
-MMMU_SUBJECTS = (
-    "Basic_Medical_Science",
-    "Clinical_Medicine",
-    "Diagnostics_and_Laboratory_Medicine",
-    "Pharmacy",
-    "Public_Health",
-)
 _PMC_VQA = {
     "2": ({"test": "test_2.csv", "train": "train_2.csv"}, "figures", "images_2.zip"),
     "1": ({"test": "test.csv", "train": "train.csv"}, "images", "images.zip"),
@@ -34,10 +24,6 @@ _PMC_VQA = {
 }
 """Each version's questions by split, its folder of images, and their archive."""
 _OMNIMEDVQA = "QA_information/Open-access/*.json"
-
-
-class NotThere(Exception):
-    """The download lacks the file that is named."""
 
 
 @dataclass(frozen=True)
@@ -77,60 +63,14 @@ def own_split(name: str, split: str) -> str:
     return benchmark.splits[split]
 
 
-class _Collector:
-    """Keeps the sound questions, and counts the others."""
-
-    def __init__(self, folder: Path, archive: Archive | None = None) -> None:
-        self._archive = archive
-        self._folder = os.path.join(archive.folder if archive else folder.absolute(), "")
-        self._questions: list[Question] = []
-        self._unsound: list[str] = []
-
-    def add(
-        self, id_: str, images: Sequence[str], text: str, options: Options, right: str | None, extra: dict[str, str]
-    ) -> None:
-        """`right` is the right option's letter."""
-        if not (images and all(images) and text and len(options) > 1 and right in options):
-            self._unsound.append(id_)
-            return
-        paths = [self._folder + check_inside(image) for image in images]
-        self._questions.append(
-            Question(
-                id_,
-                images[0],
-                paths[0],
-                text,
-                options[str(right)],
-                closed=True,
-                extra=extra,
-                options=options,
-                more_images=tuple(images[1:]),
-                more_paths=tuple(paths[1:]),
-            )
-        )
-
-    def reading(self) -> Reading:
-        return Reading(
-            self._questions, _left_out(self._unsound), unpack=self._archive.unpack if self._archive else None
-        )
-
-
-def _left_out(ids: Sequence[str]) -> list[str]:
-    note = (
-        f"{len(ids)} of the benchmark's questions were left out, such as {', '.join(ids[:3])}: each lacks its text, "
-        "an image, or an answer that is one of its options."
-    )
-    return [note] if ids else []
-
-
-def _images_beside(folder: Path, images: str, archive: str) -> _Collector:
+def _images_beside(folder: Path, images: str, archive: str) -> Collector:
     """From the folder `images`, or from their archive while that is not unpacked."""
     for own in (folder / images / images, folder / images, folder / Path(archive).stem / images):
         if own.is_dir():
-            return _Collector(own)
+            return Collector(own)
     if not (folder / archive).is_file():
         raise NotThere(f"{images}/ or {archive}")
-    return _Collector(folder, Archive(folder / archive))
+    return Collector(folder, Archive(folder / archive))
 
 
 def _file(root: Path, *patterns: str) -> Path:
@@ -139,10 +79,6 @@ def _file(root: Path, *patterns: str) -> Path:
     if not (found := found or find_below(root, *patterns)):
         raise NotThere(" or ".join(patterns))
     return found[0]
-
-
-def _extra(row: Mapping[str, Any], **keys: str) -> dict[str, str]:
-    return {name: text for name, key in keys.items() if (text := text_of(row.get(key)))}
 
 
 def _pmc_vqa_version(version: str | None) -> tuple[dict[str, str], str, str]:
@@ -178,11 +114,11 @@ def _read_omnimedvqa(root: Path, split: str, version: str | None) -> Reading:
     """Only the open-access part has images."""
     parts: Iterable[tuple[str, str | bytes]]
     if files := find_below(root, _OMNIMEDVQA, "Open-access/*.json"):
-        found = _Collector(files[0].absolute().parents[2])
+        found = Collector(files[0].absolute().parents[2])
         parts = ((file.name, read_text(file, "dataset file")) for file in files)
     elif zips := [root] if root.suffix == ".zip" and root.is_file() else find_below(root, "OmniMedVQA.zip"):
         archive = Archive(zips[0])
-        found, parts = _Collector(root, archive), archive.texts(_OMNIMEDVQA)
+        found, parts = Collector(root, archive), archive.texts(_OMNIMEDVQA)
     else:
         raise NotThere(f"{_OMNIMEDVQA} or OmniMedVQA.zip")
     uses: Counter[str] = Counter()
@@ -195,7 +131,7 @@ def _read_omnimedvqa(root: Path, split: str, version: str | None) -> Reading:
             id_ = text_of(row.get("question_id")) or f"{source}_{number}"
             uses[id_] += 1
             modality = "modality_type" if "modality_type" in row else "modality"
-            extra = {**_extra(row, question_type="question_type", modality=modality), "source": source}
+            extra = {**extra_of(row, question_type="question_type", modality=modality), "source": source}
             id_ = id_ if uses[id_] == 1 else f"{id_}-{uses[id_]}"
             found.add(id_, [row["image_path"]], row["question"].strip(), options, right, extra)
     return found.reading()
@@ -208,56 +144,9 @@ def _read_medxpertqa(root: Path, split: str, version: str | None) -> Reading:
     for row in map(json.loads, filter(str.strip, read_text(file, "dataset file").split("\n"))):
         options = {letter: own for letter, text in sorted(row["options"].items()) if (own := text_of(text))}
         text = without_listing(row["question"].strip(), options)
-        extra = _extra(row, question_type="question_type", medical_task="medical_task", body_system="body_system")
+        extra = extra_of(row, question_type="question_type", medical_task="medical_task", body_system="body_system")
         found.add(str(row["id"]), row["images"], text, options, text_of(row["label"]), extra)
     return found.reading()
-
-
-def _read_mmmu_health(root: Path, split: str, version: str | None) -> Reading:
-    questions, unsound = [], []
-    for subject in MMMU_SUBJECTS:
-        if not (files := find_below(root, f"{subject}/{split}-*.parquet", f"{subject}/{split}/*.parquet")):
-            raise NotThere(f"{subject}/{split}-*.parquet")
-        for number, row in enumerate((row for file in files for row in parquet_rows(file)), 1):
-            id_ = text_of(row.get("id")) or f"{split}_{subject}_{number}"
-            try:
-                questions.append(_mmmu_question(id_, subject, row))
-            except UserError:
-                unsound.append(id_)
-    return Reading(questions, _left_out(unsound))
-
-
-def _mmmu_question(id_: str, subject: str, row: dict[str, Any]) -> Question:
-    """Some are open, and where the answers are withheld each is a question mark."""
-    texts = listed(text_of(row["options"])) if isinstance(row["options"], str) else row["options"]
-    options = {chr(ord("A") + at): text for at, own in enumerate(texts or ()) if (text := text_of(own))}
-    # An image that only the explanation places belongs to the solution.
-    solution = marked(text_of(row.get("explanation"))) - marked(" ".join([row["question"], *options.values()]))
-    paths = {n: row[f"image_{n}"] for n in range(1, 8) if row.get(f"image_{n}") and (n == 1 or n not in solution)}
-    positions = {number: position for position, number in enumerate(paths, 1)}
-    options = {letter: tidy_marks(text, positions) for letter, text in options.items()}
-    answer = text_of(row.get("answer"))
-    if answer in ("", "?"):
-        references = []
-    elif options:
-        references = [options.get(answer, "")]
-    else:
-        references = [text_of(own) for own in structure(answer) or [answer]]
-    if not paths or not all(references) or not all(map(os.path.isabs, paths.values())):
-        raise UserError(id_)
-    first, *more = paths.values()
-    extra = _extra(row, question_type="question_type", subfield="subfield", difficulty="topic_difficulty")
-    question = Question(id_, os.path.basename(first), first, tidy_marks(row["question"].strip(), positions))
-    return replace(
-        question,
-        reference=references[0] if references else None,
-        alternatives=tuple(references[1:]),
-        closed=bool(options),
-        extra={"subject": subject, **extra},
-        options=options,
-        more_images=tuple(map(os.path.basename, more)),
-        more_paths=tuple(more),
-    )
 
 
 BENCHMARKS = {
@@ -295,6 +184,6 @@ BENCHMARKS = {
         150,
         "train",
         lambda split, _: [f"{subject}/{split}-*.parquet" for subject in MMMU_SUBJECTS],
-        _read_mmmu_health,
+        read_mmmu_health,
     ),
 }

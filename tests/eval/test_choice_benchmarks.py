@@ -9,7 +9,7 @@ import pytest
 
 from backends.errors import UserError
 from eval.loaders.datasets import default_split, load_dataset, published_size, tuning_split
-from eval.loaders.multiple_choice import MMMU_SUBJECTS
+from eval.loaders.mmmu import MMMU_SUBJECTS
 from eval.loaders.settings import DatasetConfig
 from eval.settings import compose
 from tests.commands import metrics, run

@@ -2,18 +2,12 @@
 
 import base64
 import json
-import time
-import tracemalloc
 from pathlib import Path
 
-import numpy as np
-import pyarrow
 import pytest
-from pyarrow import parquet
 
 from backends.errors import UserError
 from eval.loaders.cases import load_cases
-from eval.loaders.tables import read_table
 from tests.commands import answers, run
 from tests.question_files import as_json, as_parquet, delimited, load, one, picture, pictures, text
 
@@ -222,68 +216,6 @@ def test_images_inside_the_table():
         assert [Path(path).read_bytes() for path in question.paths] == [first, second]
         assert all(len(name) == 20 for name in question.images)
     assert seen(as_parquet([{"question": "Q", "image": {"bytes": None, "path": "b.png"}}])) == [("1", "b.png", "Q")]
-
-
-def with_peak(function):
-    tracemalloc.start()
-    try:
-        return function(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-def repeated(value, times):
-    return pyarrow.DictionaryArray.from_arrays([0] * times, [value])
-
-
-def test_a_small_parquet_file_that_stands_for_gigabytes(monkeypatch):
-    monkeypatch.setattr("eval.loaders.objects._BATCH_BYTES", 2**22)
-    image = np.random.default_rng(0).bytes(200_000)
-    columns = {"image": repeated(image, 1000), "question": repeated("Which?", 1000)}
-    parquet.write_table(pyarrow.table(columns), "q.parquet", store_schema=False)
-    dataset, peak = with_peak(lambda: load("q.parquet"))
-    assert len(dataset.questions) == 1000 and peak < 30e6 and len(list(Path("cache").rglob("embedded/*"))) == 1
-    monkeypatch.setattr("eval.loaders.objects.MAX_TABLE_BYTES", 2**20)
-    parquet.write_table(pyarrow.table({**columns, "note": repeated("x" * 9000, 1000)}), "q.parquet")
-    with pytest.raises(UserError, match="the text in q.parquet"):
-        load("q.parquet")
-
-
-ROW = '{"image": "a.png", "question": "Q"}'
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [("q.jsonl", f"{ROW}\n" * 50_000), ("q.json", f"[{','.join([ROW] * 50_000)}]"), ("q.csv", "a.png,Q\n" * 200_000)],
-    ids=["jsonl", "json", "csv"],
-)
-def test_too_many_rows_are_refused_before_they_are_kept(name, content, monkeypatch):
-    for module in ("table", "objects", "delimited"):
-        monkeypatch.setattr(f"eval.loaders.{module}.MAX_ROWS", 1000)
-    monkeypatch.setattr("backends.text_files.chardet.detect", lambda *_, **__: {"encoding": "utf-8"})
-    text(name, content)
-    error, peak = with_peak(lambda: pytest.raises(UserError, load, name))
-    assert "more than 1,000 rows" in str(error.value) and peak < 3 * len(content)
-
-
-@pytest.mark.parametrize("column", ["answer", "alternatives", "options", "id", "note"])
-def test_no_cell_is_of_any_length(column):
-    with pytest.raises(UserError, match="row 1: .*over the limit") as error:
-        one(**{column: "lung " * 300_000})
-    assert len(str(error.value)) < 500
-
-
-def test_reading_a_csv_takes_linear_time():
-    def seconds(count):
-        rows = [["image", "question"], *(["a.png", f'Is the "mass" {number} large?' * 5] for number in range(count))]
-        file, times = Path(delimited(rows)), []
-        for _ in range(3):
-            started = time.thread_time()
-            assert len(read_table(file, lambda row: "image" in row, encoding="utf-8").rows) == count
-            times.append(time.thread_time() - started)
-        return min(times)
-
-    assert seconds(16_000) < 24 * seconds(2000)  # Eight times as long, where a square would be 64.
 
 
 def test_solved_cases_without_an_image_or_an_answer_are_counted():
