@@ -42,7 +42,6 @@ def main() -> bool:
     from eval.analysis.differences import later_rows, open_comparison
     from eval.analysis.study import METRICS
     from eval.outputs import refuse_overwriting
-    from eval.runs.summary import print_table
 
     metrics = options["metrics"].strip("[]").replace(",", " ").split()
     if unknown := set(metrics) - set(METRICS):
@@ -57,9 +56,7 @@ def main() -> bool:
         scores = tables.paper_layout(groups, [*own, *papers], headings)
         return [scores, tables.difference_table(own, listed, headings, groups)]
 
-    for table in laid_out():
-        print(table.caption)
-        print_table(table.header, table.rows)
+    tables.print_tables(*laid_out())
     if suffix == ".json":
         untested = dict.fromkeys(("delta", "low", "high", "p"))
         write_json(out, [*later_rows(own), *({**row, **untested} for row in papers)])

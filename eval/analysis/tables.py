@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import cast
 
@@ -12,7 +13,8 @@ from eval.analysis.scored import Group
 from eval.analysis.typesetting import Table as Table
 from eval.analysis.typesetting import latex as latex
 from eval.analysis.typesetting import markdown as markdown
-from eval.runs.summary import dollars, number
+from eval.command import printable
+from eval.runs.summary import dollars, number, print_table
 
 HEADINGS = {
     "accuracy": "Accuracy",
@@ -146,6 +148,17 @@ def difference_table(
     return Table(" ".join([*caption, *caveats(own), *notes(groups)]), list(columns), body, 3)
 
 
+def print_tables(scores: Table, differences: Table) -> None:
+    """The differences go a dataset and metric at a time, and without empty columns, to fit a terminal."""
+    print(printable(scores.caption))
+    print_table(scores.header, scores.rows)
+    print(printable(differences.caption))
+    for (dataset, metric), rows in groupby(differences.rows, key=lambda row: row[:2]):
+        columns = list(zip([dataset, metric, f"{dataset}: {metric}", *differences.header[3:]], *rows, strict=True))
+        header, *body = zip(*(column for column in columns[2:] if set(column[1:]) != {"-"}), strict=True)
+        print_table(header, body)
+
+
 def clustering(groups: Sequence[Group]) -> str:
     return " or ".join(dict.fromkeys(group.clustered_by for group in groups)) or "image"
 
@@ -153,10 +166,7 @@ def clustering(groups: Sequence[Group]) -> str:
 def caveats(rows: Sequence[Comparison]) -> list[str]:
     found = []
     if any(row["repeats"] > 1 for row in rows):
-        found.append(
-            "Repeats are averaged, and 50 × 3 means 50 questions in 3 repeats. Intervals cover both, and counts of "
-            "answers cover all repeats."
-        )
+        found.append("Repeats are averaged, and sizes are questions × repeats. Intervals cover both.")
     if not all(row["zero_shot"] for row in rows):
         found.append(f"A method marked {NOT_ZERO_SHOT} draws on solved cases.")
     return found

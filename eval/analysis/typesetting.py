@@ -50,6 +50,7 @@ def latex(table: Table) -> str:
             r"\begin{table}[htbp]",
             r"\centering",
             rf"\caption{{{'Continued.' if start else _escaped(table.caption)}}}",
+            r"\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{('l' * table.text_columns).ljust(len(table.header), 'r')}}}",
             r"\toprule",

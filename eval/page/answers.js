@@ -58,6 +58,7 @@ function caseView(question, answers, lead, top) {
     el("div", { class: "pinned" }, top, named && picturesView(lead.images, description), el("h2", {}, question.question)),
     el("div", {},
       fact("Options", question.options), fact("Reference", question.reference), fact("Also right", question.alternatives),
-      fact("History", question.context), answers.map(citedView),
+      fact("History", question.context)),
+    el("div", { class: "further" }, answers.map(citedView),
       Object.entries(question.extra).map(([name, value]) => fact(name, value)), imageFacts(lead)));
 }

@@ -57,7 +57,7 @@ function scoreTable(group, state) {
     `Under each figure are its 95% interval, clustered by ${group.clustered_by}, and the n questions behind it.`,
     several && "p is corrected for the number of runs set against the baseline.",
     grid.querySelector(".paired") && "Where answers are unjudged, a difference rests on the questions that both runs have a score for.",
-    group.rows.some((row) => row.repeats > 1) && "Repeats are averaged, and n=50 × 3 means 50 questions in 3 repeats. Intervals cover both.",
+    group.rows.some((row) => row.repeats > 1) && "Repeats are averaged, and n is questions × repeats. Intervals cover both.",
   ];
   return section("Scores", note.filter(Boolean).join(" "), several && el("p", {}, el("label", {}, "Baseline ", select)), grid);
 }

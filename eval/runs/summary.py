@@ -39,7 +39,7 @@ _SCORES = {
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD)
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for title in header:
         table.add_column(Text(title), overflow="fold")
     for row in rows:
