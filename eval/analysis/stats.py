@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy.special import stdtr, stdtrit
 
 ALPHA = 0.05
 SCORE = (0.0, 100.0)
@@ -34,7 +34,7 @@ class Mean:
         if self.error is None:
             return None, None
         tail, (least, most) = ALPHA / 2 / comparisons, self.bounds
-        below = above = float(stats.t.ppf(1 - tail, self.freedom)) * self.error
+        below = above = float(stdtrit(self.freedom, 1 - tail)) * self.error
         if self.uniform_over:
             # So large a share of clusters could be quite different and yet be missed by the sample (Clopper-Pearson).
             unseen = 1 - tail ** (1 / self.uniform_over)
@@ -49,7 +49,7 @@ class Mean:
         size = abs(self.value)
         if size < 1e-12:
             return 1.0
-        by_spread = float(2 * stats.t.sf(size / self.error, self.freedom)) if self.error > 1e-12 else 0.0
+        by_spread = float(2 * stdtr(self.freedom, -size / self.error)) if self.error > 1e-12 else 0.0
         if self.uniform_over:
             most = self.bounds[1]
             return min(1.0, max(by_spread, 2 * (most / (most + size)) ** self.uniform_over))
@@ -71,7 +71,7 @@ def bounded_mean(values: Sequence[float], clusters: Sequence[Hashable], bounds: 
     sizes = np.bincount(index)
     if _exceptional(np.bincount(index, scores) / sizes).sum() < _FEWEST_EXCEPTIONS:
         # Clusters that happen to agree are no better evidence than independent questions.
-        mean = replace(mean, error=max(mean.error, float(stats.sem(scores))))
+        mean = replace(mean, error=max(mean.error, float(scores.std(ddof=1)) / math.sqrt(len(scores))))
     if len(np.unique(index[_exceptional(scores)])) < _FEWEST_EXCEPTIONS:
         mean = replace(mean, uniform_over=float(sizes.sum() ** 2 / (sizes**2).sum()))
     return mean
@@ -139,7 +139,7 @@ def _honest_error(mean: Mean) -> float:
     if not mean.uniform_over or low is None or high is None:
         return mean.error or 0.0
     arm = max(mean.value - low, high - mean.value)
-    return max(mean.error or 0.0, arm / float(stats.t.ppf(1 - ALPHA / 2, mean.freedom)))
+    return max(mean.error or 0.0, arm / float(stdtrit(mean.freedom, 1 - ALPHA / 2)))
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

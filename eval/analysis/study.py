@@ -132,8 +132,8 @@ def _folded(runs: Sequence[Run]) -> list[Run]:
 def _dataset_name(run: Run) -> str:
     manifest = run.folder.manifest
     labels, dataset = manifest["labels"], {} if manifest["imported"] else manifest["settings"].get("dataset", {})
-    parts = (labels["dataset"], labels["split"], dataset.get("language"), dataset.get("answer_type"))
-    return " ".join(str(part) for at, part in enumerate(parts) if part and not (at and part in ("paper", "en", "all")))
+    parts = (labels["split"], dataset.get("answer_type"))
+    return " ".join(filter(None, (labels["dataset"], *(part for part in parts if part not in ("paper", "all")))))
 
 
 def _check_rules(runs: Sequence[Run]) -> None:

@@ -106,11 +106,9 @@ def _sizes(scores: Sequence[Mapping[str, Any]]) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for score in scores:
         known = [name for name, value in score.items() if value is not None]
-        sizes.update(known)
-        if "choice_accuracy" not in known and "f1" in known:
-            sizes.update(
-                ["overall"] if "closed_accuracy" in known else ["overall", *(f"open_{name}" for name in known)]
-            )
+        sizes.update(known + ["overall"] * ("f1" in known))
+        if "f1" in known and not {"choice_accuracy", "closed_accuracy"} & set(known):
+            sizes.update(f"open_{name}" for name in known)
     return sizes
 
 
@@ -151,9 +149,8 @@ def print_sweep(folders: Sequence[RunFolder]) -> None:
     for folder in folders:
         metrics, sizes = folder.metrics, _sizes(list(folder.scores_by_id().values()))
         fewer = {name: f" (n={sizes[name]})" for name in names if 0 < sizes[name] < metrics["n"]}
-        title = folder.name + " (not zero-shot)" * bool(folder.manifest["labels"].get("cases"))
         figures = (number(metrics.get(name)) + fewer.get(name, "") for name in names)
-        rows.append((title, metrics["n"], *figures, metrics["n_failed"]))
+        rows.append((folder.name, metrics["n"], *figures, metrics["n_failed"]))
     print_table(("Run", "n", *names, "failed"), rows)
     print("Compare them: python -m eval.compare", shlex.join(str(folder.path) for folder in folders))
 

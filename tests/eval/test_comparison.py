@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -77,26 +78,33 @@ def test_tables_escape_names_and_label_published_figures():
     assert "mccot (published: LLaVA-v1.5-7B, GPT-3.5, judge DeepSeek-V2)" in markdown and "the floor" in markdown
 
 
-def test_three_datasets_make_the_papers_table(served, data):
-    run(*served, "-m", "dataset=path_vqa,vqa_rad,slake", f"dataset.root={data}", "method=direct,mccot", "limit=2")
-    call("eval.compare", *sorted(Path("run").iterdir()), "out=t.md", "published=3")
+def test_three_datasets_make_the_papers_table():
+    runs = []
+    for size, dataset in enumerate(("path_vqa", "vqa_rad", "slake"), 4):
+        asked = questions(size, folder=dataset, seed=10 * size)
+        for method, right in (("direct", 0), ("mccot", 3)):
+            labels = {"method": method, "dataset": dataset, "split": "paper"}
+            runs.append(scored(f"{dataset}-{method}", asked, right, labels=labels))
+    call("eval.compare", *runs, "out=t.md", "published=3")
+    mean = next(row for row in compare_runs(runs) if (row["dataset"], row["metric"]) == ("mean", "exact"))
+    assert (mean["n"], mean["delta"]) == (15, pytest.approx((75 + 60 + 50) / 3)) and mean["low"] < mean["delta"]
     table = Path("t.md").read_text()
     assert "| Method | PathVQA paper_recall | PathVQA f1 |" in table and "Mean paper_recall" in table
     assert "| 49.90 | - |" in table and "| 58.93 |" in table and table.count("\n| mccot |") == 1
 
 
-@pytest.mark.parametrize("command", ["eval.compare", "eval.export", "eval.report"])
-def test_a_runs_own_input_is_never_overwritten(served, command):
-    run(*served, *make_questions(12), "method=direct")
-    predicted("theirs", 6)
-    suffix = ".html" if command == "eval.report" else ".csv"
+def test_a_runs_own_input_is_never_overwritten(served):
+    run(*served, *make_questions(3), "method=direct")
+    predicted("theirs", 2, count=3)
+    commands = {"eval.compare": ".csv", "eval.export": ".csv", "eval.report": ".html", "eval.review": ".html"}
     for folder, file in (("run", "questions.csv"), ("theirs", "theirs.csv"), ("run", "run/answers.jsonl")):
-        before, link = Path(file).read_bytes(), Path(f"link to {Path(file).stem}{suffix}")
-        link.symlink_to(file)
-        runs = [folder] if command == "eval.export" else ["run", "theirs"]
-        for out in [link, *[f"run/../{file}"] * file.endswith(suffix)]:
-            with pytest.raises(UserError, match="a run's own input or record"):
-                call(command, *runs, f"out={out}")
+        before = Path(file).read_bytes()
+        for command, suffix in commands.items():
+            link = Path(f"{command} link to {Path(file).stem}{suffix}")
+            link.symlink_to(file)
+            for out in [link, *[f"run/../{file}"] * file.endswith(suffix)]:
+                with pytest.raises(UserError, match="a run's own input or record"):
+                    call(command, *([folder] if command == "eval.export" else ["run", "theirs"]), f"out={out}")
         assert Path(file).read_bytes() == before
 
 
@@ -123,7 +131,7 @@ def test_the_terminal_gives_each_figure_its_n(capsys):
     output = " ".join(capsys.readouterr().out.split())
     for words in ("f1 30.00 10", "open questions: recall 42.86 7", "closed questions: accuracy 0.00 3", "cluster) 7"):
         assert words in output
-    assert "This run is not zero-shot" in output and "(not zero-shot) 12 - 30.00 (n=10)" in output
+    assert "This run is not zero-shot" in output and "not zero-shot 12 - 30.00 (n=10)" in output
 
 
 def test_runs_of_different_sizes_are_refused_or_compared_on_what_they_share(caplog):
@@ -224,3 +232,20 @@ def test_runs_are_labelled_by_the_settings_in_which_they_differ():
         "m (shuffled options)",
         "m (not zero-shot)",
     ]
+
+
+def test_options_their_control_and_repeats_from_the_command_to_the_tables(provider, served, capsys):
+    asked = [*served, *make_questions(8, 8, A="none", B="other", C="this", answer="C"), "method=direct"]
+    provider.reply = lambda request: "I wonder." if "number 0" in request.prompt else "(C)"
+    run(*asked, "out=plain")
+    output = " ".join(capsys.readouterr().out.split())
+    assert "choice_accuracy 87.50 8 its chance level 33.33 8" in output and "counted as wrong 1" in output
+    run(*asked, "--multirun", "dataset.shuffle_options=true", "model.temperature=0.7", "repeat=0,1", "out=turned")
+    call("eval.compare", "plain", *Path("turned").iterdir(), "out=c.md")
+    table = Path("c.md").read_text(encoding="utf-8")
+    assert "| direct | 87.50 | 8 |" in table and "| a random choice (chance) | 33.33 |" in table
+    assert re.search(r"\| direct \(model.temperature=0.7, shuffled options\) \| [\d.]+ \| 8 × 2 \|", table)
+    call("eval.export", "plain", "out=e.csv")
+    with open("e.csv", encoding="utf-8-sig") as stream:
+        first, second, *_ = csv.DictReader(stream)
+    assert (first["options"], first["unparsed"], second["choice"]) == ("A. none\nB. other\nC. this", "True", "C")

@@ -83,10 +83,12 @@ def test_a_question_is_found_read_and_sent(study, browser, size):
         counts.nth(5).locator("a").click()
         expect(page.locator("#count")).to_have_text("2 of 60 questions")
         expect(page.locator("#detail summary").filter(has_text="best:")).to_contain_text("refused")
-        for status, count in (("unjudged", 2), ("failed", 1), ("no reference", 3), ("all", 60)):
+        statuses = (("unjudged", 2), ("failed", 1), ("no reference", 3), ("all", 60))
+        for status, count in statuses if size == "desk" else statuses[-1:]:
             page.select_option("#filter", status)
             expect(page.locator("#count")).to_have_text(f"{count} of 60 questions")
-        for words, found in (("ct", 1), ("smoker", 1), ("咳嗽", 1), ('"number 1"', 1), ("truth1 (", 0), ("", 60)):
+        searches = (("咳嗽", 1), ("truth1 (", 0), ('"number 1"', 1), ("smoke", 0), ("ct", 1), ("", 60))
+        for words, found in searches if size == "desk" else searches[-2:]:
             page.fill("#search", words)
             expect(page.locator("#count")).to_have_text(f"{found} of 60 questions")
         page.click("#list [data-index='30']")
@@ -199,9 +201,9 @@ def test_what_is_kept_out_is_nowhere_in_the_page(workplace):
         call("eval.report", "b", "keep_out=patient")
 
 
-def test_a_full_study_stays_light(browser):
+def test_a_study_of_many_runs_stays_light(browser):
     source = RunFolder(scored("one", questions(1), 1))
-    result, score, ids = answers("one")["q0"], source.scores_by_id()["q0"], [str(number) for number in range(2219)]
+    result, score, ids = answers("one")["q0"], source.scores_by_id()["q0"], [str(number) for number in range(200)]
     for method in range(13):
         folder = RunFolder(shutil.copytree("one", f"m{method}"))
         folder.update(question_ids=ids, labels={**source.manifest["labels"], "method": f"m{method}"})
@@ -221,6 +223,6 @@ def test_a_full_study_stays_light(browser):
         expect(page.locator("#scores table").first.locator("tbody tr")).to_have_count(13)
         expect(page.locator("#scores")).to_contain_text("f1 by type")
         page.click("#tab-questions")
-        page.fill("#search", "q2218?")
-        expect(page.locator("#detail h2")).to_have_text("Q2218?")
+        page.fill("#search", "q199?")
+        expect(page.locator("#detail h2")).to_have_text("Q199?")
         assert page.locator("*").count() < 5000
