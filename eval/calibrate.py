@@ -163,9 +163,10 @@ def main() -> bool:
         from eval.analysis.agreement import print_agreement
 
         # The runs hold their judge's grades. A judge is opened only to try another.
-        judge = _judge(settings) if any(word.lstrip("+").startswith("judge") for word in overrides) else None
+        named = any(word.lstrip("+").startswith("judge") for word in overrides)
+        again = partial(regrade, _judge(settings)) if named else None
         out = Path(paths["out"]).expanduser() if "out" in paths else None
-        return print_agreement(files, key=paths.get("key"), regrade=judge and partial(regrade, judge), out=out)
+        return print_agreement(files, key=paths.get("key"), regrade=again, out=out)
     return print_shipped(_judge(settings))
 
 
