@@ -1,4 +1,4 @@
-# Entailment in both directions. docs/scores.md says how the thresholds were chosen.
+# Words settle the plain cases, and entailment the rest. docs/scores.md gives the rules.
 backend: nli
 name: facebook/bart-large-mnli
 revision: null

@@ -93,10 +93,9 @@ class EntailmentJudge(Judge):
         for start in range(0, len(cases), _NLI_CHUNK):
             chunk = cases[start : start + _NLI_CHUNK]
             for case, evidence in zip(chunk, self.weigh(chunk), strict=True):
-                reason = (
-                    f"The answer entails the reference at {evidence.covers:.2f}, and follows from it at "
-                    f"{evidence.follows:.2f}."
-                )
+                # The other direction is asked only where it can count.
+                follows = f", and follows from it at {evidence.follows:.2f}" * evidence.shares_words
+                reason = f"The answer entails the reference at {evidence.covers:.2f}{follows}."
                 yield Verdict(
                     case,
                     evidence.grade(*self._thresholds),

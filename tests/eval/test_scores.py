@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
 from eval import calibrate
-from eval.grading.judges import open_judge
+from eval.grading.judges import Case, open_judge
 from eval.grading.metrics import closed_is_right, paper_recall, word_scores
 from eval.settings import compose
 from tests.commands import QUIET, call, lines, make_questions, metrics, run, write_rows
@@ -101,7 +101,28 @@ def test_predictions_do_not_overwrite_a_run(served):
         call("eval.score", "p.csv", "out=run", *QUIET)
 
 
-def test_the_nli_judge_agrees_with_the_held_out_pairs():
+def test_the_nli_judge_agrees_with_the_shipped_pairs():
     pairs = calibrate.read_pairs("report")
     grades = calibrate.grades_of(open_judge(compose("score", []), Budget()), pairs)
-    assert len(pairs) == 100 and calibrate.agreement(pairs, grades)[0] >= 90
+    assert len(pairs) == 100 and calibrate.agreement(pairs, grades)[0] >= 97
+
+
+def test_entailment_decides_paraphrases_and_closed_questions_that_words_cannot():
+    cases = {
+        Case("What device is seen?", "pacemaker", "An implanted cardiac pacing device"): 4,
+        Case("What device is seen?", "pacemaker", "A medical device is seen in the chest."): 1,
+        Case("Is there a fracture?", "no", "The bones are intact."): 4,
+        Case("Is there a fracture?", "no", "The fracture is not displaced."): 1,
+    }
+    verdicts = list(open_judge(compose("score", []), Budget()).grade(list(cases)))
+    assert {verdict.case: verdict.grade for verdict in verdicts} == cases
+    assert all("entails" in verdict.reply for verdict in verdicts)
+
+
+def test_a_local_model_says_yes_or_no_only_where_words_leave_it_open(tiny_models):
+    budget = Budget()
+    judge = open_judge(compose("score", ["judge=smollm3", "judge.name=HuggingFaceTB/SmolLM2-135M-Instruct"]), budget)
+    plain, open_ = (Case("Which device?", "pacemaker", answer) for answer in ("A pacemaker.", "A pacing implant"))
+    verdicts = {verdict.case: verdict for verdict in judge.grade([plain, open_])}
+    assert verdicts[plain].grade == 4 and budget.calls == 1
+    assert verdicts[open_].grade == {"Yes": 4, "No": 1}[verdicts[open_].reply.split()[-1]]
