@@ -15,7 +15,8 @@ from eval.settings import compose
 _HELP = """Scores a run again and logs it to MLflow, or makes a scored run from a file of predictions.
 
 A run keeps its judge unless judge= names another. A file has the columns question, answer (the reference) and pred,
-and perhaps id and image. Its settings: out=FOLDER, name=LABEL, columns.pred=HEADING."""
+and perhaps id, image, options and alternatives. Its settings: out=FOLDER, name=LABEL, columns.pred=HEADING,
+sheet=NAME, encoding=NAME, cluster=HEADING."""
 
 
 def main() -> bool:

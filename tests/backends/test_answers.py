@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backends.local.thinking import CLOSING
 from backends.prompting.answers import find_answer
 from backends.prompting.choices import read_choice
 from backends.prompting.parsing import is_refusal, read_form, read_prose
@@ -193,3 +194,9 @@ def test_a_choice_is_read_in_any_order_and_layout(texts, letter, layout, thought
     options = dict(zip("ABCD", texts, strict=True))
     for answer in (letter, options[letter], f"({letter}) {options[letter]}", f"{letter}. {options[letter]}"):
         assert read_choice(thought + layout.format(answer), options) == letter
+
+
+@pytest.mark.parametrize(("opening", "closing"), CLOSING.items())
+def test_every_tag_that_a_local_reply_keeps_is_known(opening, closing):
+    thought = f"{opening}analysis<|message|>MRI?"
+    assert (find_answer(thought), find_answer(f"{thought}{closing}CT")) == ("", "CT")

@@ -1,6 +1,7 @@
 """Scores of whole runs: found answers, choices, alternatives, cost, and folders that were scored by older rules."""
 
 import json
+from importlib import import_module
 from pathlib import Path
 
 import dspy
@@ -18,7 +19,8 @@ from eval.runs.scoring import SCORING_RULES, score_run
 from eval.runs.store import RunFolder
 from eval.settings import compose
 from optimize.feedback import Metric
-from tests.commands import QUIET, answers, call, lines, metrics, write_rows
+from tests.commands import QUIET, answers, call, lines, make_questions, metrics, run, write_rows
+from tests.fakes import cut
 
 OPTIONS = {"A": "Pneumonia", "B": "Vitamin D deficiency", "C": "Normal", "D": "Fracture"}
 
@@ -165,3 +167,25 @@ def test_a_judge_is_measured_on_labelled_answers(provider, capsys):
     Path("my labels (1).jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert call("eval.calibrate", "labels=my labels (1).jsonl", *provider.plays("judge"))
     assert "all 3 2 66.7% 20.8% to 93.9% 0 1 0" in " ".join(capsys.readouterr().out.split())
+
+
+def test_imported_choices_open_no_judge(monkeypatch):
+    import_module("eval.runs.experiment")  # It keeps the real function.
+    monkeypatch.setattr(judges, "open_judge", None)
+    rows = [{"question": "What?", **OPTIONS, "answer": "B", "pred": pred} for pred in ("The answer is B", "A mass")]
+    write_rows("p.csv", rows)
+    assert call("eval.score", "p.csv", "out=run", "tracking.enabled=false")
+    assert (metrics()["choice_accuracy"], metrics()["n_unparsed"]) == (50, 1)
+
+
+@pytest.mark.parametrize("method", ["direct", "mmcot"])
+def test_a_served_models_thinking_is_stored_and_never_scored(provider, method):
+    replies = {
+        "0": "<unused94>thought\nAnswer: MRI<unused95>Answer: truth0\nConfidence: 90%",
+        "1": cut("<think>truth1"),
+    }
+    provider.reply = lambda request: replies[request.question[-2]]
+    assert not run(*provider.plays("model"), *make_questions(2), f"method={method}")
+    whole, thinking = (answers()[id_] for id_ in ("q0", "q1"))
+    assert whole["answer"] == "truth0" and whole["steps"][-1]["reply"] == replies["0"]
+    assert not thinking["answer"] and thinking["steps"][-1]["truncated"] and column("exact") == [100, 0]
