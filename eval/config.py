@@ -87,6 +87,9 @@ class Config(BaseModel, frozen=True, extra="allow"):
     # eval.score
     name: Text | None = None
     columns: Columns = {}
+    sheet: Text | None = None
+    encoding: Text | None = None
+    cluster: Text | None = None
     # programs.bench
     baseline_limit: Whole = 0
     latency: Amount | None = None

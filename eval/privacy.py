@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import cast
 
+from backends.errors import UserError
 from eval.records import Question, Result, fingerprint
 
 ALL_COLUMNS = "columns"
@@ -36,11 +37,14 @@ class Screen:
 
     def result(self, result: Result) -> Result:
         """An error can name the image's file too."""
+        if not self._names:
+            return result
         question, error = Question.of(result), result["error"]
         if error and self.hides_images:
             for name in filter(None, (*question.paths, *question.images, *map(os.path.basename, question.paths))):
                 error = error.replace(name, "[image]")
-        own = {key: value for key, value in result.items() if key not in question.record()}
+        asked = question.record()
+        own = {key: value for key, value in result.items() if key not in asked}
         if self.hides_images and "cases" in result:
             own["cases"] = [
                 {**case, "image": self._code("image", case["image"]), "path": ""} for case in result["cases"]
@@ -49,6 +53,16 @@ class Screen:
 
     def _code(self, kind: str, name: str) -> str:
         return f"{kind}-{fingerprint([self._salt, name])[:8]}"
+
+
+def check_keep_out(keep_out: Collection[str] | str | None, questions: Iterable[Question]) -> None:
+    """A misspelt heading would let a patient's name through."""
+    if not keep_out:
+        return
+    known = {ALL_COLUMNS, IMAGE_NAMES, *map(_plain, {heading for question in questions for heading in question.extra})}
+    names = [keep_out] if isinstance(keep_out, str) else keep_out
+    if unknown := ", ".join(str(name) for name in names if _plain(name) not in known):
+        raise UserError(f"keep_out names {unknown}, which is no column of these runs. Check its spelling.")
 
 
 def _plain(name: str) -> str:

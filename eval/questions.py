@@ -1,7 +1,7 @@
 """A question. This type alone lists its fields: the record, the export and the report take them from here."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from backends.identity import hashed_fields
@@ -58,7 +58,7 @@ class Question:
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> Self:
         """The question in a line of answers.jsonl."""
-        stored = {own.name: record[own.name] for own in fields(cls) if own.name in record}
+        stored = {name: record[name] for name in cls.__dataclass_fields__ if name in record}
         values: dict[str, Any] = {name: tuple(own) if isinstance(own, list) else own for name, own in stored.items()}
         return cls(**values)
 

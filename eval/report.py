@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
 from eval.page.assembly import page_path, write_page
-from eval.records import Question, Result, Settings
+from eval.records import Result, Settings
 
 if TYPE_CHECKING:
     from backends.imaging.images import Scan
@@ -32,28 +32,19 @@ def write_report(
     from eval.page.answers import screen_of
     from eval.page.gallery import Gallery
     from eval.page.report_data import report_blocks
+    from eval.privacy import check_keep_out
 
     refuse_overwriting(out, paths)
     groups = open_study(paths, paired=False)
     manifests = [run.folder.manifest for group in groups for run in group.every_run]
     screen = screen_of((manifest["settings"] for manifest in manifests), manifests[0]["id"], keep_out)
-    if unknown := _unknown_columns(keep_out, [question for group in groups for question in group.questions]):
-        raise UserError(f"keep_out names {unknown}, which is no column of these runs. Check its spelling.")
+    check_keep_out(keep_out, (question for group in groups for question in group.questions))
     if screen.hides_images:
         label_runs(groups, paths=False)
     gallery = Gallery(images, _IMAGE_SIDE)
     write_page(out, "report.html", report_blocks(groups, gallery, screen))
     log_notes(groups)
     gallery.warn()
-
-
-def _unknown_columns(names: Sequence[str], questions: Sequence[Question]) -> str:
-    """A misspelt name would leave a patient's name in the page."""
-    from eval.privacy import ALL_COLUMNS, IMAGE_NAMES, Screen
-
-    every = Question("", "", "", "", extra={column: "" for question in questions for column in question.extra})
-    named = (name for name in names if name.lower() not in (ALL_COLUMNS, IMAGE_NAMES))
-    return ", ".join(name for name in named if Screen([name], "").question(every).extra == every.extra)
 
 
 def write_answer_page(

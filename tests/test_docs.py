@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import sys
 from glob import glob
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import openpyxl
 import pytest
 
 from eval.loaders.demo import demo_image
-from tests.commands import QUIET, ROOT, answers, call, metrics
+from eval.settings import compose
+from tests.commands import QUIET, ROOT, answers, call, make_questions, metrics
 
 
 def blocks(page, language):
@@ -38,6 +40,25 @@ def test_own_data(provider, served, capsys):
     assert openpyxl.load_workbook("answers.xlsx").active.max_row == 4
     pair = answers("runs/mine")["3"]
     assert (pair["reference"], pair["cluster"], len(pair["more_scans"])) == ("It does not", "P2", 1)
+
+
+def test_the_api_page(provider, served, monkeypatch, capsys):
+    method, *examples = blocks("api.md", "python")
+    Path("mine.py").write_text(method)
+    shutil.copy(demo_image("CT_small.dcm"), "scan.dcm")
+    make_questions(4)
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    provider.reply = lambda request: "Modality: CT\nOrgans: 0" if "Organs: <" in request.prompt else None
+    for module in ("programs.api", "programs.build", "optimize.api"):
+        monkeypatch.setattr(f"{module}.compose", lambda config, words: compose(config, [*words, *served, *QUIET]))
+    for example in examples:
+        exec(example, {})
+    assert any("Organs: 0\nCareful: No" in request.prompt for request in provider.requests)
+    assert "CountThenAnswer" in capsys.readouterr().out
+    run_commands("api.md", [*served, *QUIET, "limit=1"])
+    assert "Careful: Yes" in provider.requests[-1].prompt
+    del sys.modules["mine"]
 
 
 def test_the_way_to_table_3(provider, data):

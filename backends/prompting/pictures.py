@@ -109,7 +109,11 @@ def _sheet(groups: Groups) -> Image.Image:
 
 
 def _part(url: str) -> ImagePart:
-    return dspy.Image(url).format()[0]
+    if not url.startswith("data:"):
+        return dspy.Image(url).format()[0]
+    # DSPy's own `format` keeps two copies of each of its last 32 images.
+    head, _, data = url.partition(";base64,")
+    return ImagePart(data=data, media_type=head.removeprefix("data:"))
 
 
 def _text(text: str) -> list[TextPart]:

@@ -12,8 +12,9 @@ from backends.local.engine import unload
 from backends.preflight import preflight
 from backends.prompting.exchange import JOINED
 from backends.roles import Models
-from eval.grading.judges import Judge, open_judge
+from eval.grading.judges import Judge, needs_judge, open_judge
 from eval.outputs import input_files
+from eval.privacy import check_keep_out
 from eval.records import Question, Result, Settings, fingerprint
 from eval.runs import summary
 from eval.runs.estimate import affordable_concurrency
@@ -52,6 +53,7 @@ def run_all(plans: Sequence[Plan]) -> bool:
 def announce_all(plans: Sequence[Plan]) -> None:
     """Raise UserError for the first plan that cannot run, and log what the user should know of them."""
     notices = [notice for plan in plans for notice in _check(plan)]
+    check_keep_out(plans[0].config.keep_out, (question for plan in plans for question in plan.dataset.questions))
     if len({plan.config.seed for plan in plans}) > 1 and not any(map(_is_sampled, plans)):
         advice = "seed chooses the questions, and the answer to a question stays the same. For independent repeats of"
         notices.append((logging.WARNING, f"{advice} a run, set model.temperature or llm.temperature and sweep repeat."))
@@ -86,7 +88,7 @@ def _is_sampled(plan: Plan) -> bool:
 
 
 def _needs_judge(plan: Plan) -> bool:
-    return any(question.reference is not None and not question.options for question in plan.dataset.questions)
+    return any(map(needs_judge, plan.dataset.questions))
 
 
 def run(plan: Plan, budget: Budget) -> bool:

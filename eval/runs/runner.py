@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import cast
 
@@ -11,10 +12,12 @@ from cachetools import LRUCache, cached
 
 from backends.errors import CallFailed, StopRun, UserError
 from backends.imaging.images import Scan, View, load_scan, source_digest
+from backends.imaging.room import Room
 from backends.prompting.pictures import as_image
 from backends.redaction import describe_error
 from backends.roles import Models
 from backends.steps import Step, recording
+from eval.loaders.clusters import cluster_key
 from eval.records import Program, Question, Result, StepRecord
 from eval.threads import concurrently
 
@@ -31,12 +34,12 @@ def file_digest(path: str) -> str:
 
 def scan_loader(view: View) -> ScanSource:
     """A loader that decodes an image once for all its questions, and only two images at a time."""
-    decoding = threading.Semaphore(2)
+    # Always the same two threads, since the allocator keeps for each thread what it once needed.
+    decoding = ThreadPoolExecutor(2)
 
     @cached(LRUCache(_SCAN_CACHE_BYTES, lambda scan: sum(map(len, scan.urls))), condition=threading.Condition())
     def load(path: str) -> Scan:
-        with decoding:
-            scan = load_scan(path, view)
+        scan = decoding.submit(load_scan, path, view).result()
         return replace(scan, details={**scan.details, "file_sha256": file_digest(path)})
 
     return load
@@ -80,7 +83,10 @@ def answer_one(
 
 def _kin(question: Question) -> list[tuple[str, str]]:
     """What a solved case must not share with the question, besides the pixels that are shown."""
-    marks = {"cluster": question.cluster, "image": question.image if question.shown else None}
+    marks = {
+        "cluster": question.cluster and cluster_key(question.cluster),
+        "image": question.image if question.shown else None,
+    }
     return [(kind, value) for kind, value in marks.items() if value is not None]
 
 
@@ -107,8 +113,11 @@ def answer_locally(
     program: Program, models: Models, questions: Iterable[Question], view: View, concurrency: int
 ) -> Iterator[Result]:
     """Results as they finish. One image's questions go together, so that its decoding and features are reused."""
-    scans = scan_loader(view)
+    room = Room(scan_loader(view))
+
+    def answer(question: Question) -> Result:
+        with room.scans() as scans:
+            return answer_one(program, models, question, scans)
+
     ordered = (question for group in by_image(questions) for question in group)
-    return concurrently(
-        lambda question: answer_one(program, models, question, scans), ordered, concurrency, stop_reason
-    )
+    return concurrently(answer, ordered, concurrency, stop_reason)

@@ -11,6 +11,7 @@ from backends.imaging.images import source_digest
 from backends.local.weights import resolve_revision
 from backends.roles import LLM, source_of
 from eval.config import Config
+from eval.loaders.clusters import cluster_key
 from eval.records import Settings, fingerprint
 from programs.cases.archive import Archive, Case, Encoder
 from programs.cases.memo import remembered
@@ -67,7 +68,7 @@ def open_archive(settings: Settings, wanted: bool) -> Opened | None:
             " ".join(digests[path] for path in question.paths),
             question.question,
             str(question.reference),
-            question.cluster,
+            question.cluster and cluster_key(question.cluster),
         )
         for question in dataset.questions
     ]
