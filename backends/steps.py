@@ -54,6 +54,16 @@ def recording(watch: Callable[[Step], None] | None = None) -> Iterator[list[Step
         _watcher.reset(watcher)
 
 
+@contextmanager
+def watching(watch: Callable[[Step], None]) -> Iterator[None]:
+    """As `recording`, but no step is kept."""
+    watcher = _watcher.set(watch)
+    try:
+        yield
+    finally:
+        _watcher.reset(watcher)
+
+
 def record(step: Step) -> None:
     for sink in _sinks.get():
         sink.append(step)

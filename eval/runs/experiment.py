@@ -12,6 +12,7 @@ from backends.local.engine import unload
 from backends.preflight import preflight
 from backends.prompting.exchange import JOINED
 from backends.roles import Models
+from backends.steps import watching
 from eval.grading.judges import Judge, needs_judge, open_judge
 from eval.outputs import input_files
 from eval.privacy import check_keep_out
@@ -20,7 +21,7 @@ from eval.runs import summary
 from eval.runs.estimate import affordable_concurrency
 from eval.runs.overlap import count_overlap
 from eval.runs.plan import Plan, set_apart
-from eval.runs.progress import progress_bar
+from eval.runs.progress import Work, progress_bar
 from eval.runs.resuming import adopt, refresh
 from eval.runs.runner import answer_locally, stop_reason
 from eval.runs.scoring import score_run
@@ -165,9 +166,11 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
     """Append each result to the plan's folder as it finishes. `models` are stopped afterwards."""
     folder, total = plan.folder, len(plan.dataset.questions)
     started, stopped, failed, joined = time.monotonic(), None, 0, 0
-    progress = progress_bar(total, total - len(pending), lambda: {"calls": budget.calls, "failed": failed})
+    times = [stage.times for stage in plan.program.stages().values()]
+    work = Work(len(pending), sum((fewest + (most or 2 * fewest + 1)) / 2 for fewest, most in times))
+    progress = progress_bar(total, total - len(pending), lambda: {"calls": budget.calls, "failed": failed}, work)
     try:
-        with progress as bar, closing(_results(plan, models, pending, budget)) as results:
+        with progress as bar, watching(work.step), closing(_results(plan, models, pending, budget)) as results:
             for result in results:
                 if reason := stop_reason(result):
                     stopped = stopped or reason
@@ -176,7 +179,9 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
                 folder.answers.append(result)
                 failed += bool(result["error"])
                 joined += any(JOINED in (step["note"] or "") for step in result["steps"])
-                bar.update(not reason)
+                if not reason:
+                    work.finish(len(result["steps"]))
+                    bar.update()
     finally:
         models.stop("The run has ended.")
         with suppress(UserError):

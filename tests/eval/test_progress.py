@@ -1,0 +1,16 @@
+from eval.runs.progress import Work, progress_bar
+
+
+def test_progress_follows_the_steps_of_questions_that_finish_together(capsys):
+    work, shares = Work(10, 6), []
+    with progress_bar(10, 0, dict, work) as bar:
+        for stage in range(8):
+            for _ in range(10):
+                work.step(stage)
+            shares.append(work.share())
+            bar.refresh()
+    assert shares == sorted(shares) and shares[2] == 0.5 and shares[-1] < 1
+    assert any(" 50%" in line and "0/10" in line for line in capsys.readouterr().err.split("\r"))
+    for _ in range(10):
+        work.finish(8)
+    assert work.share() == 1
