@@ -55,7 +55,7 @@ def test_the_api_page(provider, served, monkeypatch, capsys):
     for example in examples:
         exec(example, {})
     assert any("Organs: 0\nCareful: No" in request.prompt for request in provider.requests)
-    assert "CountThenAnswer" in capsys.readouterr().out
+    assert "delta" in capsys.readouterr().out and len(glob("runs/demo-CountThenAnswer-*")) == 2
     run_commands("api.md", [*served, *QUIET, "limit=1"])
     assert "Careful: Yes" in provider.requests[-1].prompt
     del sys.modules["mine"]

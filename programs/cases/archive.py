@@ -73,12 +73,8 @@ class Archive:
         with self._lock:
             if (key := (count, image_weight, bar)) not in self._thresholds:
                 self._thresholds[key] = chosen = Thresholds.choose(self.trials(count, image_weight), bar)
-                logger.info(
-                    "Here a case is near from %.2f. A vote stands with over %.0f%% of the weight, from %.2f.",
-                    chosen.near,
-                    100 * chosen.share,
-                    chosen.nearness,
-                )
+                told = "Here a case is near from %.2f. A vote stands %s, and one for yes or no %s."
+                logger.info(told, chosen.near, chosen.open, chosen.yes_or_no)
             return self._thresholds[key]
 
     def trials(self, count: int, image_weight: float) -> list[tuple[Vote, str]]:

@@ -38,37 +38,61 @@ class Vote:
 
 
 @dataclass(frozen=True)
+class Agreement:
+    """A vote stands if it has more than `share`, from a case that is at least this near."""
+
+    share: float
+    nearness: float
+
+    def __str__(self) -> str:
+        return f"with over {self.share:.0%} of the weight, from {self.nearness:.2f}"
+
+
+@dataclass(frozen=True)
 class Thresholds:
     near: float
     """A case that is less near than this is no evidence."""
-    share: float
-    nearness: float
-    """A vote stands if it has more than `share`, from a case that is at least this near."""
+    open: Agreement
+    yes_or_no: Agreement
+    """Apart, since such votes are often right by chance, and would vouch for the others."""
 
     def lets_stand(self, vote: Vote) -> bool:
-        return vote.share > self.share and vote.nearness >= self.nearness
+        needed = self.yes_or_no if _is_yes_or_no(vote) else self.open
+        return vote.share > needed.share and vote.nearness >= needed.nearness
 
     @classmethod
     def choose(cls, trials: Sequence[tuple[Vote, str]], bar: float) -> Self:
         """From votes on the archive's own cases, each with its reference.
 
         A case is near if it is about as near as the archive's own cases find one. Votes stand where, summed over
-        the trials, they gain most on models that are right in the share `bar` of questions.
+        the trials, they gain most on models that know the answer to the share `bar` of questions.
         """
-        ranked = sorted(trials, key=lambda trial: -trial[0].nearness)
-        nearness, shares = (np.array([getattr(vote, name) for vote, _ in ranked]) for name in ("nearness", "share"))
-        gains = np.array([_overlap(vote.answer, reference) - bar for vote, reference in ranked])
-        near = float(np.quantile(nearness, 0.05)) - 2 * _SOFTNESS
-        # Where no rule gains, only what is nearer than all that failed may stand.
-        best, most = cls(near, _SHARES[0], float(nearness[0]) + _SOFTNESS), 0.0
-        ends_a_tie = np.append(nearness[1:] < nearness[:-1], True) & (nearness >= near)
-        for share in _SHARES:
-            totals = np.where(ends_a_tie, np.cumsum(gains * (shares > share)), -np.inf)
-            last = len(totals) - 1 - int(np.argmax(totals[::-1]))
-            if totals[last] > most + 1e-9:
-                below = float(nearness[last + 1]) if last + 1 < len(nearness) else -math.inf
-                best, most = cls(near, share, max(near, (float(nearness[last]) + below) / 2)), totals[last]
-        return best
+        near = float(np.quantile([vote.nearness for vote, _ in trials], 0.05)) - 2 * _SOFTNESS
+        closed = [trial for trial in trials if _is_yes_or_no(trial[0])]
+        others = [trial for trial in trials if not _is_yes_or_no(trial[0])]
+        return cls(
+            near, _most_gainful(others or closed, bar, near), _most_gainful(closed or others, (1 + bar) / 2, near)
+        )
+
+
+def _most_gainful(trials: Sequence[tuple[Vote, str]], bar: float, near: float) -> Agreement:
+    ranked = sorted(trials, key=lambda trial: -trial[0].nearness)
+    nearness, shares = (np.array([getattr(vote, name) for vote, _ in ranked]) for name in ("nearness", "share"))
+    gains = np.array([_overlap(vote.answer, reference) - bar for vote, reference in ranked])
+    # Where no rule gains, only what is nearer than all that failed may stand.
+    best, most = Agreement(_SHARES[0], float(nearness[0]) + _SOFTNESS), 0.0
+    ends_a_tie = np.append(nearness[1:] < nearness[:-1], True) & (nearness >= near)
+    for share in _SHARES:
+        totals = np.where(ends_a_tie, np.cumsum(gains * (shares > share)), -np.inf)
+        last = len(totals) - 1 - int(np.argmax(totals[::-1]))
+        if totals[last] > most + 1e-9:
+            below = float(nearness[last + 1]) if last + 1 < len(nearness) else -math.inf
+            best, most = Agreement(share, max(near, (float(nearness[last]) + below) / 2)), totals[last]
+    return best
+
+
+def _is_yes_or_no(vote: Vote) -> bool:
+    return words(vote.answer) in (["yes"], ["no"])
 
 
 def _overlap(answer: str, reference: str) -> float:

@@ -123,6 +123,8 @@ def test_votes_stand_only_where_the_archive_shows_that_they_hold():
     unsound = [(Vote("a1", 1.0, 1.5 + n / 1000), "b2") for n in range(20)]
     chosen = Thresholds.choose(sound + unsound, 0.5)
     assert chosen.lets_stand(Vote("", 1.0, 1.85)) and not chosen.lets_stand(Vote("", 1.0, 1.6)) and chosen.near < 1.5
+    lucky = [(Vote("Yes", 1.0, 1.5), "yes" if n % 5 < 3 else "no") for n in range(200)]
+    assert Thresholds.choose(sound + unsound + lucky, 0.5).open == chosen.open
     assert not any(Thresholds.choose(unsound, 0.5).lets_stand(vote) for vote, _ in unsound)
 
 
