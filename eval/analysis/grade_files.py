@@ -3,6 +3,7 @@
 import glob
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,7 +95,7 @@ def _read(file: Path) -> dict[str, Marks]:
     names = {row["grader"] for _, row in rows if row.get("grader")}
     only_name = names.pop() if len(names) == 1 else ""
     for number, row in rows:
-        code, grade = _CODE.fullmatch(row.get("item", "")), _GRADE.fullmatch(row.get("grade", ""))
+        code, grade = _CODE.fullmatch(row.get("item", "")), _grade(row)
         if not code and not row.get("grade"):
             continue  # A note under the table.
         problems += [(number, problem) for problem in _problems(row)]
@@ -115,10 +116,14 @@ def _read(file: Path) -> dict[str, Marks]:
     return found
 
 
+def _grade(row: dict[str, str]) -> re.Match[str] | None:
+    return _GRADE.fullmatch(unicodedata.normalize("NFKC", row.get("grade", "")))  # Asian keyboards type wide digits.
+
+
 def _problems(row: dict[str, str]) -> Iterator[str]:
     if not _CODE.fullmatch(row.get("item", "")):
         yield f"has the item {row.get('item', '')!r}, which is no code from a review page"
-    if row.get("grade") and not _GRADE.fullmatch(row["grade"]):
+    if row.get("grade") and not _grade(row):
         yield f"has the grade {row['grade']!r}, and not 1, 2, 3 or 4"
     if row.get("referencewrong", "").casefold() not in _YES | _NO:
         yield f"has {row['referencewrong']!r} under reference_wrong, and not yes or no"
