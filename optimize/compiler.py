@@ -1,7 +1,6 @@
 """Compiles a method's prompts, checks that they are better, and writes prompts.json."""
 
 import logging
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -10,20 +9,24 @@ from typing import Any
 from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.errors import StopRun, UserError
+from backends.identity import hashed_fields
 from backends.preflight import announce
 from backends.roles import LLM, Model, Models, open_model, source_of
 from eval.command import printable
 from eval.config import Config
 from eval.files import write_json
-from eval.grading.judges import open_judge
+from eval.grading.judges import Judge, open_judge
 from eval.loaders.datasets import tuning_split
-from eval.records import Recipe, Settings
+from eval.questions import Question, essences
+from eval.records import Recipe, Settings, fingerprint
 from eval.runs.overlap import image_hashes
+from eval.runs.runner import file_digest
 from eval.runs.store import RunFolder
 from eval.runs.summary import dollars
 from optimize.examples import divide, tuning_questions
 from optimize.feedback import Metric, evaluate
 from optimize.focus import wanted_stages
+from optimize.ledger import Ledger
 from optimize.naming import settings_digest
 from optimize.optimizers import OPTIMIZERS, Task
 from programs.build import AnyMethod, recipe_of, settings_of
@@ -33,6 +36,7 @@ from programs.variants import FORMAT_VERSION, Variant, stage_prompts
 logger = logging.getLogger(__name__)
 
 Prompts = dict[str, dict[str, Any]]
+Scores = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ def compile_prompts(settings: Settings) -> bool:
 
 def compile_method(settings: Settings, own: AnyMethod | None = None) -> Compiled:
     """`own` takes the place of the `method` setting."""
-    started, config, recipe = time.monotonic(), Config.of(settings), recipe_of(settings, own)
+    config, recipe = Config.of(settings), recipe_of(settings, own)
     settings = settings_of(recipe, settings)
     assert config.optimizer
     name, method = config.optimizer.name, recipe.label or config.choices["method"]
@@ -94,61 +98,85 @@ def compile_method(settings: Settings, own: AnyMethod | None = None) -> Compiled
     with folder.locked():
         models = Models.open(settings, program.roles(), budget)
         learn, choose = divide(questions, view, config.choose_share, config.seed)
-        logger.info("Learning from %d questions, and choosing on %d about other images.", len(learn), len(choose))
         reflection = _reflection_model(settings, reflector, budget) if reflector else None
-        task = Task(
-            program,
-            learn,
-            choose,
-            Metric(open_judge(settings, budget) if judged else None),
-            reflection,
-            settings["optimizer"],
-            config.concurrency,
-            config.seed,
-        )
-        with models.active():
-            before = _score(program, task)
-            proposed = stage_prompts(OPTIMIZERS[name](task))
-            _check(task, models, budget)
-            # Scored as it will be loaded: from plain text, without the images in its worked examples.
-            after = before if proposed == recipe.prompts else _score(_with_prompts(recipe, proposed), task)
-        improved = after > before
-        prompts = proposed if improved else recipe.prompts
-        metrics = {
-            f"{task.metric.name}_before": before,
-            f"{task.metric.name}_after": max(before, after),
-            "n_learn": len(learn),
-            "n_choose": len(choose),
-            "calls": budget.calls,
-            "cost": None if budget.unpriced_calls else budget.cost,
-            "seconds": round(time.monotonic() - started, 1),
-        }
-        images = recipe.tuned_on.union(
-            *(image_hashes(path, view) for path in {path for question in questions for path in question.paths})
-        )
-        tuned_on = {
-            "dataset": settings["dataset"]["name"],
-            "split": tuning_split(settings["dataset"]),
-            "images": sorted(images),
-        }
-        write_json(
-            file,
-            {
-                "format_version": FORMAT_VERSION,
-                "method": method,
-                "optimizer": name,
-                "improved": improved,
-                "metrics": metrics,
-                "stages": prompts,
-                "tuned_on": tuned_on,
-            },
-        )
+        judge = open_judge(settings, budget) if judged else None
+        metric = Metric(judge)
+        task = Task(program, learn, choose, metric, reflection, settings["optimizer"], config.concurrency, config.seed)
+        ledger = Ledger(file, _identity(config, recipe, questions, models, reflection, judge), budget)
+        if stored := ledger.finished:
+            logger.info("%s is compiled already, so nothing is called. To compile anew, choose another out=.", file)
+        else:
+            logger.info("Learning from %d questions, and choosing on %d about other images.", len(learn), len(choose))
+            whole = False
+            try:
+                prompts, scores, without_faults = _compile(name, recipe, task, models, budget)
+                ledger.inherit(prompts, scores)
+                stored = {
+                    "format_version": FORMAT_VERSION,
+                    "method": method,
+                    "optimizer": name,
+                    "improved": scores[f"{metric.name}_after"] > scores[f"{metric.name}_before"],
+                    "metrics": scores | ledger.spent(),
+                    "stages": prompts,
+                    "tuned_on": _tuned_on(settings, config, recipe, questions),
+                }
+                write_json(file, stored)
+                whole = without_faults
+            finally:
+                ledger.close(stored if whole else None)
+    metrics = stored["metrics"]
     tracked = True
     if config.tracking.enabled:
         from eval.tracking.entries import track_compilation
 
         tracked = track_compilation(settings["tracking"], f"compile {method} · {name}", settings, metrics, file)
-    return Compiled(file, improved, metrics, prompts, recipe.prompts, task.metric.name, tracked)
+    return Compiled(file, stored["improved"], metrics, stored["stages"], recipe.prompts, metric.name, tracked)
+
+
+def _compile(name: str, recipe: Recipe, task: Task, models: Models, budget: Budget) -> tuple[Prompts, Scores, bool]:
+    """The better prompts, their scores, and whether every answer that these rest on was obtained and judged."""
+    with models.active():
+        before = after = _scores(task.program, task)
+        proposed = stage_prompts(OPTIMIZERS[name](task))
+        _check(task, models, budget)
+        if proposed != recipe.prompts:
+            # Scored as it will be loaded: from plain text, without the images in its worked examples.
+            after = _scores(_with_prompts(recipe, proposed), task)
+    old, new = (100 * fmean(score or 0.0 for score in scores) for scores in (before, after))
+    scores = {
+        f"{task.metric.name}_before": old,
+        f"{task.metric.name}_after": max(old, new),
+        "n_learn": len(task.learn),
+        "n_choose": len(task.choose),
+    }
+    return proposed if new > old else recipe.prompts, scores, None not in before + after and not task.metric.unjudged
+
+
+def _identity(
+    config: Config,
+    recipe: Recipe,
+    questions: list[Question],
+    models: Models,
+    reflection: Model | None,
+    judge: Judge | None,
+) -> str:
+    assert config.optimizer
+    return fingerprint(
+        [
+            [recipe.options, recipe.prompts, recipe.depends, recipe.code],
+            [config.optimizer.model_dump(exclude_none=True), config.seed, config.choose_share],
+            [essences(questions), [(own.alternatives, own.cluster) for own in questions], hashed_fields(config.image)],
+            sorted(map(file_digest, {path for question in questions for path in question.paths})),
+            {role: model.identity for role, model in models.by_role.items()},
+            [reflection and reflection.identity, judge and judge.identity],
+        ]
+    )
+
+
+def _tuned_on(settings: Settings, config: Config, recipe: Recipe, questions: list[Question]) -> dict[str, Any]:
+    paths = {path for question in questions for path in question.paths}
+    images = recipe.tuned_on.union(*(image_hashes(path, config.image) for path in paths))
+    return {"dataset": config.dataset.name, "split": tuning_split(settings["dataset"]), "images": sorted(images)}
 
 
 def _reflection_model(settings: Settings, setting: str, budget: Budget) -> Model:
@@ -163,7 +191,7 @@ def _with_prompts(recipe: Recipe, prompts: Prompts) -> Method:
     return program
 
 
-def _score(program: Method, task: Task) -> float:
+def _scores(program: Method, task: Task) -> list[float | None]:
     scores = evaluate(program, task.choose, task.metric, task.concurrency)
     if program is task.program and all(score is None for score in scores):
         raise UserError(
@@ -171,7 +199,7 @@ def _score(program: Method, task: Task) -> float:
         )
     if failed := scores.count(None):
         logger.warning("%d questions failed, and score 0.", failed)
-    return 100 * fmean(score or 0.0 for score in scores)
+    return scores
 
 
 def _check(task: Task, models: Models, budget: Budget) -> None:

@@ -31,6 +31,7 @@ _SETTLED = ("true", "FINISHED")
 _TABLE = "questions.json"
 _TABLES = "mlflow.loggedArtifacts"
 _NOT_PARAMS = ("choices", "tracking", "prompts")
+_EFFORT = ("calls", "cost", "seconds")
 _PLACES = ("path", "root", "images")
 
 
@@ -158,14 +159,21 @@ def _log_compilation(
     store: Store, experiment: str, name: str, settings: Mapping[str, Any], metrics: Mapping[str, Any], file: Path
 ) -> None:
     def key_of(stored: Mapping[str, Any]) -> str:
-        return fingerprint([stored.get("stages"), stored.get("metrics")])
+        scores = {name: value for name, value in stored.get("metrics", {}).items() if name not in _EFFORT}
+        return fingerprint([stored.get("stages"), scores])
+
+    def is_own(entry: Run) -> bool:
+        """Another folder's entry is this one's only if that folder is gone, and had the same result."""
+        there = entry.data.tags.get(FOLDER)
+        moved = not (there and Path(there).exists()) and entry.data.tags[KEY] == tags[KEY]
+        return moved or there == tags[FOLDER]
 
     compiled, entries = json.loads(file.read_bytes()), store.runs(experiment, KIND, "compilation")
     for entry in entries:
         if KEY not in entry.data.tags:  # It is from an earlier release.
             store.set_tags(entry, {KEY: key_of(store.get_json(entry, file.name))})
     tags = {KIND: "compilation", KEY: key_of(compiled), FOLDER: str(file.parent.absolute())}
-    own = [entry for entry in entries if any(entry.data.tags.get(tag) == tags[tag] for tag in (KEY, FOLDER))]
+    own = list(filter(is_own, entries))
     params = as_params(_params(settings, Screen(settings.get("keep_out"), "")))
     distinct = lineage.distinct_name(name, params, file.parent.absolute(), [it for it in entries if it not in own])
     entry = _entry(store, experiment, own, distinct, tags)

@@ -9,7 +9,7 @@ from eval.tracking.lineage import CURRENT, KIND
 from eval.tracking.store import Store
 
 _VIEW = "mccot"
-_SCORES = ("accuracy", "choice_accuracy", "closed_accuracy", "f1", "paper_recall")
+_SCORES = ("accuracy", "choice_accuracy", "closed_accuracy", "f1", "paper_recall", "accuracy_after", "f1_after")
 _COUNTS = ("n", "n_failed", "cost")
 
 
@@ -38,6 +38,7 @@ def _state(runs: list[Run]) -> dict[str, object]:
     ]
     return {
         "selectedColumns": [*columns, f"tags.`{CURRENT}`"],
+        "columnWidths": {"attributes.`Run Name`": 440},
         "compareRunCharts": [{**chart, "deleted": False, "isGenerated": False} for chart in charts],
         "compareRunSections": [{"uuid": "scores", "name": "Scores", "display": True, "isReordered": True}],
         "isAccordionReordered": True,

@@ -1,5 +1,6 @@
 """Keys stay out of everything, and nothing but the configured endpoints is contacted."""
 
+import json
 import logging
 import os
 from pathlib import Path
@@ -8,18 +9,23 @@ from urllib.request import getproxies
 
 import litellm
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from backends.errors import UserError
 from backends.preflight import preflight
+from backends.redaction import without_secrets
 from eval.settings import compose
-from tests.commands import finish, make_questions, start
+from tests.commands import call, finish, make_questions, run, start
 from tests.fakes import Failure
 from tests.gateways import CALL, engine_at, gateway
+from tests.stores import copy_empty_store
 
 KEY = "sk-test-0123456789abcdefghij"
 
 
 def test_an_echoed_key_is_stored_nowhere_and_no_other_host_is_contacted(provider, workplace):
+    copy_empty_store()
     hosted = {"model": "qwen_vl_max", "llm": "gpt35", "judge": "deepseek"}
     words = [
         word for role, name in hosted.items() for word in (f"{role}={name}", f"{role}.api_base={provider.address}")
@@ -35,7 +41,7 @@ def test_an_echoed_key_is_stored_nowhere_and_no_other_host_is_contacted(provider
     outputs.append(finish(start("programs.run", *words, "out=run", **keys))[1])
     assert all(request.key == f"Bearer {KEY}" for request in provider.requests)
     assert "[redacted]" in outputs[0] and "was rejected" in outputs[2] and KEY not in "".join(outputs)
-    assert Path("mlflow.db").exists() and Path("compiled/prompts.json").exists(), outputs
+    assert Path("mlruns").exists() and Path("compiled/prompts.json").exists(), outputs
     assert not [file for file in workplace.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()]
     assert not Path("contacts.log").exists()
 
@@ -120,3 +126,38 @@ def test_the_notice_names_solved_cases(provider):
     settings = compose("run", provider.plays("model", "llm") + ["model.api_base=http://far.invalid/v1"])
     ((_, said),) = preflight(settings, ["model", "llm"], with_cases=True)
     assert "solved cases' questions, answers and images, to far.invalid" in said
+
+
+def test_keys_in_addresses_and_headers_are_stored_nowhere_and_runs_that_hold_them_resume(provider, workplace, capsys):
+    secrets = ["swordfish-9", "tok3n-in-query", "0123456789abcdef0123"]
+    address = f"{provider.address}/{secrets[2]}?api-version=1&code={secrets[1]}"
+    words = [*provider.plays("model", "judge"), *make_questions(2), "method=direct", f"judge.api_base='{address}'"]
+    words += [f"model.api_base='{address}'", f"+model.params.extra_headers.X-Auth={secrets[0]}"]
+    said = " ".join(secrets)
+    replies = {"judge": ["3", "3"], "model": [said, Failure(400, said)]}
+    provider.reply = lambda request: replies[request.model]["1" in request.question]
+    run(*words)
+    assert all(secret in provider.requests[0].path for secret in secrets[1:])
+    stored = capsys.readouterr().out.encode() + b"".join(
+        map(Path.read_bytes, filter(Path.is_file, workplace.rglob("*")))
+    )
+    assert b"api-version=1" in stored and not [secret for secret in secrets if secret.encode() in stored]
+    with pytest.raises(UserError, match="judge.api_base .* Give it again"):
+        call("eval.score", "run", "tracking.enabled=false")
+    with pytest.raises(UserError, match=r"X-Auth: was \[redacted-\w+\], now \[redacted"):
+        run(*words[:-1], "+model.params.extra_headers.X-Auth=another")
+    manifest = json.loads(Path("run/run.json").read_text())  # As release 0fb4577 left it.
+    manifest["identity"]["model"] |= {"api_base": address, "params": {"extra_headers": {"X-Auth": secrets[0]}}}
+    Path("run/run.json").write_text(json.dumps(manifest))
+    provider.requests.clear()
+    provider.reply = lambda request: "3"
+    assert run(*words) and [request.model for request in provider.requests] == ["model", "judge"]
+    assert secrets[0] not in Path("run/run.json").read_text()
+
+
+@given(st.from_regex(r"[\w.~-]{1,12}", fullmatch=True), st.from_regex(r"zq[A-Za-z0-9%._=+/-]{6,40}", fullmatch=True))
+def test_any_header_or_query_value_is_masked_once(name, value):
+    settings = {"api_base": f"https://gateway.invalid/v1?x{name}x={value}", "params": {"headers": {f"x{name}x": value}}}
+    masked = without_secrets(settings)
+    assert value not in json.dumps(masked) and without_secrets(masked) == masked
+    assert masked["api_base"].startswith("https://gateway.invalid/v1?x")

@@ -12,6 +12,7 @@ from unittest import mock
 import mlflow
 import pytest
 
+from backends.errors import UserError
 from eval.runs.store import RunFolder
 from eval.tracking.entries import track_run, tracking_uri
 from tests.commands import answers, call, finish, make_questions, metrics, run, start
@@ -155,3 +156,19 @@ def test_parallel_runs_create_one_store(served):
     for code, output in map(finish, [start("programs.run", *words, f"out=run{number}") for number in range(2)]):
         assert code == 0, output
     assert len(Logged().runs) == 2
+
+
+def test_make_ui_names_the_runs_page_with_the_scores_first(direct, capsys):
+    assert run(*direct)
+    with socket.socket() as held, mock.patch("os.execv") as started, mock.patch.dict(os.environ):
+        held.bind(("127.0.0.1", 0))
+        port = held.getsockname()[1]
+        with pytest.raises(UserError, match="PORT="):
+            call("eval.ui", "--port", port)
+        held.close()
+        call("eval.ui", "--port", port)
+    assert f"http://127.0.0.1:{port}/#/experiments/1/runs?" in capsys.readouterr().out
+    assert str(Path("mlruns").absolute()) in started.call_args.args[1]
+    saved = json.loads(Logged().client.get_experiment("1").tags["mlflow.sharedViewState.mccot"])
+    view = json.loads(saved["state"])
+    assert view["selectedColumns"][0] == "metrics.`f1`" and view["compareRunCharts"][0]["metricKey"] == "f1"

@@ -11,8 +11,8 @@ from backends.errors import StopRun, UserError
 from programs.mccot import MCCoT
 from programs.variants import stage_prompts
 from tests.commands import QUIET, call, make_questions, metrics, run, write_rows
-from tests.eval.test_tracking import logged
 from tests.fakes import Failure
+from tests.stores import Logged, copy_empty_store
 
 BETTER = "Be brief."
 
@@ -86,11 +86,28 @@ def test_a_misspelt_stage_is_refused_before_any_call(provider, compiling):
 
 
 def test_nothing_to_improve_is_a_success_and_is_logged(provider, compiling, capsys):
+    copy_empty_store()
     provider.reply = lambda request: "always this"
     assert call("optimize.run", *compiling, "tracking.enabled=true")
     assert "Nothing improved" in capsys.readouterr().out and not compiled()["improved"]
     assert "always this" not in compiled()["stages"]["blind"]["instructions"]
-    assert {"f1_before", "f1_after", "calls"} <= logged()[2][0].data.metrics.keys()
+    assert {"f1_before", "f1_after", "calls"} <= Logged().runs[0].data.metrics.keys()
+
+
+def test_repeating_the_command_keeps_one_entry_and_the_whole_cost(provider, compiling):
+    copy_empty_store()
+    words = [*compiling, "optimizer=bootstrap", "tracking.enabled=true", "llm.input_price=9", "llm.output_price=9"]
+    with pytest.raises(StopRun):
+        call("optimize.run", *words, "max_calls=3")
+    assert call("optimize.run", *words)
+    first, asked = compiled(), len(provider.requests)
+    assert call("optimize.run", *words, "concurrency=3", "cache=false") and compiled() == first
+    assert first["metrics"]["calls"] == asked == len(provider.requests)
+    Path("compiled/compilation.json").unlink()  # Release 0fb4577 wrote none.
+    assert call("optimize.run", *words) and compiled()["metrics"]["cost"] == first["metrics"]["cost"] > 0
+    assert [entry.data.metrics["cost"] for entry in Logged().runs] == [first["metrics"]["cost"]]
+    assert call("optimize.run", *words, "optimizer.demos=1") and compiled()["stages"] != first["stages"]
+    assert [entry.data.tags["mccot.current"] for entry in Logged().runs] == ["false", "true"]
 
 
 @pytest.mark.parametrize("optimizer", ["gepa", "mipro"])
