@@ -49,7 +49,9 @@ def load_processor(folder: Path, sees: bool, arguments: dict[str, Any]) -> Any:
         # The whole processor cannot be asked for Pillow, since its part for videos has no such version.
         defaults: dict[str, Any] = {"backend": "pil"}
         if "size" in arguments:
-            defaults |= {"min_pixels": None, "max_pixels": None}  # In Qwen2.5-VL's files, these would overrule it.
+            # In Qwen2.5-VL's files these two overrule it, even in the copy that the tokenizer keeps for each call.
+            defaults |= {"min_pixels": None, "max_pixels": None}
+            processor.tokenizer.init_kwargs["size"] = deepcopy(arguments["size"])
         images = transformers.AutoImageProcessor.from_pretrained(folder, **deepcopy(defaults | arguments))
         processor.image_processor = images
     return processor
