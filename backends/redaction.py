@@ -27,6 +27,8 @@ _QUERY_VALUE = re.compile(r"(?<=[?&])(?P<name>[\w.%-]+)=(?P<value>[^&\s'\"]+)")
 _PATH_KEY = re.compile(r"(?<=[^/]/)[\w.=~-]*(?=[A-Za-z]*\d)[A-Za-z\d]{16,}[\w.=~-]*")
 _MASK = re.compile(r"\[redacted-[0-9a-f]{6}\]")
 _in_settings: set[str] = set()
+_perhaps_in_settings: set[str] = set()
+"""Values that could be plain words too. Errors can do without them, and replies cannot."""
 
 
 @lru_cache(maxsize=256)
@@ -54,6 +56,8 @@ def describe_error(error: BaseException, limit: int = 600) -> str:
     """An error as one line that is safe to store."""
     text = " ".join(_URL_LOGIN.sub("[redacted]@", redact(str(error))).split())
     text = re.sub(r"base64,[A-Za-z0-9+/=]+", "base64,...", text)  # Providers quote the request, image and all.
+    for value in _perhaps_in_settings.copy():
+        text = text.replace(value, "[redacted]")
     text = re.sub(r"https?://\S+", lambda url: _in_address(url[0], lambda name, value: "[redacted]"), text)
     return text[:limit] or type(error).__name__
 
@@ -74,7 +78,9 @@ def remember_secrets(settings: Mapping[str, Any]) -> None:
     """Have `redact` find the keys in addresses and headers too. Plain words are left, as replies can hold them."""
 
     def note(name: str, value: str) -> str:
-        named = SECRET_NAME.search(name) or re.search(r"auth|cookie|sig", name, re.IGNORECASE)
+        named = SECRET_NAME.search(name) or re.search(r"auth|cookie|sig|code|pass|cred", name, re.IGNORECASE)
+        if len(value) >= _SHORTEST_SECRET:
+            _perhaps_in_settings.add(value)
         for word in (value, unquote(value), *re.split(r"[\s;=]+", value)):
             if re.search(r"\d", word) and (named or _KEY_LIKE.fullmatch(word)) or (named and word == value):
                 _in_settings.add(word)
