@@ -67,6 +67,7 @@ class RoutedEngine(Engine):
         self._refused: frozenset[str] = frozenset()
         self._keeps = remembered(partial(keeps_temperature, settings=settings, route=route))
         self._said: set[str] = set()
+        self._gave_up = False
         budget.checks.append(self.try_out)
 
     @property
@@ -84,7 +85,9 @@ class RoutedEngine(Engine):
 
     def try_out(self) -> None:
         """Make one tiny call, unless the model has answered. Raises StopRun if it is gone, or the key is bad."""
-        if self._vigil.replies or self.stopped:
+        if self._gave_up:
+            self.check_running()
+        if self._vigil.replies or self.stopped:  # A sweep's earlier runs have stopped theirs.
             return
         try:
             self._with_retries(_TRIAL, _Bill())
@@ -94,11 +97,9 @@ class RoutedEngine(Engine):
             raise
         except Exception as error:
             raise self._not_answering(error) from None
-        finally:
-            if not self.stopped and self.try_out in self.budget.checks:
-                self.budget.checks.remove(self.try_out)
 
     def revive(self) -> None:
+        self._gave_up = False
         self._vigil.forget()
         super().revive()
 
@@ -134,7 +135,7 @@ class RoutedEngine(Engine):
         if isinstance(failure, _Rejected) or (isinstance(failure, PromptTooLong) and not self._vigil.replies):
             with self._vigil.rejection() as action:
                 if action == "stop" or (action == "test" and self._rejects_a_trial(call, bill)):
-                    raise self.stop(
+                    raise self._give_up(
                         f"{self.settings.name} rejects every call. Check {self.settings.setting}.params, its "
                         f"max_tokens, and that it takes such images. The provider said: {failure.message}"
                     )
@@ -245,10 +246,14 @@ class RoutedEngine(Engine):
                 self._said.add(text)
                 logger.warning("%s", text)
 
+    def _give_up(self, reason: str) -> StopRun:
+        self._gave_up = True
+        return self.stop(reason)
+
     def _not_answering(self, error: Exception) -> StopRun:
         setting = self.settings.setting
         cause = "quota" if provider_errors.is_rate_limit(error) else "status"
-        return self.stop(
+        return self._give_up(
             f"{self.settings.name} is not answering ({describe_error(error)}). Check {setting}.api_base and the "
             f"provider's {cause}, or lower concurrency or {setting}.rpm."
         )
@@ -264,7 +269,7 @@ class RoutedEngine(Engine):
             "model": f"The model {name} was not found; it may be retired{wrong_address}. {replacement(self.settings)}",
         }
         if fault in hopeless:
-            return self.stop(f"{hopeless[fault]} The provider said: {detail}")
+            return self._give_up(f"{hopeless[fault]} The provider said: {detail}")
         if fault == "too_long":
             return PromptTooLong(detail)
         if len(call.pictures) > 1 and "image" in detail.lower():
