@@ -6,6 +6,8 @@ notes and tags that people have put on it.
 
 import heapq
 from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import cache
 from itertools import islice
 from typing import Any
 from uuid import uuid4
@@ -84,6 +86,9 @@ def _sample(folder: RunFolder, most: int, logged: dict[str, TraceInfo]) -> Itera
 class _Writer:
     def __init__(self, client: TracingClient, experiment: str, run: str, folder: RunFolder) -> None:
         self._client, self._experiment, self._run = client, experiment, run
+        # A database store would look the experiment up for each trace, which is a third of the cost of starting one.
+        self._store = copy(client.store)
+        self._store.get_experiment = cache(client.store.get_experiment)
         self._judge = (folder.manifest["judge"] or {}).get("name")
         self._spans: list[Span] = []
         self._shared: list[str] = []
@@ -92,7 +97,7 @@ class _Writer:
         trace = QuestionTrace(result, logged.trace_id if logged else f"tr-{uuid4().hex}")
         grades = self._grades(trace, score)
         if not logged:
-            self._client.start_trace(trace.info(self._experiment, self._run, grades, {}))
+            self._store.start_trace(trace.info(self._experiment, self._run, grades, {}))
             self._spans += trace.spans()
             return
         if logged.tags.get(CONTENT) != trace.content or _HAS_SPANS not in logged.tags:
@@ -105,7 +110,7 @@ class _Writer:
         if self._spans:
             self._client.log_spans(self._experiment, self._spans)
         if self._shared:
-            self._client.store.link_traces_to_run(self._shared, self._run)
+            self._store.link_traces_to_run(self._shared, self._run)
         self._spans, self._shared = [], []
 
     def _grades(self, trace: QuestionTrace, score: Score) -> list[Any]:
@@ -135,7 +140,7 @@ class _Writer:
         """Each judge has one grade on a trace."""
         old = next((own for own in logged.assessments if _is_grade(own) and own.source.source_id == self._judge), None)
         if not old and grades:
-            self._client.store.create_assessment(grades[0])
+            self._store.create_assessment(grades[0])
         elif old and not grades:
             self._client.delete_assessment(logged.trace_id, old.assessment_id)
         elif old and (old.value, old.rationale or "") != (grades[0].value, grades[0].rationale):
