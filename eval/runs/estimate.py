@@ -6,7 +6,7 @@ from backends.budget import Budget
 from backends.prompting.adapter import PlainAdapter
 from backends.prompting.prompts import image_fields
 from backends.roles import open_model, source_of
-from eval.loaders.published import PAPER_SIZES
+from eval.loaders.datasets import published_size
 from eval.runs.plan import Plan
 
 # Assumed sizes, in tokens.
@@ -62,10 +62,9 @@ def per_grade(plan: Plan) -> Estimate:
 
 
 def questions_left(plan: Plan) -> int:
-    """A benchmark that is not on this machine is counted at the paper's size, and not downloaded."""
-    dataset = plan.config.dataset
-    if dataset.name in PAPER_SIZES and plan.labels["split"] == "paper" and not (dataset.path or dataset.root):
-        return min(PAPER_SIZES[dataset.name], plan.config.limit or PAPER_SIZES[dataset.name])
+    """A benchmark that is not on this machine is counted at its published size, and not downloaded."""
+    if size := published_size(plan.config.dataset):
+        return min(size, plan.config.limit or size)
     return len(plan.pending())
 
 
