@@ -51,10 +51,11 @@ def preflight(
                 f"{name}.input_price "
                 f"and {name}.output_price in dollars per million tokens, or use max_calls."
             )
-    if engines and any(_needs_download(settings[name]) for name in used) and has_work():
+    working = bool(engines) and has_work()
+    if working and any(_needs_download(settings[name]) for name in used):
         budget.run_checks()
     staying = [(logging.INFO, "All models run on this machine: no text or image is sent to a provider.")]
-    endings = [(logging.WARNING, engine.end_notice) for engine in engines.values() if engine.end_notice]
+    endings = [(logging.WARNING, engine.end_notice) for engine in engines.values() if working and engine.end_notice]
     return ([(logging.WARNING, f"Leaves this machine: {line}.") for line in leaving] or staying) + endings
 
 

@@ -10,6 +10,10 @@ seed: 0
 out: null # A .json file for the figures.
 cache: false
 baseline_limit: 4 # Time the sequential baseline on this many of the questions. 0 leaves it out.
+padded: [] # Batch sizes at which to time padded batches through generate(), stage by stage. The best is reported.
+padded_limit: null # On this many of the questions. null: on all.
+whole: false # Time the product as a whole programs.run, with its start-up, scores and MLflow, and then its repeat.
+bare: false # With latency: also time the product's requests as bare LiteLLM calls, for the ratio of processor time.
 latency: null # Seconds. If set, a loopback server with this latency stands in for both models, and
 # `concurrency` also caps the calls in flight.
 repeat_to: null # Repeat the questions, numbered apart, until there are this many.
@@ -19,7 +23,7 @@ hydra:
     template: |
       python -m programs.bench [key=value ...]
 
-      Measures throughput beside a sequential baseline.
+      Measures throughput beside one call at a time, padded batches or bare LiteLLM calls.
       For research, not for diagnosis.
 
       == Choices (group=option) ==

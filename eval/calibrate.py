@@ -141,7 +141,7 @@ def _judge(settings: Settings) -> Judge:
 
 def main() -> bool:
     arguments = parser("eval.calibrate", _HELP)
-    arguments.add_argument("words", nargs="*", metavar="key=value", help="such as judge=deepseek")
+    arguments.add_argument("words", nargs="*", metavar="key=value", help="such as judge=deepseek_flash")
     # Paths stay away from Hydra, whose grammar has no room for "grades (1).csv".
     files: list[str] = []
     paths: dict[str, str] = {}

@@ -1,6 +1,7 @@
 """What all commands share: messages, exit codes and interruption."""
 
 import argparse
+import gc
 import io
 import logging
 import os
@@ -15,6 +16,8 @@ from backends.redaction import redact
 
 NOTICE = "For research, not for diagnosis."
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""With Python's 700, a quarter of the libraries' import time goes to looking for garbage."""
 
 
 class _Redacting(logging.Formatter):
@@ -34,6 +37,7 @@ def printable(text: str) -> str:
 
 def run_command(main: Callable[[], bool]) -> NoReturn:
     """Run `main`, which returns whether it did all that it was asked, and exit."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     handler = logging.StreamHandler()
     handler.setFormatter(_Redacting())
     for package in ("backends", "eval", "programs", "optimize", "__main__"):

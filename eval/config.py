@@ -92,6 +92,10 @@ class Config(BaseModel, frozen=True, extra="allow"):
     cluster: Text | None = None
     # programs.bench
     baseline_limit: Whole = 0
+    padded: list[Count] = []
+    padded_limit: Count | None = None
+    whole: Switch = False
+    bare: Switch = False
     latency: Amount | None = None
     repeat_to: Count | None = None
     # optimize.run

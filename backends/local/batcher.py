@@ -31,6 +31,8 @@ class Batcher(ABC):
         self.checkpoint = checkpoint
         self.batch_size = batch_size
         self.waiting: deque[Job] = deque()
+        self.partly_done = 0.0
+        """The calls under way, each counted by the share of its tokens that are read or written."""
         self._largest = batch_size
         self._patience = _LEAST_PATIENCE
         self._successes = 0

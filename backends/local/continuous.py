@@ -8,6 +8,7 @@ that was too low, the youngest gives up its keys and values, and later reads its
 """
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import torch
@@ -101,6 +102,7 @@ class ContinuousBatcher(Batcher):
                 self._begun.pop(job, None)
             self.release()
             self.recover(jobs, error)
+        self.partly_done = sum(len(own.tokens) / length for own, length in self._likely_lengths(self._running))
 
     def release(self) -> None:
         while self._running:
@@ -176,13 +178,15 @@ class ContinuousBatcher(Batcher):
         return len(self._running) < self.batch_size and not job.alone and not self._running[0].job.alone
 
     def _likely_bytes(self, sequences: list[_Sequence]) -> int:
-        """What they will hold at their ends. Until a reply has ended, each is expected to reach its limit."""
-        lengths, total = self._reply_lengths, 0
+        return sum(self._shelves.bytes_for(length) for _, length in self._likely_lengths(sequences))
+
+    def _likely_lengths(self, sequences: list[_Sequence]) -> Iterator[tuple[_Sequence, int]]:
+        """Their tokens at their ends. Until a reply has ended, each is expected to reach its limit."""
+        lengths = self._reply_lengths
         usual = sum(lengths) // len(lengths) if lengths else self.checkpoint.context
         for sequence in sequences:
             reply = min(sequence.writer.most_tokens, max(usual, sequence.written * 5 // 4))
-            total += self._shelves.bytes_for(len(sequence.prompt.tokens) + max(reply, sequence.written + 1))
-        return total
+            yield sequence, len(sequence.prompt.tokens) + max(reply, sequence.written + 1)
 
     def _forward(self) -> torch.Tensor:
         """Read every sequence's new tokens. Returns the logits after each."""

@@ -80,10 +80,10 @@ def _load(settings: LocalSettings) -> "Batcher":
     from backends.local.batcher import MEMORY_ADVICE, out_of_memory
     from backends.local.checkpoint import Checkpoint
     from backends.local.loading import check_format
-    from backends.local.plain import PlainBatcher
+    from backends.local.plain import PlainBatcher, StagedBatcher
 
-    if settings.batching not in ("auto", "plain"):
-        raise UserError(f"batching={settings.batching} is unknown. Choose auto or plain.")
+    if settings.batching not in ("auto", "plain", "staged"):
+        raise UserError(f"batching={settings.batching} is unknown. Choose auto, plain or staged.")
     device = devices.choose_device(settings.device)
     check_format(read_config(settings.name, settings.revision), settings.trust_remote_code)
     if settings.dtype == "float16" and settings.overflows_in_float16():
@@ -111,6 +111,8 @@ def _load(settings: LocalSettings) -> "Batcher":
         raise UserError(f"it does not fit into the memory of {device}{beside}. {MEMORY_ADVICE}") from None
     if settings.batching == "auto" and continuous.supports(checkpoint):
         return continuous.ContinuousBatcher(checkpoint, settings.batch_size)
+    if settings.batching == "staged":
+        return StagedBatcher(checkpoint, settings.batch_size)
     return PlainBatcher(checkpoint, min(settings.batch_size, 16))  # Padding wastes what a larger batch would gain.
 
 
@@ -127,6 +129,11 @@ def _cleared(device: str) -> Iterator[None]:
             batcher.release()
         devices.return_memory()
         yield
+
+
+def partly_done() -> float:
+    """How many calls' worth of work has gone into those that the local models have not finished."""
+    return sum(batcher.partly_done for batcher in _loaded.copy().values())
 
 
 def unload(keep: Iterable[str] = ()) -> None:

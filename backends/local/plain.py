@@ -1,6 +1,7 @@
 """Padded batches through `generate`, for any architecture. With batches of one it is the benchmark's baseline."""
 
 import math
+import time
 from collections import deque
 
 import torch
@@ -11,10 +12,15 @@ from backends.errors import CallFailed
 from backends.local.batcher import Batcher, Job
 from backends.local.writer import Writer, most_tokens
 
+_QUIET_SECONDS = 0.1
+"""A stage is complete once no call has come for this long."""
+
 
 class PlainBatcher(Batcher):
     def step(self) -> None:
-        jobs = self._take()
+        self._try(self._take())
+
+    def _try(self, jobs: list[Job]) -> None:
         try:
             self._generate(jobs)
         except Exception as error:
@@ -67,6 +73,21 @@ class PlainBatcher(Batcher):
         )
         if not all(job.future.done() for job in jobs):
             raise CallFailed("error", "generation ended before the reply was complete")
+
+
+class StagedBatcher(PlainBatcher):
+    """As evaluation kits do it: all of a stage's calls are collected, sorted by length and cut into batches."""
+
+    def step(self) -> None:
+        count = 0
+        while count < (count := len(self.waiting)):
+            time.sleep(_QUIET_SECONDS)
+        stage = sorted((self.waiting.popleft() for _ in range(count)), key=lambda job: -_length(job.call))
+        while stage:
+            alike = [job for job in stage if _shape(job.call) == _shape(stage[0].call) and not job.alone]
+            jobs = stage[:1] if stage[0].alone else alike[: self.batch_size]
+            stage = [job for job in stage if job not in jobs]
+            self._try(jobs)
 
 
 def _shape(call: Call) -> tuple[int, int]:

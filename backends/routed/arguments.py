@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
-import litellm
 from PIL import Image
 
 from backends.calls import Call, Picture
 from backends.routed.catalogue import listing
+from backends.routed.library import litellm
 from backends.routed.route import Route
 from backends.routed.settings import RoutedSettings
 
@@ -62,7 +62,7 @@ def keeps_temperature(temperature: float, settings: RoutedSettings, route: Route
     """LiteLLM leaves out, without a word, a temperature that it knows the model to refuse."""
     thinking = {name: settings.params[name] for name in ("reasoning_effort", "thinking") if name in settings.params}
     try:
-        sent = litellm.get_optional_params(
+        sent = litellm().get_optional_params(
             route.bare_name, custom_llm_provider=route.protocol, temperature=temperature, drop_params=True, **thinking
         )
     except Exception:  # The call itself will fail in the same way, and say why.

@@ -4,9 +4,8 @@ import re
 from datetime import date, timedelta
 from typing import Any
 
-import litellm
-
 from backends.errors import UserError
+from backends.routed.library import litellm
 from backends.routed.settings import RoutedSettings
 
 CURRENT = {
@@ -15,16 +14,20 @@ CURRENT = {
     "gemini": "gemini/gemini-3.5-flash",
 }
 """The shipped hosted settings, each named after its provider."""
+SUCCESSORS = {"deepseek/deepseek-v4-flash": "deepseek_flash"}
+"""For a released setting's model that has ended, the setting with the one that followed it."""
 OTHER_MODELS = ("model", "custom_llm_provider", "deployment_id", "azure", "model_list", "fallbacks")
 """`params` by which LiteLLM would call another model than the named one."""
+_USUAL = (*CURRENT, "azure", "dashscope", "deepseek", "hosted_vllm", "ollama", "openrouter")
+"""Providers that are known without LiteLLM."""
 _NOTICE = timedelta(days=60)
 
 
 def provider_of(settings: RoutedSettings) -> str:
     prefix = settings.name.partition("/")[0]
-    if "/" in settings.name and prefix in litellm.provider_list:
+    if "/" in settings.name and (prefix in _USUAL or prefix in litellm().provider_list):
         return prefix
-    if known := litellm.model_cost.get(settings.name):
+    if known := litellm().model_cost.get(settings.name):
         return str(known["litellm_provider"])
     raise UserError(
         f"{settings.setting}.name={settings.name} names no provider. Write it as LiteLLM does, such as "
@@ -35,9 +38,9 @@ def provider_of(settings: RoutedSettings) -> str:
 def listing(name: str) -> dict[str, Any]:
     """Empty for a model that is not listed, for which LiteLLM's own look-up would give a price of zero."""
     provider, _, bare = name.partition("/")
-    if name not in litellm.model_cost and litellm.model_cost.get(bare, {}).get("litellm_provider") == provider:
+    if name not in litellm().model_cost and litellm().model_cost.get(bare, {}).get("litellm_provider") == provider:
         name = bare
-    return dict(litellm.model_cost.get(name, {}))
+    return dict(litellm().model_cost.get(name, {}))
 
 
 def other_models(settings: RoutedSettings) -> list[str]:
@@ -55,6 +58,8 @@ def end_notice(settings: RoutedSettings) -> str | None:
 def replacement(settings: RoutedSettings) -> str:
     """What to type in place of a model that is gone."""
     setting, provider = settings.setting, provider_of(settings)
+    if settings.name in SUCCESSORS and setting != "model":
+        return f"Choose its successor: {setting}={SUCCESSORS[settings.name]}."
     others = [name for name, model in CURRENT.items() if model != settings.name]
     offered = [provider] if provider in others else others
     if setting == "judge":

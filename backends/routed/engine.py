@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import cache as remembered
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import tenacity
@@ -60,7 +60,6 @@ class RoutedEngine(Engine):
         super().__init__(identity | settings.additions(), cache, budget)
         self._throttle = throttle_of(self.provider, self.address and self.address.rstrip("/"), budget)
         self._throttle.tighten(settings.rpm, settings.max_in_flight)
-        self._prices = Prices(settings)
         # Under a cap, one reply first shows whether the provider bills more tokens than it was allowed.
         self._vigil = Vigil(2 if budget.max_cost is None else 1)
         self._overrun = 0, 0
@@ -69,6 +68,10 @@ class RoutedEngine(Engine):
         self._said: set[str] = set()
         self._gave_up = False
         budget.checks.append(self.try_out)
+
+    @cached_property
+    def _prices(self) -> Prices:
+        return Prices(self.settings)
 
     @property
     def destination(self) -> str | None:

@@ -1,7 +1,6 @@
 """One request through LiteLLM, and what its response says."""
 
 import json
-import logging
 import math
 import os
 import re
@@ -12,17 +11,13 @@ from dataclasses import replace
 from typing import Any
 from urllib.request import getproxies
 
-import litellm
-
 from backends.calls import Reply
 from backends.prompting import parsing
 from backends.redaction import redact
 from backends.routed.addresses import is_loopback, proxy_exemption
 from backends.routed.catalogue import Prices
+from backends.routed.library import litellm
 
-litellm.suppress_debug_info = True
-litellm.disable_hf_tokenizer_download = True
-logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)  # It logs providers' errors unredacted.
 # OpenAI's client says this, quoting the reply, of content that is a list of parts.
 warnings.filterwarnings("ignore", r"(?s)Pydantic serializer warnings.*field_name='content'", UserWarning)
 
@@ -50,7 +45,9 @@ def exchange(arguments: dict[str, Any], prices: Prices) -> Reply:
         _go_direct(address)
     bodies: list[Any] = []
     try:
-        response = litellm.completion(**arguments, logger_fn=lambda seen: bodies.append(seen.get("original_response")))
+        response = litellm().completion(
+            **arguments, logger_fn=lambda seen: bodies.append(seen.get("original_response"))
+        )
     except Exception:
         if not (body := _completion_among(bodies)):
             raise
@@ -63,8 +60,8 @@ def _go_direct(address: str) -> None:
     with _changing_proxies:
         os.environ.update(proxy_exemption(address))
         if (proxies := getproxies()) != _proxies_in_use:
-            litellm.in_memory_llm_clients_cache.flush_cache()
-            vars(litellm).pop("module_level_client", None)
+            litellm().in_memory_llm_clients_cache.flush_cache()
+            vars(litellm()).pop("module_level_client", None)
             _proxies_in_use.clear()
             _proxies_in_use.update(proxies)
 
@@ -85,9 +82,9 @@ def _mended(body: dict[str, Any]) -> Any:
         parts = [{"text": part} if isinstance(part, str) else part for part in _as_list(content)]
         text = "".join(part["text"] for part in parts if part.get("type", "text") in ("text", "output_text"))
         refusal = refusal or "".join(part["refusal"] for part in parts if part.get("type") == "refusal")
-        message = litellm.Message(text, provider_specific_fields={"refusal": refusal})
-        mended = litellm.Choices(choice.get("finish_reason"), message=message, logprobs=choice.get("logprobs"))
-        return litellm.ModelResponse(choices=[mended], usage=body.get("usage"))
+        message = litellm().Message(text, provider_specific_fields={"refusal": refusal})
+        mended = litellm().Choices(choice.get("finish_reason"), message=message, logprobs=choice.get("logprobs"))
+        return litellm().ModelResponse(choices=[mended], usage=body.get("usage"))
     except (LookupError, TypeError, AttributeError, ValueError):
         raise BadResponse(f"the response cannot be read: {json.dumps(body['choices'])[:200]}", None) from None
 
@@ -97,7 +94,7 @@ def _as_list(content: Any) -> list[Any]:
 
 
 def _read(response: Any, prices: Prices) -> Reply:
-    usage = response.get("usage") or litellm.Usage()
+    usage = response.get("usage") or litellm().Usage()
     given = usage.prompt_tokens or 0
     made = max(
         usage.completion_tokens or 0, (usage.total_tokens or 0) - given

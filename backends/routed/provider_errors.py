@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-import litellm
+from backends.routed.library import litellm
 
 Fault = Literal["passing", "key", "quota", "daily", "model", "too_long", "content_filter", "rejected"]
 
@@ -52,9 +52,9 @@ def classify(error: Exception) -> Fault:
         return "quota"
     if status < 400:
         return "passing"
-    if isinstance(error, litellm.ContentPolicyViolationError) or _FILTERED.search(text):
+    if isinstance(error, litellm().ContentPolicyViolationError) or _FILTERED.search(text):
         return "content_filter"
-    if isinstance(error, litellm.ContextWindowExceededError) or _TOO_LONG.search(text):
+    if isinstance(error, litellm().ContextWindowExceededError) or _TOO_LONG.search(text):
         return "too_long"
     if status == 401 or _KEY.search(text):
         return "key"
@@ -82,7 +82,7 @@ def may_be_billed(error: Exception) -> bool:
     lost = re.search(
         r"disconnected|peer closed|reset by peer|invalid response|unable to get json", _causes(error), re.I
     )
-    return isinstance(error, litellm.Timeout) or getattr(error, "status_code", None) in (504, 524) or bool(lost)
+    return isinstance(error, litellm().Timeout) or getattr(error, "status_code", None) in (504, 524) or bool(lost)
 
 
 def refused_parameter(error: Exception, arguments: Mapping[str, Any]) -> str | None:

@@ -2,16 +2,24 @@
 
 import os
 import re
+from functools import cached_property
 from urllib.parse import urlsplit
-
-import litellm
 
 from backends.errors import UserError
 from backends.redaction import is_masked, remember_secrets
 from backends.routed.catalogue import end_notice, other_models, provider_of
+from backends.routed.library import litellm
 from backends.routed.settings import RoutedSettings
 
-_KEEP_TO_ADDRESS = "openai custom_openai openai_like text-completion-openai azure anthropic gemini mistral openrouter"
+_KEEP_TO_ADDRESS: tuple[str, ...] = (
+    "openai",
+    "custom_openai",
+    "openai_like",
+    "text-completion-openai",
+    "azure",
+    "hosted_vllm",
+)
+_KEEP_TO_ADDRESS += ("anthropic", "gemini", "mistral", "openrouter")
 """With Ollama and LiteLLM's OpenAI-compatible ones. Others can ignore `api_base`, or sign in elsewhere."""
 _OTHER_KEYS = {
     "anthropic": ("ANTHROPIC_AUTH_TOKEN",),
@@ -36,7 +44,6 @@ class Route:
         self.protocol = self.provider
         if settings.chat_completions and (settings.api_base or self._is_ollama):
             self.protocol = "hosted_vllm"  # LiteLLM's plainest client for chat completions.
-        self._connection = self._connect()
 
     def arguments(self) -> dict[str, str | None]:
         return dict(self._connection)
@@ -49,7 +56,11 @@ class Route:
             return f"wherever {settings.setting}.params.{relays[0]} leads"
         if re.search(r"[:-]cloud$", settings.name) and (self._is_ollama or ":" in settings.name):
             return "Ollama's cloud"
-        if self._is_ollama or self.protocol in (*_KEEP_TO_ADDRESS.split(), *litellm.openai_compatible_providers):
+        if (
+            self._is_ollama
+            or self.protocol in _KEEP_TO_ADDRESS
+            or self.protocol in litellm().openai_compatible_providers
+        ):
             return None
         return f"the provider {self.provider}, whose client may not keep to api_base"
 
@@ -60,8 +71,8 @@ class Route:
         return next((name for name in names if os.environ.get(name)), names[0])
 
     def check_key(self) -> None:
-        missing, settings = self._missing_keys(), self._settings
-        if missing and (settings.always_needs_key or not self.address):
+        settings = self._settings
+        if (settings.always_needs_key or not self.address) and (missing := self._missing_keys()):
             raise UserError(
                 f"{settings.setting} is {settings.name}, which needs {' or '.join(missing)}. "
                 f"Set it in the environment: export {missing[-1]}=... {end_notice(settings) or ''}".strip()
@@ -80,7 +91,8 @@ class Route:
         if self.provider in example and not self.address:
             raise UserError(f"{name} needs its server's address: {setting}.api_base={example[self.provider]}")
 
-    def _connect(self) -> dict[str, str | None]:
+    @cached_property
+    def _connection(self) -> dict[str, str | None]:
         if self.protocol == self.provider:
             # A server of one's own may need no key, but LiteLLM's clients insist on one.
             placeholder = "none" if self.address and self._missing_keys() else None
@@ -97,7 +109,7 @@ class Route:
         """LiteLLM names all of a provider's variables if it misses any, also the address and the API's version."""
         if os.environ.get(variable := self.key_variable):
             return []
-        wanted: list[str] = litellm.validate_environment(self._settings.name)["missing_keys"]
+        wanted: list[str] = litellm().validate_environment(self._settings.name)["missing_keys"]
         missing = [name for name in wanted if not name.endswith(("_BASE", "_VERSION")) and not os.environ.get(name)]
         return missing or [variable] * (variable in os.environ)
 

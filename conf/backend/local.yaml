@@ -8,7 +8,7 @@ gpu_dtype: null # What auto means on a GPU.
 bits: null # 8 or 4: round the language model's weights with bitsandbytes.
 context: null # Tokens. null: what the model's config says.
 batch_size: 192 # The most calls in one batch.
-batching: auto # auto: continuous where the architecture allows. plain: padded batches through generate().
+batching: auto # auto: continuous where the architecture allows. plain: padded batches through generate(). staged: those, a stage at a time.
 processor: {} # Arguments for the model's processor.
 trust_remote_code: false # true: fetch and run the Python files that come with the model.
 thinking: false # For models whose chat template can switch it, such as Qwen3 and SmolLM3. Raise max_tokens with it.

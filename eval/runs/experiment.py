@@ -8,7 +8,7 @@ from typing import Any
 
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
-from backends.local.engine import unload
+from backends.local.engine import partly_done, unload
 from backends.preflight import preflight
 from backends.prompting.exchange import JOINED
 from backends.roles import Models
@@ -26,17 +26,18 @@ from eval.runs.resuming import adopt, refresh
 from eval.runs.runner import answer_locally, stop_reason
 from eval.runs.scoring import score_run
 from eval.runs.store import RunFolder
+from eval.tracking.settled import LOGGED, settled_name
 
 logger = logging.getLogger(__name__)
 
 
 def run_all(plans: Sequence[Plan]) -> bool:
     """Check every plan, then run them in turn under one budget. True if nothing failed."""
-    plans = set_apart(plans)
     if plans[0].config.dry_run:
         _log((logging.WARNING, note) for plan in plans for note in plan.recipe.notes)
         summary.print_dry_run(plans)
         return True
+    plans = set_apart(plans)
     announce_all(plans)
     budget = Budget(plans[0].config.max_calls, plans[0].config.max_cost)
     complete = []
@@ -157,6 +158,9 @@ def track(folder: RunFolder, settings: Settings) -> bool:
     """False if MLflow was to take the run, and did not."""
     if not settings["tracking"]["enabled"]:
         return True
+    if name := settled_name(folder, settings["tracking"]):
+        logger.info(LOGGED, settings["tracking"]["experiment"], name)
+        return True
     from eval.tracking.entries import track_run
 
     return track_run(folder, settings["tracking"])
@@ -167,7 +171,7 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
     folder, total = plan.folder, len(plan.dataset.questions)
     started, stopped, failed, joined = time.monotonic(), None, 0, 0
     times = [stage.times for stage in plan.program.stages().values()]
-    work = Work(len(pending), sum((fewest + (most or 2 * fewest + 1)) / 2 for fewest, most in times))
+    work = Work(len(pending), sum((fewest + (most or 2 * fewest + 1)) / 2 for fewest, most in times), partly_done)
     progress = progress_bar(total, total - len(pending), lambda: {"calls": budget.calls, "failed": failed}, work)
     try:
         with progress as bar, watching(work.step), closing(_results(plan, models, pending, budget)) as results:

@@ -15,7 +15,8 @@ _TRUST = 16
 class Work:
     """The share of a run that is done, by its steps: batched questions all finish together, after a long wait."""
 
-    def __init__(self, questions: int, expected_steps: float) -> None:
+    def __init__(self, questions: int, expected_steps: float, partly_done: Callable[[], float] = float) -> None:
+        self._partly_done = partly_done
         self._questions, self._expected = questions, max(expected_steps, 1)
         self._steps = self._finished = self._steps_of_finished = 0
         self._most = 0.0
@@ -30,7 +31,8 @@ class Work:
     def share(self) -> float:
         # The questions with the fewest steps finish first, so the expectation gives way only slowly.
         each = (self._steps_of_finished + _TRUST * self._expected) / (self._finished + _TRUST)
-        under_way = min(max(self._steps - self._steps_of_finished, 0) / each, 0.95 * (self._questions - self._finished))
+        steps = max(self._steps - self._steps_of_finished, 0) + self._partly_done()
+        under_way = min(steps / each, 0.95 * (self._questions - self._finished))
         self._most = max(self._most, (self._finished + under_way) / self._questions)
         return self._most
 

@@ -87,7 +87,7 @@ def print_run(folder: RunFolder) -> None:
         counts += [("calls", metrics["calls"]), ("cost of answering", dollars(metrics["cost"]))]
     counts += [
         (f"calls marked {name}", metrics[f"n_{name}"])
-        for name in ("cached", "truncated", "shortened", *COUNTED_OUTCOMES)
+        for name in ("cached", "truncated", "shortened", "sampled", *COUNTED_OUTCOMES)
         if metrics.get(f"n_{name}")
     ]
     print_table((folder.name, "", "n"), [*figures, *((*count, "") for count in counts)])

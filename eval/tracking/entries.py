@@ -1,6 +1,5 @@
 """MLflow as a view of run folders. Its failures cost nothing, since a folder can be logged later."""
 
-import hashlib
 import json
 import logging
 import shlex
@@ -18,15 +17,13 @@ from eval.runs.store import RunFolder
 from eval.tracking import lineage
 from eval.tracking.lineage import CURRENT, FOLDER, FOLDER_ID, KEY, KIND, TITLE
 from eval.tracking.prompts import link_prompts
-from eval.tracking.settings import MAX_TRACES
+from eval.tracking.settled import CONTENT, LOGGED, content_of, most_traces
+from eval.tracking.settled import tracking_uri as tracking_uri
 from eval.tracking.store import Store, as_params, opened
-from eval.tracking.store import tracking_uri as tracking_uri
 from eval.tracking.traces import log_traces, screen_of
 
 logger = logging.getLogger(__name__)
 
-_CONTENT = "mccot.content"
-"""Set last, so that an entry which was left half logged is logged again."""
 _SETTLED = ("true", "FINISHED")
 _TABLE = "questions.json"
 _TABLES = "mlflow.loggedArtifacts"
@@ -48,7 +45,7 @@ def track_run(folder: RunFolder, config: Mapping[str, Any]) -> bool:
             shlex.quote(str(folder.path)),
         )
         return False
-    logger.info('MLflow:      experiment %s, run "%s". To browse: make ui', config["experiment"], name)
+    logger.info(LOGGED, config["experiment"], name)
     return True
 
 
@@ -72,10 +69,9 @@ def track_compilation(
 def _log_run(store: Store, folder: RunFolder, config: Mapping[str, Any]) -> str:
     """Returns the entry's name. An entry is changed in place, so that it keeps its description, tags and address."""
     experiment, key = store.experiment(str(config["experiment"])), lineage.key_of(folder.manifest)
-    most = config.get("max_traces", MAX_TRACES) if config["traces"] and not folder.manifest["imported"] else 0
-    content = _digest(folder, most)
+    most, content = most_traces(folder, config), content_of(folder, config)
     for entry in store.runs(experiment, KEY, key):
-        if (entry.data.tags.get(_CONTENT), entry.data.tags.get(CURRENT), entry.info.status) == (content, *_SETTLED):
+        if (entry.data.tags.get(CONTENT), entry.data.tags.get(CURRENT), entry.info.status) == (content, *_SETTLED):
             return str(entry.info.run_name)
 
     entries = store.runs(experiment, KIND, "run", deleted_too=True)
@@ -104,7 +100,7 @@ def _log_run(store: Store, folder: RunFolder, config: Mapping[str, Any]) -> str:
                 logger.info("MLflow has traces for a sample, with the failures: %d of %d questions.", traced, total)
             store.set_tags(entry, {"mccot.traces": f"{traced} of {total}"})
         lineage.make_current(store, entry, earlier)
-        store.set_tags(entry, {**tags, TITLE: folder.name, _CONTENT: content})
+        store.set_tags(entry, {**tags, TITLE: folder.name, CONTENT: content})
     return name
 
 
@@ -112,14 +108,6 @@ def _entry(store: Store, experiment: str, among: list[Run], name: str, tags: Map
     live = (entry for entry in among if entry.info.lifecycle_stage == "active")
     found = next((entry for entry in live if entry.data.tags.get(KEY) == tags[KEY]), None)
     return found or store.client.create_run(experiment, run_name=name, tags=dict(tags))
-
-
-def _digest(folder: RunFolder, most_traces: int) -> str:
-    digests = []
-    for name in ("run.json", "answers.jsonl", "scores.jsonl", "metrics.json"):
-        with (folder.path / name).open("rb") as stream:
-            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return fingerprint([digests, str(folder.path.absolute()), most_traces])
 
 
 def _run_params(folder: RunFolder) -> dict[str, str]:

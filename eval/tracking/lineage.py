@@ -14,11 +14,11 @@ from backends.redaction import without_secrets
 from eval.records import fingerprint
 from eval.runs.store import RunFolder
 from eval.tracking.prompts import link_prompts
+from eval.tracking.settled import CURRENT as CURRENT
 from eval.tracking.store import Store
 
 KIND = "mccot.kind"
 KEY = "mccot.key"
-CURRENT = "mccot.current"
 FOLDER = "mccot.folder"
 FOLDER_ID = "mccot.folder_id"
 UNKNOWN = "unknown"

@@ -22,14 +22,10 @@ from mlflow.tracing.client import TracingClient
 from backends.redaction import redact
 from backends.routed.addresses import proxy_exemption
 from eval.tracking.database import Database
+from eval.tracking.settled import SQLITE, tracking_uri
 
-_SQLITE = "sqlite:///"
 _LONGEST_PARAM = 6000
 _BATCH = 100
-
-
-def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{Path('mlflow.db').absolute()}"
 
 
 @contextmanager
@@ -37,10 +33,10 @@ def opened() -> Iterator["Store"]:
     """Processes take turns at a SQLite store, which they would damage or lock."""
     uri, home = tracking_uri(), Path.cwd()
     with ExitStack() as stack:
-        if uri.startswith(_SQLITE):
-            name, mark, options = uri.removeprefix(_SQLITE).partition("?")
+        if uri.startswith(SQLITE):
+            name, mark, options = uri.removeprefix(SQLITE).partition("?")
             file = Path(name).absolute()
-            uri, home = f"{_SQLITE}{file}{mark}{options}", file.parent
+            uri, home = f"{SQLITE}{file}{mark}{options}", file.parent
             stack.enter_context(FileLock(f"{file}.lock"))
             if not file.exists():
                 _create(file)
@@ -58,7 +54,7 @@ def _create(file: Path) -> None:
     for leftover in file.parent.glob(f"{file.name}.draft*"):
         leftover.unlink()
     draft = file.with_name(f"{file.name}.draft-{uuid4().hex[:8]}")  # MLflow remembers each name that it has set up.
-    TracingClient(f"{_SQLITE}{draft}").store.engine.dispose()
+    TracingClient(f"{SQLITE}{draft}").store.engine.dispose()
     draft.rename(file)
 
 

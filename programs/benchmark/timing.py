@@ -14,9 +14,10 @@ from backends.errors import UserError
 from backends.local.engine import LocalEngine
 from backends.roles import Models
 from eval.loaders.datasets import sample
-from eval.records import Settings
+from eval.records import Question, Settings
 from eval.runs.experiment import answer_pending
 from eval.runs.plan import Plan
+from eval.runs.store import RunFolder
 from programs.build import recipe_of
 
 _MATRIX_SIDES = {"cpu": (512, 1024, 2048), "gpu": (4096, 8192)}
@@ -26,11 +27,7 @@ def time_arm(settings: Settings, limit: int | None) -> dict[str, Any]:
     """Answer into a run folder as `programs.run` does. Loading the models and one warm-up call are not timed."""
     with tempfile.TemporaryDirectory() as folder:
         plan = Plan({**settings, "out": folder, "executor": {"name": "local"}}, recipe_of(settings))
-        questions = plan.dataset.questions
-        if settings["repeat_to"]:
-            repeated = enumerate(islice(cycle(questions), settings["repeat_to"]))
-            questions = [replace(q, id=str(number), question=f"{q.question} ({number})") for number, q in repeated]
-        questions = sample(questions, limit, settings["seed"])
+        questions = sample(questions_of(plan), limit, settings["seed"])
         plan.dataset = replace(plan.dataset, questions=questions)
         budget = Budget(settings["max_calls"], settings["max_cost"])
         models = Models.open(settings, plan.program.roles(), budget)
@@ -43,21 +40,7 @@ def time_arm(settings: Settings, limit: int | None) -> dict[str, Any]:
         started = time.perf_counter()
         answer_pending(plan, models, questions, budget)
         seconds = time.perf_counter() - started
-        tokens = calls = 0
-        for result in plan.folder.results():
-            if result["error"]:
-                raise UserError(f"A question failed, so the timing would mislead: {result['error']}")
-            tokens += sum(step["output_tokens"] for step in result["steps"])
-            calls += len(result["steps"])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    figures = {
-        "questions": len(questions),
-        "calls": calls,
-        "seconds": seconds,
-        "questions_per_minute": 60 * len(questions) / seconds,
-        "tokens_per_second": tokens / seconds,
-        "peak_memory_gb": peak / 1e9,
-    }
+        figures = figures_of(plan.folder, seconds, resource.getrusage(resource.RUSAGE_SELF))
     if local:
         import torch
 
@@ -68,6 +51,33 @@ def time_arm(settings: Settings, limit: int | None) -> dict[str, Any]:
             "machine_gflops": _matrix_throughput(local[0].device, local[0].dtype),
         }
     return figures
+
+
+def questions_of(plan: Plan) -> list[Question]:
+    questions = plan.dataset.questions
+    if not plan.config.repeat_to:
+        return questions
+    repeated = enumerate(islice(cycle(questions), plan.config.repeat_to))
+    return [replace(own, id=str(number), question=f"{own.question} ({number})") for number, own in repeated]
+
+
+def figures_of(folder: RunFolder, seconds: float, used: resource.struct_rusage) -> dict[str, Any]:
+    questions = tokens = calls = 0
+    for result in folder.results():
+        if result["error"]:
+            raise UserError(f"A question failed, so the timing would mislead: {result['error']}")
+        questions += 1
+        tokens += sum(step["output_tokens"] for step in result["steps"])
+        calls += len(result["steps"])
+    return {
+        "questions": questions,
+        "calls": calls,
+        "seconds": seconds,
+        "questions_per_minute": 60 * questions / seconds,
+        "tokens_per_second": tokens / seconds,
+        "processor_seconds": used.ru_utime + used.ru_stime,
+        "peak_memory_gb": used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
+    }
 
 
 def _count_operations(models: list[Any]) -> list[int]:

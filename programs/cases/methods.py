@@ -1,5 +1,6 @@
 """The methods that answer from solved cases. They are not zero-shot."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ from backends.errors import CallFailed, UserError
 from backends.prompting.pictures import MARK, groups_in, named
 from backends.prompting.words import words
 from backends.roles import MLLM, model_for
+from backends.steps import recording
 from backends.validation import Amount, Count, Share, Whole
 from programs.asked import Asked
 from programs.cases.archive import Archive, Case, Neighbours
-from programs.cases.vote import Vote
+from programs.cases.vote import Vote, is_yes_or_no
 from programs.mccot import MCCoT
 from programs.method import Method
 from programs.stage import Stage
@@ -20,6 +22,7 @@ from signatures.baselines.direct import AnswerDirectly
 from signatures.cases import CompareWithCases
 
 _ARCHIVE = "archive"
+_OPEN_QUESTION = re.compile(r"\W*((in|on|at|from|of) )?(what|where|which|why|how|describe|name)\b", re.IGNORECASE)
 Cited = Sequence[tuple[Case, float]]
 
 
@@ -59,6 +62,7 @@ class MCCoTCases(MCCoT):
         shown: The most cases that the models are shown.
         images: Of how many of those the MLLM sees the image, if it takes several.
         image_weight: How much the image counts in nearness, beside the question's 1.
+        sure: Without `consult`, an answer of this confidence that the MLLM gives alone is not set beside cases.
     """
 
     shows_cases = True
@@ -76,10 +80,11 @@ class MCCoTCases(MCCoT):
         shown: Count = 3,
         images: Whole = 2,
         image_weight: Amount = 1.0,
+        sure: Share = 0.6,
     ) -> None:
         super().__init__(specialists, without, caption, guide)
         self.archive, self.bar, self.neighbours, self.image_weight = archive, bar, neighbours, image_weight
-        self.shown, self.images = shown, images
+        self.shown, self.images, self.sure = shown, images, sure
         self.compare = Stage("compare_cases", CompareWithCases, MLLM)
         self.alone = None if consult else Stage("direct", AnswerDirectly, MLLM)
         if not consult:
@@ -95,12 +100,12 @@ class MCCoTCases(MCCoT):
         near = [(case, nearness) for case, nearness in found.cases if nearness >= thresholds.near]
         if near:
             vote = Vote.of([(case.answer, nearness) for case, nearness in found.cases])
-            if thresholds.lets_stand(vote) and _as_answer(vote.answer):
+            if thresholds.lets_stand(vote) and _as_answer(vote.answer) and _could_answer(vote.answer, question):
                 return _voted(vote, found.cases, found)
-        near = near[: self.shown]
-        view = self.look_with(near, image, question) if near else None
+        near = [(case, nearness) for case, nearness in near if _could_answer(case.answer, question)][: self.shown]
         if self.alone:
-            return _citing(self.alone(image=image, question=question) if view is None else view, near, found)
+            return self.look_alone_first(self.alone, near, found, image, question)
+        view = self.look_with(near, image, question) if near else None
         caption, findings = self.investigate(image, question, context)
         if view is not None:
             cases = " ".join(f"({number}) {_stated(case)}" for number, (case, _) in enumerate(near, 1))
@@ -109,6 +114,19 @@ class MCCoTCases(MCCoT):
             )
         final = self.synthesize(question=question, caption=caption, findings=findings, patient_history=context)
         return _citing(final, near, found)
+
+    def look_alone_first(
+        self, alone: Stage, near: Cited, found: Neighbours, image: dspy.Image, question: str
+    ) -> dspy.Prediction:
+        """A small model copies from cases even where it knows better, so it is shown them only if it is unsure."""
+        with recording() as steps:
+            own = alone(image=image, question=question)
+        if not near:
+            return _citing(own, near, found)
+        if (steps[-1].confidence or 0) < self.sure:
+            return _citing(self.look_with(near, image, question), near, found)
+        own.rationale = "The nearest solved cases do not agree, and the vision model was sure without them."
+        return _citing(own, near, found)
 
     def look_with(self, near: Cited, image: dspy.Image, question: str) -> dspy.Prediction:
         """The MLLM's answer beside the cases. The question's images are numbered first, so that its marks hold."""
@@ -122,16 +140,21 @@ class MCCoTCases(MCCoT):
                 if most is None or sum(map(len, groups_in(shown))) <= most:
                     mark = _marks(len(groups_in(images)), len(groups_in(shown)))
                     images = shown
-            lines.append(f"{mark}{_stated(case)}")
+            lines.append(f"\n{mark}{_stated(case)}")
         new = _marks(0, len(own)) if len(images) > 1 and not MARK.search(question) else ""
         config = {"specialist": _ARCHIVE}
-        return self.compare(images=images, solved_cases=lines, new_image=new, question=question, config=config)
+        return self.compare(images=images, solved_cases="".join(lines), new_image=new, question=question, config=config)
 
 
 def _given(archive: Archive | None) -> Archive:
     if archive is None:
         raise UserError("This method has no solved cases. Build it with programs.build.load() and cases.path=.")
     return archive
+
+
+def _could_answer(answer: str, question: str) -> bool:
+    """To the text encoder, "Is the appendix enlarged?" is near "Describe the appendix", which "No" does not answer."""
+    return not (is_yes_or_no(answer) and _OPEN_QUESTION.match(question))
 
 
 def _marks(before: int, last: int) -> str:

@@ -57,7 +57,7 @@ class Thresholds:
     """Apart, since such votes are often right by chance, and would vouch for the others."""
 
     def lets_stand(self, vote: Vote) -> bool:
-        needed = self.yes_or_no if _is_yes_or_no(vote) else self.open
+        needed = self.yes_or_no if is_yes_or_no(vote.answer) else self.open
         return vote.share > needed.share and vote.nearness >= needed.nearness
 
     @classmethod
@@ -68,8 +68,8 @@ class Thresholds:
         the trials, they gain most on models that know the answer to the share `bar` of questions.
         """
         near = float(np.quantile([vote.nearness for vote, _ in trials], 0.05)) - 2 * _SOFTNESS
-        closed = [trial for trial in trials if _is_yes_or_no(trial[0])]
-        others = [trial for trial in trials if not _is_yes_or_no(trial[0])]
+        closed = [trial for trial in trials if is_yes_or_no(trial[0].answer)]
+        others = [trial for trial in trials if not is_yes_or_no(trial[0].answer)]
         return cls(
             near, _most_gainful(others or closed, bar, near), _most_gainful(closed or others, (1 + bar) / 2, near)
         )
@@ -91,8 +91,8 @@ def _most_gainful(trials: Sequence[tuple[Vote, str]], bar: float, near: float) -
     return best
 
 
-def _is_yes_or_no(vote: Vote) -> bool:
-    return words(vote.answer) in (["yes"], ["no"])
+def is_yes_or_no(answer: str) -> bool:
+    return words(answer) in (["yes"], ["no"])
 
 
 def _overlap(answer: str, reference: str) -> float:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -17,21 +18,22 @@ from tests.commands import make_questions, run
 from tests.fakes import Failure
 from tests.gateways import CALL, engine_at, gateway
 
-PAPERS = ("gpt35", "qwen2", "qwen_vl", "qwen_vl_max")
+PAPERS = ("deepseek", "gpt35", "qwen2", "qwen_vl", "qwen_vl_max")
 RETIRED = Failure(404, "The model `gpt-3.5-turbo` has been deprecated", "model_not_found")
 
 
 def shipped():
     for file in (file for group in ("model", "llm", "judge") for file in sorted((CONF / group).glob("*.yaml"))):
         config = yaml.safe_load(file.read_text())
-        if "/backend/routed@_here_" in config.get("defaults", ()) and config.get("name"):
+        if {"/backend/routed@_here_", "deepseek"} & set(map(str, config.get("defaults", ()))) and config.get("name"):
             yield file.parent.name, file.stem, config["name"]
 
 
 @pytest.mark.parametrize(("group", "option", "name"), [own for own in shipped() if own[1] not in PAPERS])
-def test_shipped_models_are_in_litellms_list_with_no_end_date(group, option, name):
+def test_shipped_models_are_in_litellms_list_and_have_not_ended(group, option, name):
     listed = listing(name)
-    assert listed.get("mode") == "chat" and "deprecation_date" not in listed, f"Choose a current model for {option}"
+    lives = listed.get("deprecation_date", "9999") > date.today().isoformat()
+    assert listed.get("mode") == "chat" and lives, f"Choose a current model for {option}"
     assert listed.get("supports_vision") or group != "model"
     assert CURRENT.get(option, name) == name
 
@@ -130,3 +132,10 @@ def test_nobody_is_sent_to_get_a_key_for_a_retired_model_unwarned(provider):
     assert "OPENAI_API_KEY" not in os.environ
     with pytest.raises(UserError, match="export OPENAI_API_KEY.*llm=openai"):
         engine_at(provider.address, "openai/gpt-3.5-turbo", always_needs_key=True).check_key()
+
+
+@pytest.mark.parametrize("role", ["llm", "judge"])
+def test_an_ended_setting_keeps_its_model_and_names_its_successor(role):
+    old, new = (compose("run", [f"{role}={option}"])[role] for option in ("deepseek", "deepseek_flash"))
+    assert new == old | {"name": "deepseek/deepseek-flash"}
+    assert f"{role}=deepseek_flash" in open_model(role, old, None, Budget()).engine.end_notice

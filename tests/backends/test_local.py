@@ -67,7 +67,7 @@ def test_an_image_is_encoded_once(tiny):
     assert len(passes) == 3
 
 
-@pytest.mark.parametrize("batching", ["auto", "plain"])
+@pytest.mark.parametrize("batching", ["auto", "plain", "staged"])
 def test_one_bad_request_fails_alone(tiny, batching):
     model = engine(tiny["llava"], batching=batching)
     batch = [

@@ -1,0 +1,4 @@
+defaults:
+  - deepseek
+  - _self_
+name: deepseek/deepseek-flash

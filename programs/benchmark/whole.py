@@ -1,0 +1,64 @@
+"""Times whole processes, start-up included: `programs.run`, and the same requests as bare LiteLLM calls."""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from backends.errors import UserError
+from backends.routed.addresses import proxy_exemption
+from eval.files import write_lines
+from eval.runs.plan import Plan
+from eval.runs.store import RunFolder
+from programs.benchmark.timing import figures_of, questions_of
+
+_OF_THE_BENCHMARK = (
+    "out",
+    "cache",
+    "baseline_limit",
+    "padded",
+    "padded_limit",
+    "whole",
+    "bare",
+    "latency",
+    "repeat_to",
+)
+
+
+def time_command(plan: Plan, words: Sequence[str], scratch: Path) -> dict[str, Any]:
+    """`words` are the benchmark's. The run folder and the MLflow store are made in `scratch`."""
+    dropped = [*_OF_THE_BENCHMARK, *(("dataset", "limit") if plan.config.repeat_to else ())]
+    words = [word for word in words if word.lstrip("+~").partition("=")[0].partition(".")[0] not in dropped]
+    if plan.config.repeat_to:
+        rows = (
+            {"id": own.id, "image": own.paths, "question": own.question, "answer": own.reference}
+            for own in questions_of(plan)
+        )
+        write_lines(scratch / "questions.jsonl", rows)
+        words += ["dataset=file", f"dataset.path={scratch / 'questions.jsonl'}"]
+    command = ["programs.run", *words, "cache=false", f"out={scratch / 'run'}"]
+    store = {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch / 'mlflow.db'}"}
+    seconds, used = _timed(command, store)
+    figures = figures_of(RunFolder(scratch / "run"), seconds, used)
+    stored = sum(file.stat().st_size for file in scratch.glob("mlflow.db*"))
+    return figures | {"mlflow_mb": stored / 1e6, "repeat_seconds": _timed(command, store)[0]}
+
+
+def time_bare_calls(requests: Path, address: str, concurrency: int) -> dict[str, Any]:
+    with requests.open("rb") as stream:
+        calls = sum(1 for _ in stream)
+    seconds, used = _timed(["backends.routed.bare", str(requests), address, str(concurrency)], proxy_exemption(address))
+    return {"calls": calls, "seconds": seconds, "processor_seconds": used.ru_utime + used.ru_stime}
+
+
+def _timed(command: Sequence[str], environment: dict[str, str]) -> tuple[float, resource.struct_rusage]:
+    started = time.perf_counter()
+    with subprocess.Popen([sys.executable, "-m", *command], env=os.environ | environment, stdout=sys.__stderr__) as own:
+        _, status, used = os.wait4(own.pid, 0)
+    if status:
+        raise UserError(f"{command[0]} failed, so the timing would mislead. Its message is above.")
+    return time.perf_counter() - started, used
