@@ -13,17 +13,24 @@ if TYPE_CHECKING:
     from backends.imaging.images import Scan
 
 _IMAGE_SIDE = 1024
+_MOST_QUESTIONS = 2500
 _HELP = """Writes one self-contained page with scores, breakdowns and every question's steps. Runs of different sizes
 are compared on the questions that they share.
 
   out=FILE.html  default: report.html
   images=false   leaves the images out
   images=FOLDER  looks there for images that have moved
+  questions=N    lists a sample of this many in a larger study (2500). Scores still cover all
   keep_out=A,B   leaves out these columns too; `columns` for all further ones, `image` for images' names"""
 
 
 def write_report(
-    paths: Sequence[str | Path], out: Path, *, images: bool | Path = True, keep_out: Sequence[str] = ()
+    paths: Sequence[str | Path],
+    out: Path,
+    *,
+    images: bool | Path = True,
+    keep_out: Sequence[str] = (),
+    questions: int = _MOST_QUESTIONS,
 ) -> None:
     """`images` may be a folder to which they have moved. `keep_out` adds to the runs' own setting."""
     from eval.analysis.differences import log_notes
@@ -42,7 +49,7 @@ def write_report(
     if screen.hides_images:
         label_runs(groups, paths=False)
     gallery = Gallery(images, _IMAGE_SIDE)
-    write_page(out, "report.html", report_blocks(groups, gallery, screen))
+    write_page(out, "report.html", report_blocks(groups, gallery, screen, questions))
     log_notes(groups)
     gallery.warn()
 
@@ -68,16 +75,19 @@ def main() -> bool:
     arguments = parser("eval.report", _HELP)
     arguments.add_argument("words", nargs="+", metavar="RUN")
     paths, options = paths_and_options(
-        arguments.parse_args().words, {"out": "report.html", "images": "true", "keep_out": ""}
+        arguments.parse_args().words,
+        {"out": "report.html", "images": "true", "keep_out": "", "questions": str(_MOST_QUESTIONS)},
     )
     if not paths:
         raise UserError("Name at least one run: python -m eval.report RUN")
-    out = page_path(options["out"])
+    out, most = page_path(options["out"]), options["questions"]
+    if not most.isdecimal() or not int(most):
+        raise UserError(f"questions must be a whole number above 0, not {most!r}.")
 
     from eval.page.gallery import image_source
 
     keep_out = [name.strip(" '\"") for name in options["keep_out"].strip("[]").split(",") if name.strip()]
-    write_report(paths, out, images=image_source(options["images"]), keep_out=keep_out)
+    write_report(paths, out, images=image_source(options["images"]), keep_out=keep_out, questions=int(most))
     print(f"Wrote {out}")
     return True
 

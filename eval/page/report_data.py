@@ -1,5 +1,6 @@
 """The data behind the report. All statistics are worked out here, and the page only shows them."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -13,22 +14,25 @@ from eval.page.answers import answer_data, failure, question_data
 from eval.page.assembly import Block, packed
 from eval.page.gallery import Gallery
 from eval.privacy import Screen
-from eval.records import Question, Record, Result
+from eval.records import Question, Record, Result, fingerprint
 
 _QUESTIONS_PER_CHUNK = 20
 """Steps are stored in compressed chunks, and the page opens only the one that it shows."""
 
 
-def report_blocks(groups: Sequence[Group], gallery: Gallery, screen: Screen) -> Iterator[Block]:
+def report_blocks(
+    groups: Sequence[Group], gallery: Gallery, screen: Screen, most: int | None = None
+) -> Iterator[Block]:
+    samples = [_sample(group, most or len(group.questions)) for group in groups]
     index = {
         "chunk": _QUESTIONS_PER_CHUNK,
         "labels": list(dict.fromkeys(run.label for group in groups for run in group.runs)),
         "scores": [{**row, "run": None} for row in differences(groups)],  # `run` is a path on this machine.
-        "groups": [_describe(group, screen) for group in groups],
+        "groups": [_describe(group, screen, shown) for group, shown in zip(groups, samples, strict=True)],
     }
     yield packed("index", index)
     for number, group in enumerate(groups):
-        for at, chunk in enumerate(_chunks(group)):
+        for at, chunk in enumerate(_chunks(group, samples[number])):
             details = [
                 [
                     answer_data(result, run.folder.manifest["settings"]["image"], gallery, screen)
@@ -43,7 +47,20 @@ def report_blocks(groups: Sequence[Group], gallery: Gallery, screen: Screen) -> 
     yield from gallery.blocks()
 
 
-def _describe(group: Group, screen: Screen) -> Record:
+def _sample(group: Group, most: int) -> list[int]:
+    """The places of `most` questions. Up to half are ones that failed, and the rest are chosen by a hash of the id."""
+    places = range(len(group.questions))
+    if len(places) <= most:
+        return list(places)
+    failed = set([place for place in places if any(run.rows[place]["error"] for run in group.every_run)][: most // 2])
+    group.notes.append(
+        f"The page lists a sample of {most:,} of the {len(places):,} questions, with {len(failed):,} that failed. "
+        "Scores and counts cover all. questions= changes its size."
+    )
+    return sorted(heapq.nsmallest(most, places, lambda at: (at not in failed, fingerprint(group.questions[at].id))))
+
+
+def _describe(group: Group, screen: Screen, shown: Sequence[int]) -> Record:
     answers = {run: [_answer(run, row, screen) for row in run.rows] for run in group.every_run}
     return {
         "name": group.name,
@@ -52,7 +69,8 @@ def _describe(group: Group, screen: Screen) -> Record:
         "rules": group.runs[0].rules,
         "clustered_by": group.clustered_by,
         "notes": group.notes,
-        "questions": [question_data(screen.question(question)) for question in group.questions],
+        "n": len(group.questions),
+        "questions": [question_data(screen.question(group.questions[place])) for place in shown],
         "breakdowns": list(breakdowns.by_column(group, group.metric, screen).items()),
         "left_out": list(breakdowns.left_out(group, screen).items()),
         "rows": [
@@ -71,7 +89,7 @@ def _describe(group: Group, screen: Screen) -> Record:
             {
                 "label": run.label + f", repeat {repeat.repeat}" * bool(run.further),
                 "row": run.label,
-                "answers": answers[repeat],
+                "answers": [answers[repeat][place] for place in shown],
             }
             for run in group.runs
             for repeat in run.repeats
@@ -100,12 +118,12 @@ def _answer(run: Run, row: StudyRow, screen: Screen) -> Record:
     return shown | {"grade": row["grade"], "confidence": row["confidence"]}
 
 
-def _chunks(group: Group) -> Iterator[list[list[tuple[Result, StudyRow]]]]:
+def _chunks(group: Group, shown: Sequence[int]) -> Iterator[list[list[tuple[Result, StudyRow]]]]:
     """For a few questions at a time, each run's whole results."""
     runs = group.every_run
     offsets = [{result["id"]: offset for offset, result in run.folder.answers.entries()} for run in runs]
-    for start in range(0, len(group.questions), _QUESTIONS_PER_CHUNK):
-        parts = [run.rows[start : start + _QUESTIONS_PER_CHUNK] for run in runs]
+    for start in range(0, len(shown), _QUESTIONS_PER_CHUNK):
+        parts = [[run.rows[place] for place in shown[start : start + _QUESTIONS_PER_CHUNK]] for run in runs]
         yield [
             list(zip(run.folder.answers.at(own[row["id"]] for row in rows), rows, strict=True))
             for run, own, rows in zip(runs, offsets, parts, strict=True)

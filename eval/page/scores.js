@@ -53,7 +53,7 @@ function scoreTable(group, state) {
   const header = ["Run", title(group.metric), ...(several ? ["against the baseline", "p"] : []), ...others.map(title)];
   const grid = table(header, body);
   const note = [
-    `${group.questions.length} questions. Judge: ${group.judge ?? "none"}. Scoring rules: version ${group.rules}.`,
+    `${group.n} questions. Judge: ${group.judge ?? "none"}. Scoring rules: version ${group.rules}.`,
     `Under each figure are its 95% interval, clustered by ${group.clustered_by}, and the n questions behind it.`,
     several && "p is corrected for the number of runs set against the baseline.",
     grid.querySelector(".paired") && "Where answers are unjudged, a difference rests on the questions that both runs have a score for.",

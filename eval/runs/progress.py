@@ -19,16 +19,21 @@ class Work:
         self._partly_done = partly_done
         self._questions, self._expected = questions, max(expected_steps, 1)
         self._steps = self._finished = self._steps_of_finished = 0
-        self._most = 0.0
+        self._most, self._makes_calls = 0.0, expected_steps > 0
 
     def step(self, _: object) -> None:
         self._steps += 1
 
     def finish(self, steps: int) -> None:
+        if self._makes_calls and not steps:  # Such as a vote that stands. It says nothing about the others' time.
+            self._questions -= 1
+            return
         self._finished += 1
         self._steps_of_finished += steps
 
     def share(self) -> float:
+        if self._finished >= self._questions:
+            return 1.0
         # The questions with the fewest steps finish first, so the expectation gives way only slowly.
         each = (self._steps_of_finished + _TRUST * self._expected) / (self._finished + _TRUST)
         steps = max(self._steps - self._steps_of_finished, 0) + self._partly_done()

@@ -226,3 +226,15 @@ def test_a_study_of_many_runs_stays_light(browser):
         page.fill("#search", "q199?")
         expect(page.locator("#detail h2")).to_have_text("Q199?")
         assert page.locator("*").count() < 5000
+
+
+def test_a_large_study_lists_a_stated_sample_beside_whole_scores(browser):
+    scored("large", questions(60), 15, results={47: {"error": "broken", "answer": ""}})
+    call("eval.report", "large", "questions=25")
+    with viewing(browser, "report.html") as page:
+        expect(page.locator("#notes")).to_contain_text("a sample of 25 of the 60 questions, with 1 that failed")
+        expect(page.locator("#scores")).to_contain_text("60 questions.")
+        expect(page.locator("#scores table").first).to_contain_text("25.0")
+        page.click("#tab-questions")
+        page.fill("#search", "47?")
+        expect(page.locator("#count")).to_contain_text("1 of 25 questions")

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from tests.commands import answers, make_questions, metrics, run
+from tests.commands import answers, call, finish, make_questions, metrics, run, start
+from tests.stores import copy_empty_store
 
 
 def test_a_sweep_over_limits_gives_each_its_own_scores_and_asks_once(provider, served, capsys):
@@ -32,3 +33,16 @@ def test_repeats_are_independent_and_each_resumes(provider, served):
     assert [json.loads((own / "run.json").read_text())["identity"].get("repeat") for own in folders].count(1) == 1
     assert run(*words, "repeat=1", "out=again") and len(provider.requests) == 6
     assert {request.body["temperature"] for request in provider.requests} == {0.8}
+
+
+def test_a_finished_run_and_a_mistake_wait_for_no_heavy_import(served):
+    def imports(*words):
+        code, output = finish(start("programs.run", *words, PYTHONPROFILEIMPORTTIME="1"))
+        names = {line.rpartition("|")[2].strip().partition(".")[0] for line in output.splitlines()}
+        return code, names & {"torch", "litellm", "mlflow", "scipy", "pandas"}, "MLflow:  " in output
+
+    copy_empty_store()
+    words = [*served, *make_questions(2, 1), "method=direct", "judge=none", "out=run"]
+    assert call("programs.run", *words)
+    assert imports(*words) == (0, set(), True)
+    assert imports(*words, "concurrency=many") == (1, set(), False)

@@ -13,6 +13,7 @@ from PIL import Image
 from backends.errors import UserError
 from backends.imaging.images import View, render
 from eval.loaders.demo import demo_image
+from programs.benchmark.loopback import completion
 from programs.build import load
 from programs.cases.index import Index
 from programs.cases.vote import Thresholds, Vote
@@ -78,8 +79,26 @@ def test_agreeing_cases_stand_others_are_evidence_and_far_ones_are_silent(provid
 
 def test_a_model_that_takes_one_image_gets_the_cases_as_text(provider, served, solved):
     program = load(*served, *CASES, "method=mccot_cases", "method.consult=false", "model.max_images=1")
-    (step,) = program(Image.new("L", (20, 20), 105), "Which organ?").steps
-    assert "organ2" in step.prompt and [image.size for image in provider.requests[0].images] == [(20, 20)]
+    alone, beside = program(Image.new("L", (20, 20), 105), "Which organ?").steps
+    assert "organ2" not in alone.prompt and "organ2" in beside.prompt
+    assert [image.size for image in provider.requests[-1].images] == [(20, 20)]
+
+
+@pytest.mark.parametrize(("logprob", "stages"), [(-0.1, ["direct"]), (-2.0, ["direct", "compare_cases"])])
+def test_a_model_with_the_last_word_sees_cases_only_if_it_is_unsure(provider, served, solved, logprob, stages):
+    tokens = {"content": [{"token": "Liver", "logprob": logprob, "bytes": None, "top_logprobs": []}]}
+    provider.reply = lambda request: completion("Liver", request.prompt, logprobs=tokens)
+    found = load(*served, *CASES, "method=mccot_cases", "method.consult=false")(
+        Image.new("L", (9, 9), 105), "Which organ?"
+    )
+    assert [step.stage for step in found.steps] == stages and len(found.cases) == 3
+
+
+def test_yes_and_no_are_no_evidence_for_an_open_question(served, encoded):
+    write("solved", [(level, "No", level) for level in range(10, 22, 2)])
+    program, image = load(*served, *CASES, "method=mccot_cases"), Image.new("L", (20, 20), 15)
+    assert program(image, "Could this be a cyst?").answer == "No"
+    assert program(image, "Where is the cyst?").cases == []
 
 
 def test_the_same_pixels_or_patient_are_never_used_and_are_counted(solved):
