@@ -23,7 +23,10 @@ def is_shipped(target: str) -> bool:
 
 def locate(target: str) -> Any:
     try:
-        found = resolve_name(target)
+        try:
+            found = resolve_name(target)
+        except AttributeError:  # That form hides why a module inside a package cannot be imported.
+            found = resolve_name(":".join(target.rsplit(".", 1)))
     except Exception as error:  # Importing runs the user's code.
         raise UserError(
             f"The method {target} cannot be imported ({type(error).__name__}: {error}). For the class or function X "

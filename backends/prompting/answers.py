@@ -53,11 +53,13 @@ def visible(reply: str) -> str:
 
 def find_answer(reply: str) -> str:
     """What the reply gives as its answer. Empty if it only thinks or reasons."""
-    text = FENCE.sub("", visible(reply).replace("\r\n", "\n")).strip()
+    shown = visible(reply)
+    text = FENCE.sub("", shown.replace("\r\n", "\n")).strip()
     text = _STUTTER.sub(r"\1", text)
     while (inner := _narrowed(text)) != text:
         text = inner
-    return text
+    as_written = (shown, text.replace("\n", "\r\n"))
+    return next((own for own in as_written if own in shown and own.replace("\r\n", "\n") == text), text)
 
 
 def _narrowed(text: str) -> str:

@@ -129,4 +129,8 @@ def _text(error: BaseException | None) -> str:
 
 
 def _causes(error: BaseException | None) -> str:
-    return f"{error} {_causes(error.__cause__ or error.__context__)}" if error else ""
+    chain: list[BaseException] = []
+    while error and error not in chain:  # A chain can be a ring.
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return " ".join(map(str, chain))

@@ -6,10 +6,10 @@ notes and tags that people have put on it.
 
 import heapq
 from collections.abc import Iterator, Sequence
-from copy import copy
 from functools import cache
 from itertools import islice
 from typing import Any
+from unittest import mock
 from uuid import uuid4
 
 from mlflow.entities import AssessmentSource, Feedback, Span, TraceInfo
@@ -48,11 +48,13 @@ def log_traces(
             logged.setdefault(info.tags.get(QUESTION, ""), info)
     writer, screen, scores = _Writer(client, experiment, run, folder), screen_of(folder), folder.scores_by_id()
     results, count = _sample(folder, most, logged), 0
-    while batch := list(islice(results, _TRACES_PER_WRITE)):
-        for result in batch:
-            writer.write(screen.result(result), scores[result["id"]], logged.pop(question_tag(result["id"]), None))
-        writer.flush()
-        count += len(batch)
+    # A database store would look the experiment up for each trace, which is half the cost of starting one.
+    with mock.patch.object(client.store, "get_experiment", cache(client.store.get_experiment)):
+        while batch := list(islice(results, _TRACES_PER_WRITE)):
+            for result in batch:
+                writer.write(screen.result(result), scores[result["id"]], logged.pop(question_tag(result["id"]), None))
+            writer.flush()
+            count += len(batch)
     return count
 
 
@@ -86,9 +88,7 @@ def _sample(folder: RunFolder, most: int, logged: dict[str, TraceInfo]) -> Itera
 class _Writer:
     def __init__(self, client: TracingClient, experiment: str, run: str, folder: RunFolder) -> None:
         self._client, self._experiment, self._run = client, experiment, run
-        # A database store would look the experiment up for each trace, which is a third of the cost of starting one.
-        self._store = copy(client.store)
-        self._store.get_experiment = cache(client.store.get_experiment)
+        self._store = client.store
         self._judge = (folder.manifest["judge"] or {}).get("name")
         self._spans: list[Span] = []
         self._shared: list[str] = []

@@ -13,7 +13,7 @@ from backends.cache import ReplyCache
 from backends.calls import Call, Turn
 from backends.errors import CallFailed, StopRun
 from backends.routed.arguments import blank_picture
-from backends.routed.provider_errors import classify, retry_after
+from backends.routed.provider_errors import classify, may_be_billed, retry_after
 from programs.benchmark.loopback import completion
 from programs.build import load
 from tests.commands import answers, make_questions, metrics, run
@@ -235,3 +235,9 @@ def test_a_second_engines_lower_max_in_flight_holds_for_both(provider):
 def test_a_parameter_that_speaks_of_tokens_is_accepted_and_sent(provider):
     assert run(*provider.plays("llm"), "method=blind", "+llm.params.stop_token_ids=[1]", *make_questions(1))
     assert provider.requests[0].body["stop_token_ids"] == [1]
+
+
+def test_an_error_whose_causes_form_a_ring_is_still_read():
+    outer, inner = ValueError("rejected"), OSError("peer closed the connection")
+    outer.__cause__, inner.__context__ = inner, outer
+    assert may_be_billed(outer)
