@@ -54,7 +54,7 @@ def run(*settings: str, method: AnyMethod | None = None) -> Run:
     plan = Plan(settings_of(recipe, composed), recipe)
     experiment.announce_all([plan])
     with experiment.answered(plan, Budget(plan.config.max_calls, plan.config.max_cost)) as judge:
-        experiment.score(plan.folder, judge, plan.settings)
+        experiment.score(plan.folder, judge, plan.settings, anew=False)
         experiment.track(plan.folder, plan.settings)
         log_shortfalls(plan.folder, judged=judge is not None)
         return open_run(plan.folder.path)

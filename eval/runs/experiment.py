@@ -24,7 +24,7 @@ from eval.runs.plan import Plan, set_apart
 from eval.runs.progress import Work, progress_bar
 from eval.runs.resuming import adopt, refresh
 from eval.runs.runner import answer_locally, stop_reason
-from eval.runs.scoring import score_run
+from eval.runs.scoring import is_scored, score_run
 from eval.runs.store import RunFolder
 from eval.tracking.settled import LOGGED, settled_name
 
@@ -95,7 +95,7 @@ def _needs_judge(plan: Plan) -> bool:
 
 def run(plan: Plan, budget: Budget) -> bool:
     with answered(plan, budget) as judge:
-        return conclude(plan.folder, judge, plan.settings)
+        return conclude(plan.folder, judge, plan.settings, anew=False)
 
 
 @contextmanager
@@ -135,9 +135,9 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
         yield judge
 
 
-def conclude(folder: RunFolder, judge: Judge | None, settings: Settings) -> bool:
+def conclude(folder: RunFolder, judge: Judge | None, settings: Settings, anew: bool = True) -> bool:
     """Score, print and track a folder's answers. True if none failed, all were judged, and MLflow took them."""
-    metrics = score(folder, judge, settings)
+    metrics = score(folder, judge, settings, anew)
     summary.print_run(folder)
     tracked = track(folder, settings)
     summary.print_next_steps(folder, judged=judge is not None)
@@ -145,8 +145,8 @@ def conclude(folder: RunFolder, judge: Judge | None, settings: Settings) -> bool
     return tracked and not missing and not metrics["n_failed"] and not (judge and metrics["n_unjudged"])
 
 
-def score(folder: RunFolder, judge: Judge | None, settings: Settings) -> dict[str, Any]:
-    metrics = score_run(folder, judge)
+def score(folder: RunFolder, judge: Judge | None, settings: Settings, anew: bool = True) -> dict[str, Any]:
+    metrics = folder.metrics if not anew and is_scored(folder, judge) else score_run(folder, judge)
     stored = folder.manifest["settings"]
     choices = {**stored["choices"], "judge": settings["choices"]["judge"]}
     private = {"keep_out": settings["keep_out"]} if "keep_out" in settings else {}

@@ -53,6 +53,22 @@ def score_run(folder: RunFolder, judge: Judge | None) -> dict[str, Any]:
     return measured
 
 
+def is_scored(folder: RunFolder, judge: Judge | None) -> bool:
+    """Whether `score_run` would write what is there. Whatever changes a folder's answers first removes its scores."""
+    files = [folder.answers.file, folder.scores.file, folder.path / "metrics.json"]
+    if not all(file.is_file() for file in files):
+        return False
+    manifest, measured, written = folder.manifest, folder.metrics, [file.stat().st_mtime_ns for file in files]
+    wanted = {"scoring_rules": SCORING_RULES, **manifest.get("measures", {})}
+    return (
+        written == sorted(written)
+        and manifest["judge"] == (judge and judge.identity)
+        and measured | wanted == measured
+        and not (judge and measured["n_unjudged"])
+        and not (measured["n_scored"] and measured["paper_recall"] is None)
+    )
+
+
 def _has_paper_tokenizer(folder: RunFolder) -> bool:
     try:
         metrics.paper_tokenizer()

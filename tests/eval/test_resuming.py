@@ -46,3 +46,16 @@ def test_a_finished_run_and_a_mistake_wait_for_no_heavy_import(served):
     assert call("programs.run", *words)
     assert imports(*words) == (0, set(), True)
     assert imports(*words, "concurrency=many") == (1, set(), False)
+
+
+def test_a_finished_run_is_scored_again_only_if_something_changed(provider, served):
+    provider.reply = lambda request: "truth0"
+    words, scores = [*served, *make_questions(2, 1), "method=direct"], Path("run/scores.jsonl")
+    assert run(*words)
+    written = scores.stat().st_mtime_ns
+    assert run(*words) and scores.stat().st_mtime_ns == written and metrics()["exact"] == 50
+    lines = Path("run/answers.jsonl")
+    lines.write_text(lines.read_text().replace('"answer": "truth0"', '"answer": "other"'))
+    assert run(*words) and metrics()["exact"] == 0
+    Path("run/metrics.json").write_text(json.dumps(metrics() | {"scoring_rules": 1, "exact": 99}))
+    assert run(*words) and metrics()["exact"] == 0
