@@ -51,10 +51,15 @@ def at_once(batcher, batch):
 def by_generate(checkpoint, call):
     """The text and the confidence that `generate` gives, unbatched."""
     inputs = checkpoint.tensors([call])
+
+    def no_blank_reply(ids, scores):
+        blank = not checkpoint.text_of(ids[0, inputs["input_ids"].shape[1] :].tolist()).strip()
+        return scores.index_fill(1, torch.tensor(sorted(checkpoint.end_tokens)), -math.inf) if blank else scores
+
     found = checkpoint.model.generate(
         **inputs,
         max_new_tokens=call.max_tokens,
-        min_new_tokens=1,
+        logits_processor=[no_blank_reply],
         do_sample=False,
         output_scores=True,
         return_dict_in_generate=True,

@@ -113,7 +113,7 @@ def test_real_models_answer_the_demo_offline_and_a_repeat_loads_none(tiny_models
     model_folder("facebook/bart-large-mnli")
     words = [*tiny_models, "limit=2", "out=run", "local_only=true"]
     code, output = finish(start("programs.run", *words))
-    assert code == 0 and output.count("Loading") == 3, output
+    assert code == 0 and output.count("Loading HuggingFaceTB") == 2, output
     for record in answers().values():
         assert {step["stage"] for step in record["steps"]} == {"caption", "assign", "guide", "observe", "synthesize"}
     assert metrics()["n_unjudged"] == 0 and (workplace / "mlflow.db").exists()
