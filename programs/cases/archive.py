@@ -79,12 +79,20 @@ class Archive:
 
     def trials(self, count: int, image_weight: float) -> list[tuple[Vote, str]]:
         """The vote on each of the archive's own cases, or on evenly spaced ones, with its own image left out."""
-        index, trials = self._index(image_weight), []
-        for case in np.unique(np.linspace(0, len(self.cases) - 1, _MOST_TRIALS).round().astype(int)):
-            if found := index.nearest_to_case(case, count):
-                trials.append(
-                    (Vote.of([(self.cases[own].answer, near) for own, near in found]), self.cases[case].answer)
-                )
+        index = self._index(image_weight)
+        tried = np.unique(np.linspace(0, len(self.cases) - 1, _MOST_TRIALS).round().astype(int)).tolist()
+
+        def search(_: object) -> list[bytes]:
+            return [json.dumps([index.nearest_to_case(case, count) for case in tried]).encode()]
+
+        content = [(case.digest, case.question, case.image, case.cluster) for case in self.cases]
+        key = _digest(repr([content, self.view, self.image_encoder, self.text_encoder, tried, count, image_weight]))
+        neighbours = json.loads(remembered("neighbours", {key: None}, search, 1)[key])
+        trials = [
+            (Vote.of([(self.cases[own].answer, near) for own, near in found]), self.cases[case].answer)
+            for case, found in zip(tried, neighbours, strict=True)
+            if found
+        ]
         if not trials:
             raise StopRun("The solved cases are all on one image or one patient. Add cases on at least one more.")
         return trials
