@@ -78,7 +78,8 @@ class Journal(Generic[Line]):
         with self.file.open("r+b") as stream:
             stream.seek(last or 0)
             line = b"\n" if last is None else stream.readline()
-            stream.truncate(stream.tell())
+            if stream.tell() < self.file.stat().st_size:  # A whole file keeps its time of change.
+                stream.truncate(stream.tell())
             if not line.endswith(b"\n"):
                 stream.write(b"\n")
 

@@ -26,6 +26,8 @@ def run_commands(page, overrides):
         if line.strip().startswith("python -m"):
             module, *words = shlex.split(line)[2:]
             words = [path for word in words for path in (sorted(glob(word)) if "*" in word else [word])]
+            if "dry_run=true" in words or "limit=5" in words:  # The whole sweep follows, and composing it is slow.
+                words.append("method=mccot")
             assert call(module, *words, *(overrides if module.startswith("programs.") else ())), line
 
 

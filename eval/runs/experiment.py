@@ -72,7 +72,7 @@ def _check(plan: Plan) -> list[tuple[int, str]]:
         plan.settings,
         [*plan.sources, *["judge"] * _needs_judge(plan)],
         with_cases=getattr(plan.program, "shows_cases", False),
-        has_work=lambda: bool(plan.pending()),
+        has_work=lambda: _has_work(plan),
     )
     notes = [*plan.recipe.notes, *plan.dataset.notes]
     if not plan.program.reads_context and any(question.context for question in plan.dataset.questions):
@@ -81,6 +81,12 @@ def _check(plan: Plan) -> list[tuple[int, str]]:
     if plan.config.repeat and local and not _is_sampled(plan):
         notes.append("The models are greedy, so all repeats answer alike. Set model.temperature or llm.temperature.")
     return notices + [(logging.WARNING, note) for note in notes]
+
+
+def _has_work(plan: Plan) -> bool:
+    with suppress(UserError):  # A folder that cannot be resumed is refused later, by its first cause.
+        return bool(plan.pending())
+    return False
 
 
 def _is_sampled(plan: Plan) -> bool:

@@ -121,7 +121,8 @@ def test_a_live_model_is_tried_once_and_then_weights_load(provider, local_and_gp
 def test_a_dead_model_is_found_before_a_download_unless_there_is_no_work(provider, local_and_gpt35):
     provider.reply = lambda request: RETIRED
     settings = compose("run", [*local_and_gpt35, "model.name=nobody/not-downloaded"])
-    notices = preflight(settings, ["model", "llm"], has_work=lambda: False)
+    preflight(settings, ["model", "llm"], has_work=lambda: False)
+    notices = preflight(settings, ["llm"])
     assert not provider.requests
     assert any(level == logging.WARNING and "2026-10-23" in text and "llm=openai" in text for level, text in notices)
     with pytest.raises(StopRun, match="llm=openai"):

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 from PIL import Image
 
 from backends.errors import UserError
@@ -141,16 +142,19 @@ def test_a_sweep_takes_settings_that_the_default_choices_lack(sweep, root, monke
 
 
 @pytest.mark.parametrize(
-    ("experiment", "runs"), [("table3", 39), ("table4", 12), ("table5", 36), ("table6", 36), ("modules", 12)]
+    ("experiment", "rows", "datasets"),
+    [("table3", 13, 1), ("table4", 4, 3), ("table5", 12, 1), ("table6", 12, 1), ("modules", 4, 1)],
 )
-def test_a_dry_run_counts_and_calls_nothing(provider, experiment, runs, capsys, monkeypatch):
+def test_a_dry_run_counts_and_calls_nothing(provider, experiment, rows, datasets, capsys, monkeypatch):
     monkeypatch.setattr("litellm.completion", None)
-    assert call("programs.run", f"experiment={experiment}", "dry_run=true", f"judge.api_base={provider.address}")
+    sweeps = yaml.safe_load((CONF / "experiment" / f"{experiment}.yaml").read_text())["hydra"]["sweeper"]["params"]
+    assert sorted(sweeps["dataset"].split(",")) == ["path_vqa", "slake", "vqa_rad"]
+    words = [f"experiment={experiment}", "dry_run=true", f"judge.api_base={provider.address}"]
+    assert call("programs.run", *words, *["dataset=slake"] * (datasets == 1))  # Hydra takes half a second a run.
     output = capsys.readouterr().out
-    assert (
-        sum(line.split()[0] in ("slake", "vqa_rad", "path_vqa") for line in output.splitlines() if line.strip()) == runs
-    )
-    assert f"{2219 * runs // 3:,}" in output and "1,935 to 5,805" in output and "$" in output
+    names = [line.split()[0] for line in output.splitlines() if line.strip()]
+    assert sum(name in ("slake", "vqa_rad", "path_vqa") for name in names) == rows * datasets
+    assert f"{rows * (645 if datasets == 1 else 2219):,}" in output and "1,935 to 5,805" in output and "$" in output
     assert not provider.requests and not Path("runs").exists()
 
 

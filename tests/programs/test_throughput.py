@@ -70,7 +70,7 @@ def test_padded_batches_are_reported_at_their_best_size(monkeypatch):
     monkeypatch.setattr(PlainBatcher, "_generate", lambda own, jobs: batches.append(len(jobs)) or generate(own, jobs))
     tiny = [
         "model=hf",
-        f"model.name={save_current('llava_med', Path('tiny').absolute())}",
+        f"model.name={save_current('gemma3', Path('tiny').absolute())}",
         "model.max_tokens.default=3",
     ]
     assert call("programs.bench", *tiny, "method=direct", "padded=[3,8]", "baseline_limit=0", "out=bench.json")
