@@ -12,6 +12,7 @@ from PIL import Image
 
 from backends.calls import Call, Picture
 from backends.errors import CallFailed, UserError
+from backends.local.int8 import check_usable, round_language_model
 from backends.local.loading import load_model, load_processor
 from backends.local.thinking import CLOSING, TAGS
 
@@ -35,6 +36,7 @@ class Checkpoint:
         trust_remote_code: bool = False,
         thinking: bool = False,
         bits: int | None = None,
+        int8: bool = False,
     ) -> None:
         transformers.utils.logging.disable_progress_bar()
         # A model's own code may name modules in other repositories.
@@ -45,7 +47,11 @@ class Checkpoint:
         self.tokenizer = self.processor.tokenizer if self.sees else self.processor
         if not self.processor.chat_template:
             raise UserError("it has no chat template. Choose an instruction-tuned (chat) model")
+        if int8:
+            check_usable(device, rounded_already=bool(bits or getattr(config, "quantization_config", None)))
         self.model = load_model(folder, config, device, dtype, bits, common)
+        if int8:
+            round_language_model(self.model)
         self.text_config = self.model.config.get_text_config()
         self.context: int = context or getattr(self.text_config, "max_position_embeddings", _FALLBACK_CONTEXT)
         ends = self.model.generation_config.eos_token_id

@@ -15,7 +15,7 @@ from backends.cache import ReplyCache
 from backends.calls import Call, Reply
 from backends.engine import Engine
 from backends.errors import UserError
-from backends.local import devices
+from backends.local import allocator, devices
 from backends.local.cores import borrowed_cores
 from backends.local.settings import DECIDING, LocalSettings
 from backends.local.weights import model_folder, read_config
@@ -39,6 +39,7 @@ class LocalEngine(Engine):
     fills_forms = True
 
     def __init__(self, settings: LocalSettings, cache: ReplyCache | None, budget: Budget) -> None:
+        allocator.prefer_huge_pages()
         self.settings = settings.pinned()
         identity = {name: getattr(self.settings, name) for name in DECIDING}
         super().__init__(identity | self.settings.additions(), cache, budget)
@@ -85,12 +86,13 @@ def _load(settings: LocalSettings) -> "Batcher":
     if settings.batching not in ("auto", "plain", "staged"):
         raise UserError(f"batching={settings.batching} is unknown. Choose auto, plain or staged.")
     device = devices.choose_device(settings.device)
+    if device == "cpu":
+        allocator.keep_freed_memory()
     check_format(read_config(settings.name, settings.revision), settings.trust_remote_code)
     if settings.dtype == "float16" and settings.overflows_in_float16():
         logger.warning("%s overflows in float16. Set its dtype to bfloat16 or float32.", settings.name)
-    logger.info(
-        "Loading %s (%s, %s%s)", settings.name, device, settings.dtype, f", {settings.bits} bits" * bool(settings.bits)
-    )
+    rounding = f", {settings.bits} bits" * bool(settings.bits) + ", int8" * settings.int8
+    logger.info("Loading %s (%s, %s%s)", settings.name, device, settings.dtype, rounding)
     folder = model_folder(settings.name, settings.revision, code=settings.trust_remote_code)
     try:
         with _cleared(device):
@@ -103,6 +105,7 @@ def _load(settings: LocalSettings) -> "Batcher":
                 trust_remote_code=settings.trust_remote_code,
                 thinking=settings.thinking,
                 bits=settings.bits,
+                int8=settings.int8,
             )
     except Exception as error:
         if not out_of_memory(error):

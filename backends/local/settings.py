@@ -27,6 +27,7 @@ class LocalSettings:
     trust_remote_code: Switch = False
     thinking: Switch = False
     bits: Literal[8, 4] | None = None
+    int8: Switch = False
 
     def pinned(self) -> "LocalSettings":
         """With the revision and precision that `auto` stands for on this machine."""

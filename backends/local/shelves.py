@@ -57,9 +57,9 @@ class Shelf:
 
     def resize(self, rows: int) -> None:
         layers, _, _, *rest = self.states.shape
-        # Zeros, because a masked position still spreads a NaN.
-        states = self.states.new_zeros(layers, 2, rows, *rest)
+        states = self.states.new_empty(layers, 2, rows, *rest)
         states[:, :, : len(self.places)] = self.states[:, :, : len(self.places)]
+        states[:, :, len(self.places) :] = 0  # A masked position still spreads a NaN.
         self.states = states
 
 

@@ -89,7 +89,7 @@ def _count_operations(models: list[Any]) -> list[int]:
 
     for model in models:
         for module in model.modules():
-            if type(module).__name__ in ("Linear", "PrepackedLinear"):
+            if type(module).__name__ in ("Linear", "PrepackedLinear", "Int8Linear"):
                 module.register_forward_hook(count)
     return total
 
