@@ -36,6 +36,13 @@ def test_a_token_is_rounded_closely_and_whatever_its_neighbours_hold(seed):
     assert torch.allclose(rounded(inputs[0, :1]), found[0, :1], rtol=1e-2 if seed % 2 else 1e-5, atol=1e-6)
 
 
+def test_one_large_feature_does_not_drown_the_others():
+    torch.manual_seed(0)
+    linear, inputs = torch.nn.Linear(256, 64, bias=False).requires_grad_(False), torch.randn(8, 256)
+    inputs[:, 5], linear.weight[:, 5] = 100, 0
+    assert (Int8Linear(linear)(inputs) - linear(inputs)).norm() < 0.1 * linear(inputs).norm()
+
+
 def test_zeros_stay_zeros_and_a_nan_is_not_rounded_away():
     found = Int8Linear(torch.nn.Linear(64, 4, bias=False))(torch.tensor([[0.0] * 64, [1.0] * 63 + [torch.nan]]))
     assert not found[0].any() and found[1].isnan().all()
