@@ -13,12 +13,6 @@ _OPTIONS = {_MMAP_THRESHOLD: 32 * 2**20, _TRIM_THRESHOLD: 2**30, _TOP_PAD: 64 * 
 _OWN_CHOICES = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "MALLOC_TOP_PAD_", "GLIBC_TUNABLES")
 
 
-def prefer_huge_pages() -> None:
-    """For tensors of 2 MB and more, on Linux. torch reads this once, before it makes its first tensor."""
-    if platform.system() == "Linux":
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-
-
 @cache
 def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc" and not any(name in os.environ for name in _OWN_CHOICES):

@@ -39,7 +39,6 @@ class LocalEngine(Engine):
     fills_forms = True
 
     def __init__(self, settings: LocalSettings, cache: ReplyCache | None, budget: Budget) -> None:
-        allocator.prefer_huge_pages()
         self.settings = settings.pinned()
         identity = {name: getattr(self.settings, name) for name in DECIDING}
         super().__init__(identity | self.settings.additions(), cache, budget)

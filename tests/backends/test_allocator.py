@@ -1,0 +1,28 @@
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
+FAULTS_OF_A_SECOND_BLOCK = """
+import resource
+from backends.local.allocator import keep_freed_memory
+keep_freed_memory()
+faults = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+fill = lambda: [b"x" * 2**23 for _ in range(24)] and None
+fill()
+before = faults()
+fill()
+print(faults() - before)
+"""
+
+
+def faults(**own):
+    others = {name: value for name, value in os.environ.items() if not name.startswith(("MALLOC_", "GLIBC_"))}
+    return int(subprocess.check_output([sys.executable, "-c", FAULTS_OF_A_SECOND_BLOCK], env=others | own))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+def test_freed_memory_is_used_again_unless_the_user_tunes_the_allocator():
+    assert faults() < 20 < faults(MALLOC_TRIM_THRESHOLD_="131072")
