@@ -8,6 +8,7 @@ import torch
 
 _PARTS = 6
 """No shelf takes more than one such part of the room, and one part is kept free. So a shelf can always be copied."""
+_FIRST_ROWS = 8
 
 
 class NoRoom(Exception):
@@ -37,6 +38,8 @@ class Shelf:
         self.states = empty
         self.width = empty.shape[4]
         self.places: list[Place] = []
+        self._touched = 0
+        """The rows after these were never written, and on a CPU they take no memory yet."""
 
     @property
     def rows(self) -> int:
@@ -44,7 +47,10 @@ class Shelf:
 
     def make_room(self, most_rows: float = math.inf) -> int:
         if len(self.places) == self.rows:
-            self.resize(int(min(most_rows, self.rows + max(1, self.rows // 2))))
+            self.resize(int(min(most_rows, max(_FIRST_ROWS, 3 * self.rows))))
+        if len(self.places) == self._touched:
+            self.states[:, :, self._touched] = 0  # A masked position still spreads a NaN.
+            self._touched += 1
         return len(self.places)
 
     def vacate(self, row: int) -> None:
@@ -52,15 +58,14 @@ class Shelf:
         if row < len(self.places):
             last.move(self, row)
             self.places[row] = last
-        if len(self.places) <= self.rows // 3:
-            self.resize(len(self.places) * 3 // 2)
+        if len(self.places) <= self._touched // 4:
+            self.resize(len(self.places) * 3)
 
     def resize(self, rows: int) -> None:
         layers, _, _, *rest = self.states.shape
         states = self.states.new_empty(layers, 2, rows, *rest)
         states[:, :, : len(self.places)] = self.states[:, :, : len(self.places)]
-        states[:, :, len(self.places) :] = 0  # A masked position still spreads a NaN.
-        self.states = states
+        self.states, self._touched = states, len(self.places)
 
 
 class Shelves:
@@ -130,6 +135,7 @@ class Shelves:
         width, row_bytes = _width(length), self.bytes_for(length)
         shelf = self._last(width)
         if shelf and len(shelf.places) < shelf.rows:
+            shelf.make_room()
             return shelf
         if self.bytes_in_use + row_bytes > self.usable and not alone:
             raise NoRoom
