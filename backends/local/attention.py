@@ -13,6 +13,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from backends.local.products import by_products
 from backends.local.shelves import Place
 from backends.local.shelves import Shelf as Shelf
 from backends.local.shelves import Shelves as Shelves
@@ -27,9 +28,8 @@ class _Masks(dict[int | None, torch.Tensor]):
     """By a layer's sliding window, what to add to the scores of queries that may see up to their `horizons`."""
 
     def __init__(
-        self, positions: torch.Tensor, horizons: torch.Tensor, width: int, dtype: torch.dtype, device: torch.device
+        self, positions: torch.Tensor, horizons: torch.Tensor, columns: int, dtype: torch.dtype, device: torch.device
     ) -> None:
-        columns = min(width, math.ceil((int(horizons.max()) + 1) / _KEY_COLUMNS) * _KEY_COLUMNS)
         self._keys = torch.arange(columns, device=device)
         self._positions, self._horizons, self._dtype = positions.to(device), horizons.to(device), dtype
 
@@ -39,6 +39,10 @@ class _Masks(dict[int | None, torch.Tensor]):
             hidden |= self._keys <= self._positions[:, None] - window
         self[window] = torch.zeros_like(hidden, dtype=self._dtype).masked_fill_(hidden, -math.inf)
         return self[window]
+
+
+def _columns(horizons: torch.Tensor, shelf: Shelf) -> int:
+    return min(shelf.width, math.ceil((int(horizons.max()) + 1) / _KEY_COLUMNS) * _KEY_COLUMNS)
 
 
 class Packing:
@@ -53,7 +57,9 @@ class Packing:
         dtype: torch.dtype,
         device: torch.device,
         mutual: Mapping[Place, list[range]] | None = None,
+        products: bool = False,
     ) -> None:
+        self._kernel = by_products if products else scaled_dot_product_attention
         self._several = []
         singles = defaultdict(list)
         offset = 0
@@ -64,7 +70,7 @@ class Packing:
                 positions, horizons = (torch.arange(start, place.length + count) for start in (place.length, 0))
                 for run in (mutual or {}).get(place, ()):
                     horizons[run.start : run.stop] = run[-1]
-                masks = _Masks(positions, horizons[place.length :], place.shelf.width, dtype, device)
+                masks = _Masks(positions, horizons[place.length :], _columns(horizons, place.shelf), dtype, device)
                 self._several.append((place, slice(offset, offset + count), masks))
             offset += count
         self._single = []
@@ -72,7 +78,8 @@ class Packing:
             offsets, rows, positions = torch.tensor(entries).T
             by_row = torch.zeros(int(rows.max()) + 1, dtype=torch.long).index_put_((rows,), positions)
             offsets, rows, positions = (index.to(device) for index in (offsets, rows, positions))
-            self._single.append((shelf, offsets, rows, positions, _Masks(by_row, by_row, shelf.width, dtype, device)))
+            columns = shelf.width if products else _columns(by_row, shelf)  # A product would copy a narrower slice.
+            self._single.append((shelf, offsets, rows, positions, _Masks(by_row, by_row, columns, dtype, device)))
 
     def attend(
         self,
@@ -93,7 +100,7 @@ class Packing:
             keys[rows, :, positions], values[rows, :, positions] = key[offsets], value[offsets]
             queries = query.new_zeros(len(mask), heads, group + -group % _QUERY_ROWS, features)
             queries[rows, :, :group] = query[offsets].view(-1, heads, group, features)
-            found = scaled_dot_product_attention(queries, keys, values, attn_mask=mask, scale=scale)
+            found = self._kernel(queries, keys, values, attn_mask=mask, scale=scale)
             output[offsets] = found[rows, :, :group].flatten(1, 2)
         for place, tokens, masks in self._several:
             mask = masks[window]
@@ -102,9 +109,7 @@ class Packing:
             keys[:, new], values[:, new] = key[tokens].transpose(0, 1), value[tokens].transpose(0, 1)
             # The query heads that share a key head go through as one longer run of queries.
             queries = query[tokens].transpose(0, 1).reshape(1, heads, -1, features)
-            found = scaled_dot_product_attention(
-                queries, keys[None], values[None], attn_mask=mask.repeat(group, 1), scale=scale
-            )
+            found = self._kernel(queries, keys[None], values[None], attn_mask=mask.repeat(group, 1), scale=scale)
             output[tokens] = found.reshape(heads * group, -1, features).transpose(0, 1)
         return output
 

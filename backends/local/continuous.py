@@ -20,6 +20,7 @@ from backends.local.checkpoint import Checkpoint
 from backends.local.embedding import Embedder, EncodedPrompt
 from backends.local.prefixes import PrefixCache, block_keys
 from backends.local.prepack import prepack, release_files
+from backends.local.products import gains_by_products, speed_up_tower
 from backends.local.shelves import NoRoom, Place, Shelves
 from backends.local.writer import Writer
 
@@ -75,6 +76,8 @@ class ContinuousBatcher(Batcher):
             release_files(prepack(model))
         self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
         model.get_decoder().config._attn_implementation = IMPLEMENTATION
+        self._products = gains_by_products(checkpoint.text_config, self._dtype, self._device)
+        speed_up_tower(model)
         self._shelves = Shelves(checkpoint.text_config, self._dtype, self._device)
         self._prefixes = PrefixCache(0)
         self._embedder = Embedder(checkpoint)
@@ -196,7 +199,7 @@ class ContinuousBatcher(Batcher):
         hidden = self._decoder(
             **self._embedder.inputs([(own.prompt, own.tokens, own.place.length) for own in running]),
             use_cache=False,
-            packing=Packing(feeds, self._dtype, self._device, mutual),
+            packing=Packing(feeds, self._dtype, self._device, mutual, self._products),
         ).last_hidden_state[0]
         for place, count in feeds:
             place.length += count
