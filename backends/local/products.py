@@ -12,13 +12,15 @@ _IN_TOWERS = "mccot_products"
 _MILD = {"llama", "smollm3", "idefics3_vision", "smolvlm_vision"}
 """Scores are rounded to 16 bits, as in transformers' eager attention. That harms models with large ones, like Qwen2."""
 _MOST_SCORES = 2**24
+_ONLY_AMD_HAS = "sse4a"
+"""On Intel's processors the fused kernel is the faster."""
 
 
 def gains_by_products(config: Any, dtype: torch.dtype, device: torch.device) -> bool:
     if device.type != "cpu" or dtype != torch.bfloat16 or type(config).model_type not in _MILD:
         return False
     features = torch.cpu.get_capabilities()
-    return bool(features.get("avx512_bf16") and not features.get("amx_bf16"))
+    return bool(features.get("avx512_bf16") and features.get(_ONLY_AMD_HAS))
 
 
 def by_products(

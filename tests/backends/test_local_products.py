@@ -60,12 +60,14 @@ def test_a_tower_still_ignores_an_images_padding(padded, chosen):
 
 
 def test_it_is_chosen_only_where_it_is_faster_and_harmless(monkeypatch):
-    features = {"avx512_bf16": True}
+    features = {"avx512_bf16": True, "sse4a": True}
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
     as_smolvlm_stores_it = hf.Idefics3VisionConfig(model_type="idefics3")
     assert products.gains_by_products(as_smolvlm_stores_it, torch.bfloat16, CPU)
     assert not products.gains_by_products(hf.Qwen2Config(), torch.bfloat16, CPU)
     assert not products.gains_by_products(hf.LlamaConfig(), torch.float32, CPU)
     assert not products.gains_by_products(hf.LlamaConfig(), torch.bfloat16, torch.device("cuda"))
-    features["amx_bf16"] = True
-    assert not products.gains_by_products(hf.LlamaConfig(), torch.bfloat16, CPU)
+    for lacking in ("avx512_bf16", "sse4a"):
+        features[lacking] = False
+        assert not products.gains_by_products(hf.LlamaConfig(), torch.bfloat16, CPU)
+        features[lacking] = True
