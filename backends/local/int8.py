@@ -1,4 +1,4 @@
-"""Linear layers that multiply whole numbers of 8 bits, which an x86 CPU does faster than floating point."""
+"""Linear layers that multiply whole numbers of 8 bits, for which newer x86 CPUs have instructions (VNNI)."""
 
 import math
 from functools import cache
