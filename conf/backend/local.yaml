@@ -6,7 +6,7 @@ device: auto # Or cuda, cuda:1, mps, cpu. all: spread the model over all GPUs.
 dtype: auto # Or float32, bfloat16, float16. auto: half precision where the hardware computes it natively.
 gpu_dtype: null # What auto means on a GPU.
 bits: null # 8 or 4: round the language model's weights with bitsandbytes.
-int8: false # true: on an x86 CPU, the language model multiplies in 8 bits. Faster, and it changes replies.
+int8: false # true: on an x86 CPU, the language model multiplies in 8 bits. Meant for CPUs with VNNI. It changes replies.
 context: null # Tokens. null: what the model's config says.
 batch_size: 192 # The most calls in one batch.
 batching: auto # auto: continuous where the architecture allows. plain: padded batches through generate(). staged: those, a stage at a time.
