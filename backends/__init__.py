@@ -6,10 +6,6 @@ A value that the user has set wins.
 
 import os
 
-from backends.moved import forwarding
-
-__getattr__ = forwarding(__name__)
-
 for _name, _value in {
     # No telemetry, price lists or catalogues: a run contacts only what the user configured.
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",

@@ -8,7 +8,7 @@ from typing import Any
 import dspy
 
 from backends.errors import CallFailed
-from backends.prompting.pictures import groups_in
+from backends.prompting.message_images import groups_in
 from backends.prompting.prompts import as_text, is_given, label_of
 from backends.roles import Model
 from optimize.feedback import Metric, evaluate

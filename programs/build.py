@@ -15,8 +15,8 @@ from eval.records import Recipe, Settings, fingerprint
 from eval.settings import compose, method_config
 from programs.cases.opening import open_archive, suited
 from programs.method import Method
-from programs.own.code import makeup_of
-from programs.own.method import OwnMethod
+from programs.custom.code import makeup_of
+from programs.custom.method import OwnMethod
 from programs.specialists import load_specialists
 from programs.targets import arguments_of, as_method, instantiate, is_shipped, locate
 from programs.variants import Variant, read_variant, stage_prompts

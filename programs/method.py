@@ -9,7 +9,7 @@ import dspy
 from backends.errors import UserError
 from backends.imaging.images import ImageSource, View, load_scan
 from backends.limits import check_question
-from backends.prompting.pictures import as_image, groups_in
+from backends.prompting.message_images import as_image, groups_in
 from backends.roles import Models
 from backends.steps import recording
 from programs.asked import Asked, Options, lettered

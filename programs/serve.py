@@ -49,7 +49,7 @@ def main() -> bool:
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)  # A closed terminal, too, deletes the uploads.
     with _listening(address) as listener, tempfile.TemporaryDirectory(prefix="mccot-serve-") as scratch:
-        from programs.serving.desk import Desk
+        from programs.serving.service import Desk
         from programs.serving.server import application, serve
 
         desk = Desk(words)

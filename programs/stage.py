@@ -54,7 +54,7 @@ class Stage(dspy.Predict):
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         if (stand_ins := dspy.settings.get("stand_ins")) is not None:
-            return stand_ins.ask(self, inputs)  # Inside a user's own method: see programs.own.method.
+            return stand_ins.ask(self, inputs)  # Inside a user's own method: see programs.custom.method.
         labels = {"stage": self.name, "role": self.role, "leads": self.leads, "keep_whole": _NEVER_SHORTENED}
         inputs["config"] = {**labels, **self._put_question(inputs), **inputs.get("config", {})}
         with model_for(self.role).active():

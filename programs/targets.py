@@ -13,7 +13,7 @@ from pydantic import PydanticSchemaGenerationError
 from backends.errors import UserError
 from backends.validation import parse
 from programs.method import Method
-from programs.own.method import OwnMethod
+from programs.custom.method import OwnMethod
 from programs.stage import Stage
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from backends.errors import UserError
-from backends.prompting.pictures import groups_in
+from backends.prompting.message_images import groups_in
 from backends.prompting.prompts import image_fields
 from programs.method import Method
 from programs.yaml_files import read_mapping

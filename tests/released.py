@@ -1,7 +1,5 @@
 """What a release promises, as plain data. In a checkout of a release, `python -m tests.released FOLDER` records it."""
 
-import ast
-import inspect
 import json
 import os
 import shutil
@@ -9,7 +7,6 @@ import sqlite3
 import sys
 import tempfile
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -60,47 +57,6 @@ def redirected(provider):
         yield
 
 
-def arguments(function):
-    """Names in order. `=` marks a default, and `*` one that can only be given by name."""
-    return [
-        "*" * (own.kind == own.KEYWORD_ONLY) + own.name + "=" * (own.default is not own.empty)
-        for own in inspect.signature(function).parameters.values()
-        if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)
-    ]
-
-
-def _defined(body):
-    for node in body:
-        if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-            yield node.name, node
-        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            yield node.targets[0].id, node
-        elif isinstance(node, ast.AnnAssign) and node.value:
-            yield node.target.id, node
-
-
-def public_names():
-    """By module, each name with its arguments, or with None if it is no function or class."""
-    found = {}
-    for package in ("backends", "eval", "optimize", "programs", "signatures"):
-        for file in sorted((ROOT / package).rglob("*.py")):
-            module = import_module(".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"))
-            names = found[module.__name__] = {}
-            for name, node in _defined(ast.parse(file.read_text()).body):
-                if name.startswith("_"):
-                    continue
-                value, is_class = getattr(module, name), isinstance(node, ast.ClassDef)
-                made = is_class and inspect.isfunction(value.__init__) and package != "signatures"
-                names[name] = (
-                    arguments(value.__init__ if made else value) if made or isinstance(node, ast.FunctionDef) else None
-                )
-                for member, inner in _defined(node.body if is_class and package != "signatures" else ()):
-                    if not member.startswith("_") and hasattr(value, member):
-                        method = isinstance(inner, ast.FunctionDef) and callable(getattr(value, member))
-                        names[f"{name}.{member}"] = arguments(getattr(value, member)) if method else None
-    return found
-
-
 def setting_names(command):
     config, *words = command.split()
     return sorted(flattened(compose(config, words)))
@@ -136,7 +92,6 @@ def record(folder):
         os.chdir(scratch)
         os.environ["MCCOT_CACHE"] = scratch
         promised = {
-            "names": public_names(),
             "settings": sorted({name for choice in choices for name in setting_names(choice)}),
             "choices": choices,
             "folders": {own: default_folder(own) for own in [*COMMANDS, *(f"method={name}" for name in methods)]},

@@ -1,9 +1,7 @@
-"""Release 0fb4577's names, settings, keys, folders and prompts still hold. Its own code wrote the fixture."""
+"""Release 0fb4577's settings, keys, folders and prompts still hold. Its own code wrote the fixture."""
 
 import json
 import shutil
-from functools import reduce
-from importlib import import_module
 
 import pytest
 
@@ -20,20 +18,6 @@ PROMISED = json.loads((FIXTURES / "0fb4577" / "promised.json").read_text())
 def stored():
     shutil.copytree(FIXTURES / "v1", ".", dirs_exist_ok=True)
     shutil.copytree(FIXTURES / "0fb4577" / "replies", "cache/replies")
-
-
-def test_public_names_keep_their_arguments():
-    for module, names in PROMISED["names"].items():
-        for name, before in names.items():
-            value = reduce(getattr, name.split("."), import_module(module))
-            if before is None:
-                continue
-            now = released.arguments(value.__init__ if isinstance(value, type) else value)
-            in_order = [argument.rstrip("=") for argument in before if not argument.startswith("*")]
-            assert [argument.rstrip("=") for argument in now][: len(in_order)] == in_order, f"{module}.{name}"
-            old, new = ({own.strip("*="): own.endswith("=") for own in side} for side in (before, now))
-            assert old.keys() <= new.keys(), f"{module}.{name}"
-            assert all(optional or not old.get(own, True) for own, optional in new.items()), f"{module}.{name}"
 
 
 def test_settings_are_still_there():

@@ -11,7 +11,7 @@ from pydicom.multival import MultiValue
 from backends.imaging import jpeg
 from backends.imaging.windows import Pixels, Window, misfit, stretched, through_window, to_levels
 from backends.limits import check_pixels
-from backends.quiet import quietly
+from backends.logs import quietly
 
 _LARGE_ELEMENT = 2**20
 

@@ -22,7 +22,7 @@ from backends.imaging import formats
 from backends.imaging.view import View
 from backends.imaging.windows import Pixels, parse_window
 from backends.limits import MAX_IMAGE_BYTES, MAX_PIXELS, check_file
-from backends.quiet import quietly
+from backends.logs import quietly
 
 ImageSource = str | os.PathLike[str] | Image.Image | Pixels
 Slices = tuple[list[Image.Image], dict[str, Any]]

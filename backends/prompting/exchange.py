@@ -12,7 +12,7 @@ from backends.calls import Reply, Slot
 from backends.engine import worth_caching
 from backends.errors import CallFailed, PromptTooLong
 from backends.prompting import parsing
-from backends.prompting.pictures import groups_in, named
+from backends.prompting.message_images import groups_in, named
 from backends.prompting.prompts import clean, description_of, form_of, images_of, is_prose, transcript, write_prompt
 from backends.prompting.replies import FAILURES, Signature, complete, is_usable, read
 from backends.steps import Step

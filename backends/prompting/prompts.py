@@ -10,7 +10,7 @@ from dspy.adapters import Prompt
 from dspy.lm15 import Message, TextPart
 
 from backends.calls import Slot
-from backends.prompting.pictures import MARK, arranged, groups_in, joined, named
+from backends.prompting.message_images import MARK, arranged, groups_in, joined, named
 from backends.prompting.values import bare, choices_of, is_list, type_hint
 
 _LOCAL_LIST_ITEMS = 5

@@ -8,7 +8,7 @@ from backends.errors import UserError
 from backends.validation import parse
 from eval.loaders import published
 from eval.loaders.archives import find_below
-from eval.loaders.clusters import with_clusters
+from eval.loaders.groups import with_clusters
 from eval.loaders.columns import Columns
 from eval.loaders.datasets import Dataset, default_split, read_split
 from eval.loaders.multiple_choice import BENCHMARKS

@@ -9,7 +9,7 @@ from datetime import datetime, time
 from typing import Any
 
 from backends.errors import UserError
-from backends.quiet import quietly
+from backends.logs import quietly
 
 # The closing quote is optional, so that a search never starts again inside an unclosed one.
 _QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""", re.DOTALL)

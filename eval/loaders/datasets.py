@@ -10,7 +10,7 @@ from typing import Any
 from backends.errors import UserError
 from backends.validation import parse
 from eval.loaders import published
-from eval.loaders.clusters import with_clusters
+from eval.loaders.groups import with_clusters
 from eval.loaders.columns import plain
 from eval.loaders.controls import shuffle_options
 from eval.loaders.controls import swap_images as swap_images

@@ -8,7 +8,7 @@ from typing import Any
 
 from backends.errors import UserError
 from backends.limits import MAX_TABLE_BYTES, MAX_WORKBOOK_BYTES, check_file, check_size
-from backends.quiet import quietly
+from backends.logs import quietly
 from backends.text_files import decode
 from eval.loaders.cells import text_of
 from eval.loaders.delimited import read_delimited

@@ -205,7 +205,7 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
 def _results(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> Generator[Result, None, None]:
     width = affordable_concurrency(plan, budget)
     if plan.config.executor.name == "ray":
-        from eval.runs.cluster import answer_on_ray
+        from eval.runs.ray_executor import answer_on_ray
 
         yield from answer_on_ray(plan, models, pending, budget, width)
     else:

@@ -12,12 +12,12 @@ from cachetools import LRUCache, cached
 
 from backends.errors import CallFailed, StopRun, UserError
 from backends.imaging.images import Scan, View, load_scan, source_digest
-from backends.imaging.room import Room
-from backends.prompting.pictures import as_image
+from backends.imaging.memory_budget import Room
+from backends.prompting.message_images import as_image
 from backends.redaction import describe_error
 from backends.roles import Models
 from backends.steps import Step, recording
-from eval.loaders.clusters import cluster_key
+from eval.loaders.groups import cluster_key
 from eval.records import Program, Question, Result, StepRecord
 from eval.threads import concurrently
 

@@ -14,7 +14,7 @@ from eval.grading import metrics
 from eval.grading.closed import settle_closed
 from eval.grading.judges import BEST_GRADE, Case, Judge, needs_judge
 from eval.records import Grade, Record, Score
-from eval.runs.found import Found, found_answers
+from eval.runs.answer_extraction import Found, found_answers
 from eval.runs.store import RunFolder
 from eval.runs.usage import COUNTED_OUTCOMES as COUNTED_OUTCOMES
 from eval.runs.usage import total, usage

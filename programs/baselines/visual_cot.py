@@ -6,7 +6,7 @@ import dspy
 from PIL import Image
 
 from backends.imaging.images import png_url
-from backends.prompting.pictures import Images, named
+from backends.prompting.message_images import Images, named
 from backends.roles import MLLM
 from backends.steps import annotate
 from programs.method import Method

@@ -51,7 +51,7 @@ def time_command(plan: Plan, words: Sequence[str], scratch: Path) -> dict[str, A
 def time_bare_calls(requests: Path, address: str, concurrency: int) -> dict[str, Any]:
     with requests.open("rb") as stream:
         calls = sum(1 for _ in stream)
-    seconds, used = _timed(["backends.routed.bare", str(requests), address, str(concurrency)], proxy_exemption(address))
+    seconds, used = _timed(["programs.benchmark.bare_litellm", str(requests), address, str(concurrency)], proxy_exemption(address))
     return {"calls": calls, "seconds": seconds, "processor_seconds": used.ru_utime + used.ru_stime}
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from backends.errors import StopRun, UserError
 from backends.imaging.images import View, load_scan
-from backends.prompting.pictures import as_image, groups_in
+from backends.prompting.message_images import as_image, groups_in
 from programs.cases.index import Index, Rows, Vector
 from programs.cases.memo import remembered
 from programs.cases.vote import Thresholds, Vote

@@ -7,7 +7,7 @@ from typing import Any
 import dspy
 
 from backends.errors import CallFailed, UserError
-from backends.prompting.pictures import MARK, groups_in, named
+from backends.prompting.message_images import MARK, groups_in, named
 from backends.prompting.words import words
 from backends.roles import MLLM, model_for
 from backends.steps import recording

@@ -11,7 +11,7 @@ from backends.imaging.images import source_digest
 from backends.local.weights import resolve_revision
 from backends.roles import LLM, source_of
 from eval.config import Config
-from eval.loaders.clusters import cluster_key
+from eval.loaders.groups import cluster_key
 from eval.records import Settings, fingerprint
 from programs.cases.archive import Archive, Case, Encoder
 from programs.cases.memo import remembered

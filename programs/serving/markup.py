@@ -4,11 +4,11 @@ import html
 from collections.abc import Sequence
 
 from backends.imaging.images import Scan, describe
-from backends.prompting.pictures import joined
+from backends.prompting.message_images import joined
 from backends.steps import Step
 from eval.command import NOTICE
 from eval.records import Question
-from programs.serving.desk import Attempt, Desk
+from programs.serving.service import Attempt, Desk
 
 _ROLES = {"llm": "text model", "mllm": "vision model"}
 _TEMPLATE_SIGNS = {ord(sign): f"&#{ord(sign)};" for sign in "${}`\\"}

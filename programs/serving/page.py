@@ -20,8 +20,8 @@ from backends.redaction import describe_error
 from eval.records import Question
 from programs.asked import lettered
 from programs.serving import markup
-from programs.serving.desk import Desk
-from programs.serving.visits import SAMPLES, Answered, Visit
+from programs.serving.service import Desk
+from programs.serving.sessions import SAMPLES, Answered, Visit
 
 logger = logging.getLogger(__name__)
 

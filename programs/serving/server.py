@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from backends.limits import MAX_IMAGE_BYTES
 from backends.routed.addresses import is_loopback
-from programs.serving.desk import Desk
+from programs.serving.service import Desk
 
 _ROUTES = re.compile(
     r"/(|config|login|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte)/.*"

@@ -19,7 +19,7 @@ from backends.local.engine import LocalSettings, unload
 from backends.local.loading import load_processor
 from backends.local.plain import PlainBatcher
 from backends.local.weights import model_folder
-from eval.runs.cluster_gpus import share_gpus
+from eval.runs.ray_gpus import share_gpus
 from tests.local_calls import at_once, by_generate, calls, engine, picture
 from tests.tiny_current import save_current
 

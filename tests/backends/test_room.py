@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from backends.errors import UserError
 from backends.imaging.images import Scan
-from backends.imaging.room import Room
+from backends.imaging.memory_budget import Room
 
 
 def load(path):

@@ -4,7 +4,7 @@ from PIL import Image
 
 from backends.imaging.images import View
 from eval.questions import Question
-from eval.runs.cluster_worker import Worker
+from eval.runs.ray_worker import Worker
 from eval.runs.runner import scan_loader
 from eval.settings import compose
 from programs.build import recipe_of

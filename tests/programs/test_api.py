@@ -16,7 +16,7 @@ from backends.errors import StopRun
 from optimize.api import optimize
 from programs import api
 from programs.baselines.direct import Direct
-from programs.own.code import makeup_of
+from programs.custom.code import makeup_of
 from tests.commands import QUIET, answers, make_questions, run
 from tests.fakes import Failure
 

@@ -262,7 +262,7 @@ def test_another_address_needs_a_password_and_a_busy_port_is_named(monkeypatch):
 def test_with_a_password_nothing_is_taken_or_asked_without_it(tmp_path, monkeypatch):
     from starlette.testclient import TestClient
 
-    from programs.serving.desk import Desk
+    from programs.serving.service import Desk
     from programs.serving.server import application
 
     monkeypatch.setenv("GRADIO_TEMP_DIR", "")

@@ -16,7 +16,7 @@ from backends.redaction import describe_error
 from backends.roles import Models, source_of
 from eval.config import ExecutorConfig
 from eval.records import Question, Result, Settings
-from eval.runs.cluster_gpus import share_gpus
+from eval.runs.ray_gpus import share_gpus
 from eval.runs.plan import Plan
 from eval.runs.runner import blank_result, by_image, scan_loader, stop_reason
 
@@ -102,7 +102,7 @@ class _Dispatch:
     def __init__(
         self, ray: Any, plan: Plan, models: Models, questions: list[Question], budget: Budget, width: int
     ) -> None:
-        from eval.runs.cluster_worker import Ledger
+        from eval.runs.ray_worker import Ledger
 
         self._ray, self._plan, self._budget = ray, plan, budget
         self._executor = plan.config.executor
@@ -175,7 +175,7 @@ class _Dispatch:
                 }
 
     def _hire(self, number: int) -> list[_Seat]:
-        from eval.runs.cluster_worker import Worker
+        from eval.runs.ray_worker import Worker
 
         actors: list[Any] = []
         while _idle_actors:

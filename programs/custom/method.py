@@ -19,7 +19,7 @@ from backends.prompting.prompts import as_text, image_fields, images_of
 from backends.roles import LLM, MLLM, Models
 from programs.asked import Asked
 from programs.method import Method
-from programs.own.code import Makeup, makeup_of
+from programs.custom.code import Makeup, makeup_of
 from programs.stage import Stage
 
 _IMAGE_NAMES = {"image", "images", "img", "scan", "picture"}

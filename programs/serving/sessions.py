@@ -14,7 +14,7 @@ from backends.errors import UserError
 from backends.imaging.formats import dicom_files
 from backends.imaging.images import Scan, View, holds_volume, list_series, load_scan
 from eval.loaders.demo import demo_image
-from programs.serving.desk import Attempt
+from programs.serving.service import Attempt
 
 MAX_IMAGES = 8
 """That are no series."""
