@@ -8,7 +8,7 @@ from backends.identity import hashed_fields
 
 _ALWAYS_STORED = ("id", "image", "question", "reference", "context", "closed", "extra", "path", "shown")
 _ALWAYS_ASKED = ("id", "image", "question", "reference", "context")
-_NOTES = ("closed", "extra", "alternatives", "cluster")
+_NOTES = ("closed", "extra", "alternatives", "cluster", "clustered_by", "reference", "typed_reference")
 """No model sees these, so they may be edited between two starts of a run."""
 _WHEREABOUTS = ("path", "more_paths", "shown")
 """Where the pixels are, which says nothing about the question."""
@@ -37,7 +37,11 @@ class Question:
     """The names of the images after the first, in the order shown."""
     more_paths: tuple[str, ...] = ()
     cluster: str | None = None
-    """Its value in the column `dataset.cluster`, which groups questions in place of the image."""
+    """Its patient, or its value in the column `dataset.cluster`. It groups questions in place of the image."""
+    clustered_by: str | None = None
+    """What `cluster` is: "patient", or the heading in `dataset.cluster`."""
+    typed_reference: str | None = None
+    """The file's own spelling, such as TRUE, of a reference that was read as yes or no."""
 
     @property
     def images(self) -> tuple[str, ...]:
@@ -89,7 +93,8 @@ class Question:
     def essence(self) -> list[Any]:
         """What must stay the same for a run to resume."""
         later = hashed_fields(self, never=(*_ALWAYS_ASKED, *_NOTES, *_WHEREABOUTS))
-        return [getattr(self, name) for name in _ALWAYS_ASKED] + [later] * bool(later)
+        asked = [self.id, self.image, self.question, self.typed_reference or self.reference, self.context]
+        return asked + [later] * bool(later)
 
 
 def essences(questions: Iterable[Question]) -> list[list[Any]]:

@@ -8,9 +8,9 @@ from backends.errors import UserError
 from backends.validation import parse
 from eval.loaders import published
 from eval.loaders.archives import find_below
-from eval.loaders.groups import with_clusters
 from eval.loaders.columns import Columns
 from eval.loaders.datasets import Dataset, default_split, read_split
+from eval.loaders.groups import with_clusters
 from eval.loaders.multiple_choice import BENCHMARKS
 from eval.loaders.settings import DatasetConfig
 from eval.questions import essences
@@ -29,7 +29,7 @@ _CAUSES = {"no_image": "an image is missing", "no_answer": "they have no answer"
 
 
 def load_cases(
-    dataset: Mapping[str, Any],
+    dataset: DatasetConfig | Mapping[str, Any],
     path: str | Path | None = None,
     split: str | None = None,
     *,
@@ -43,7 +43,7 @@ def load_cases(
     `path` is a question file, or a benchmark's download. Without it, `split` is one of the run's `dataset`.
     The run's `cluster` applies to the cases too, and its sample, answer type and controls do not.
     """
-    run = parse(DatasetConfig, dict(dataset), "dataset")
+    run = parse(DatasetConfig, dataset, "dataset")
     source = Path(path).expanduser() if path else None
     if source and not source.exists():
         raise UserError(f"cases.path={source} does not exist. Name a question file with answers.")

@@ -10,11 +10,11 @@ from typing import Any
 from backends.errors import UserError
 from backends.validation import parse
 from eval.loaders import published
-from eval.loaders.groups import with_clusters
 from eval.loaders.columns import plain
 from eval.loaders.controls import shuffle_options
 from eval.loaders.controls import swap_images as swap_images
 from eval.loaders.demo import read_demo
+from eval.loaders.groups import with_clusters
 from eval.loaders.hub import download, read_hub
 from eval.loaders.multiple_choice import BENCHMARKS, own_split, read_benchmark
 from eval.loaders.question_file import read_question_file
@@ -35,8 +35,8 @@ class Dataset:
     """The number of rows that were left out on request, by cause: `no_image` or `no_answer`."""
 
 
-def load_dataset(config: Mapping[str, Any], limit: int | None = None, seed: int = 0) -> Dataset:
-    dataset = parse(DatasetConfig, dict(config), "dataset")
+def load_dataset(config: DatasetConfig | Mapping[str, Any], limit: int | None = None, seed: int = 0) -> Dataset:
+    dataset = parse(DatasetConfig, config, "dataset")
     kind = dataset.answer_type
     if kind not in ("all", "open", "closed"):
         raise UserError(f"dataset.answer_type={kind} is unknown. Choose all, open or closed.")
@@ -91,9 +91,10 @@ def published_size(config: DatasetConfig) -> int | None:
     return published.PAPER_SIZES.get(config.name) if split == "paper" else None
 
 
-def tuning_split(config: Mapping[str, Any]) -> str:
+def tuning_split(config: DatasetConfig | Mapping[str, Any]) -> str:
     """The split that prompts are compiled on. One that scores are reported on is refused."""
-    name, split = config["name"], config.get("split")
+    dataset = parse(DatasetConfig, config, "dataset")
+    name, split = dataset.name, dataset.split
     usual = BENCHMARKS[name].tuning_split if name in BENCHMARKS else "validation"
     if usual is None:
         raise UserError(f"{BENCHMARKS[name].title} has only test questions. Compile on another dataset.")

@@ -9,8 +9,8 @@ from backends.errors import UserError
 from eval.loaders.archives import find_below
 from eval.loaders.cells import listed, structure, text_of
 from eval.loaders.collector import NotThere, extra_of, left_out_notes
-from eval.loaders.placeholders import marked, tidy_marks
 from eval.loaders.objects import parquet_rows
+from eval.loaders.placeholders import marked, tidy_marks
 from eval.loaders.reading import Reading
 from eval.records import Question
 

@@ -10,14 +10,14 @@ from backends.errors import UserError
 from backends.limits import MAX_CONTEXT_CHARACTERS, check_question
 from eval.grading.metrics import is_yes_or_no
 from eval.loaders.cells import listed
-from eval.loaders.groups import with_clusters
 from eval.loaders.columns import Columns as Columns
 from eval.loaders.doubts import doubtful_answers, images_not_shown
 from eval.loaders.embedded import ImageStore
+from eval.loaders.groups import with_clusters
 from eval.loaders.image_finder import Found, ImageFinder, ImageMissing, image_names
-from eval.loaders.placeholders import tidy_marks
 from eval.loaders.nested import is_conversation
 from eval.loaders.options import Options, labelled, lettered, right_option, without_listing
+from eval.loaders.placeholders import tidy_marks
 from eval.loaders.reading import Reading
 from eval.loaders.sheet import Row, Sheet
 from eval.records import Question

@@ -1,9 +1,8 @@
 """The `dataset` settings. The files in conf/dataset explain each."""
 
-import os
-from typing import Any
+from typing import Literal
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel
 
 from backends.validation import Name, Switch, Text
 
@@ -11,25 +10,31 @@ Columns = dict[str, Text | list[Text] | None]
 """The file's own heading for each of our columns. A list names several, and an empty list says that there is none."""
 
 
-class DatasetConfig(BaseModel, frozen=True, extra="allow"):
-    name: str
+class FileConfig(BaseModel, frozen=True, extra="forbid"):
+    """How to read a user's file."""
+
     path: Text | None = None
-    root: Text | None = None
-    hub: Name | None = None
-    split: Name | None = None
     images: Text | None = None
     sheet: Text | None = None
     encoding: Name | None = None
     columns: Columns = {}
-    version: Name | None = None
-    language: Name = "en"
-    cluster: Text | None = None
     skip_missing: Switch = False
-    answer_type: Name = "all"
+
+
+class DatasetConfig(FileConfig, frozen=True):
+    name: str
+    root: Text | None = None
+    hub: Name | None = None
+    split: Literal["paper", "test", "validation", "train"] | None = None
+    version: Name | None = None
+    language: Literal["en", "zh"] = "en"
+    expert: Text | None = None
+    cluster: Text | None = None
+    answer_type: Literal["all", "open", "closed"] = "all"
     swap_images: Switch = False
     shuffle_options: Switch = False
 
-    @field_validator("path", "root", "hub", "images", mode="before")
-    @classmethod
-    def _as_text(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    @property
+    def is_public(self) -> bool:
+        """Whether it is a benchmark or the demo, and not the user's own data."""
+        return self.name not in ("file", "labels")
