@@ -28,7 +28,7 @@ def model_folder(name: str, revision: str | None = None, *, weights: bool = True
         if not (folder / "config.json").is_file():
             raise UserError(f"{folder} holds no config.json. Name the folder that save_pretrained() wrote.")
         return folder
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
     with suppress(ValueError):  # A name that is no hub id is reported below.
         config = try_to_load_from_cache(name, "config.json", revision=revision)
@@ -36,10 +36,12 @@ def model_folder(name: str, revision: str | None = None, *, weights: bool = True
             if not code or _has_code(folder):
                 return folder
     try:
+        # The other files come from the commit that config.json came from. A mirror may list a newer one than it serves.
+        commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
         # Subfolders hold exports for other runtimes. Pickled weights are fetched only where there are no others.
         for wanted in (["*.safetensors"], ["pytorch_model*.bin"]) if weights else ([],):
             patterns = _SMALL_FILES + ["*.py"] * code + wanted
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
+            folder = Path(snapshot_download(name, revision=commit, allow_patterns=patterns, ignore_patterns=["*/*"]))
             if _is_complete(folder, weights):
                 break
     except Exception as error:

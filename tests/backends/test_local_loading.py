@@ -130,6 +130,7 @@ def test_a_hub_models_own_code_is_fetched_only_when_trusted(tiny, tmp_path, monk
         return str(snapshot)
 
     config = snapshot / "config.json"
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: str(config))
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: config.exists() and str(config))
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
