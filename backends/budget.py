@@ -1,10 +1,16 @@
 """Caps on what one command may spend."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from backends.errors import StopRun
+
+
+def total(costs: Iterable[float | None]) -> float | None:
+    """None if any is unknown."""
+    listed = list(costs)
+    return None if None in listed else sum(filter(None, listed), 0.0)
 
 
 class Budget:

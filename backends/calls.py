@@ -4,7 +4,7 @@ import base64
 import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,19 @@ class Call:
     form: tuple[Slot, ...] = ()
     """The outputs that a local model is constrained to fill. Empty for prose."""
     wants_confidence: bool = False
+    top_logprobs: int = 0
+    """Above 0, asks for `Reply.tokens`, each with this many alternatives. It is no part of the cache key."""
 
     @property
     def pictures(self) -> list[Picture]:
         return [picture for turn in self.turns for picture in turn.pictures]
+
+
+class Token(NamedTuple):
+    text: str
+    logprob: float
+    top: dict[str, float]
+    """The log-probabilities of the likeliest tokens in its place, by their text."""
 
 
 @dataclass(frozen=True)
@@ -93,3 +102,9 @@ class Reply:
     cached: bool = False
     sampled: bool = False
     """The model would not take the temperature, and sampled at its own."""
+    model: str | None = None
+    """The model that the provider says has answered."""
+    fingerprint: str | None = None
+    """The provider's `system_fingerprint`."""
+    tokens: tuple[Token, ...] = ()
+    """Empty unless the call asked for them and the engine gives them."""

@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import asdict, replace
@@ -14,7 +14,7 @@ from dspy.lm15 import ImagePart, Message, Request, Response, TextPart, Usage
 
 from backends.budget import Budget
 from backends.cache import ReplyCache
-from backends.calls import Call, Picture, Reply, Slot, Turn
+from backends.calls import Call, Picture, Reply, Slot, Token, Turn
 from backends.errors import StopRun
 from backends.identity import hashed_fields
 
@@ -38,6 +38,7 @@ class Engine(ABC):
         return None
 
     def __init__(self, identity: dict[str, Any], cache: ReplyCache | None, budget: Budget) -> None:
+        self.name: str = identity["name"]
         self.identity = identity
         """All that decides this engine's reply besides the call itself."""
         self.cache = cache
@@ -59,6 +60,15 @@ class Engine(ABC):
     def check_key(self) -> None:  # noqa: B027
         """Raise UserError if a key that the model needs is not set."""
 
+    def check_images(self, paths: Iterable[str]) -> None:  # noqa: B027
+        """Raise UserError if the pixels of one of these files must not be sent to the model."""
+
+    def check_model(self, returned: str | None) -> None:  # noqa: B027
+        """Raise StopRun if a step's `model` is not that of the steps before it."""
+
+    def load(self) -> object:  # noqa: B027
+        """Do now what would delay the first call."""
+
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         """US dollars for a call of that size, or None if unknown."""
         return 0.0
@@ -78,6 +88,9 @@ class Engine(ABC):
         return self._stopped is not None
 
     def revive(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
         """Take calls again after `stop`, since the cause may have passed."""
         self._stopped = None
         self._woken.clear()
@@ -102,8 +115,8 @@ class Engine(ABC):
             provider_data=asdict(reply),
         )
 
-    def reply(self, call: Call) -> Reply:
-        """The reply from the cache, from an equal call in flight, or from the model."""
+    def reply(self, call: Call, usable: Callable[[Reply], bool] = lambda reply: True) -> Reply:
+        """The reply from the cache, from an equal call in flight, or from the model. Only a `usable` one is cached."""
         if call.temperature > 0 and call.seed is None:
             return self._paid(call)
         key = self._key(call)
@@ -113,7 +126,7 @@ class Engine(ABC):
         if first is not mine:
             return replace(first.result(), cached=True, cost=0.0)
         try:
-            reply = self._cached_or_paid(key, call)
+            reply = self._cached_or_paid(key, call, usable)
             mine.set_result(reply)
             return reply
         except BaseException as error:
@@ -123,11 +136,12 @@ class Engine(ABC):
             with self._lock:
                 del self._in_flight[key]
 
-    def _cached_or_paid(self, key: str, call: Call) -> Reply:
+    def _cached_or_paid(self, key: str, call: Call, usable: Callable[[Reply], bool]) -> Reply:
         if self.cache and (stored := self.cache.get(key)):
-            return replace(Reply(**stored), cached=True, cost=0.0)
+            tokens = tuple(Token(*token) for token in stored.get("tokens", ()))
+            return replace(Reply(**stored), tokens=tokens, cached=True, cost=0.0)
         reply = self._paid(call)
-        if self.cache and reply.outcome == "ok" and worth_caching.get()(reply):
+        if self.cache and reply.outcome == "ok" and usable(reply) and worth_caching.get()(reply):
             self.cache.put(key, asdict(reply))
         return reply
 
@@ -156,7 +170,7 @@ class Engine(ABC):
 
 def _hashed(call: Call) -> dict[str, Any]:
     form = [hashed_fields(slot, _HASHED_OF_SLOT) for slot in call.form]
-    return hashed_fields(call, _HASHED_OF_CALL) | {"turns": [], "form": form}
+    return hashed_fields(call, _HASHED_OF_CALL, never=["top_logprobs"]) | {"turns": [], "form": form}
 
 
 def _to_turn(message: Message) -> Turn:

@@ -7,6 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from backends.budget import total
+from backends.calls import Reply
+from backends.errors import StopRun
+
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
@@ -36,6 +40,24 @@ class Step:
     note: str | None = None
     sampled: bool = False
     """See `Reply.sampled`."""
+    model: str | None = None
+    fingerprint: str | None = None
+
+    def add(self, reply: Reply) -> None:
+        """Count one of the step's requests."""
+        self.cached = reply.cached and (self.cached or not self.reply)
+        self.reply = f"{self.reply}\n\n[next reply]\n{reply.text}" if self.reply else reply.text
+        self.input_tokens += reply.input_tokens
+        self.output_tokens += reply.output_tokens
+        self.cost = total((self.cost, reply.cost))
+        self.truncated |= reply.truncated
+        self.sampled |= reply.sampled
+        self.confidence, self.model, self.fingerprint = reply.confidence, reply.model, reply.fingerprint
+
+    def fail(self, error: Exception) -> None:
+        self.outcome = "stopped" if isinstance(error, StopRun) else getattr(error, "outcome", "error")
+        self.cached = False
+        self.cost = total((self.cost, getattr(error, "cost", 0.0)))
 
 
 _sinks: contextvars.ContextVar[tuple[list[Step], ...]] = contextvars.ContextVar("step_sinks", default=())

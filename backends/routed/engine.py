@@ -101,10 +101,10 @@ class RoutedEngine(Engine):
         except Exception as error:
             raise self._not_answering(error) from None
 
-    def revive(self) -> None:
+    def restart(self) -> None:
         self._gave_up = False
         self._vigil.forget()
-        super().revive()
+        super().restart()
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         return self._prices.of(input_tokens, output_tokens)
