@@ -175,7 +175,9 @@ def _identity(
 
 def _tuned_on(settings: Settings, config: Config, recipe: Recipe, questions: list[Question]) -> dict[str, Any]:
     paths = {path for question in questions for path in question.paths}
-    images = recipe.tuned_on.union(*(image_hashes(path, config.image) for path in paths))
+    images = frozenset(getattr(recipe.tuned_on, "images", recipe.tuned_on)).union(
+        *(image_hashes(path, config.image) for path in paths)
+    )
     return {"dataset": config.dataset.name, "split": tuning_split(settings["dataset"]), "images": sorted(images)}
 
 
