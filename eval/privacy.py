@@ -1,69 +1,138 @@
-"""Keeps what `keep_out` names from MLflow and from pages. The run folder and the export hold everything."""
+"""Keeps the further columns, file names and paths of a user's own data from MLflow and pages, but for `share`.
 
-import os
+The run folder and the export hold everything.
+"""
+
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import replace
-from typing import cast
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any, Self, cast
 
 from backends.errors import UserError
-from eval.records import Question, Result, fingerprint
+from eval.records import Question, Result, Settings, fingerprint
 
-ALL_COLUMNS = "columns"
-IMAGE_NAMES = "image"
+Names = Collection[str] | str | None
+
+_FILES, _DATASET = "image", "dataset"
+_PUBLIC_SETTINGS = ("name", "split", "language", "answer_type", "image_encoder", "text_encoder")
+_SHORTEST_NAME = 4
+"""An id that holds a shorter name, as `q12` holds `12`, does so by chance."""
+_WITHHELD = "error: its message names a file, so it is only in the run folder."
 
 
+@dataclass(frozen=True)
 class Screen:
-    """`keep_out` holds headings, `columns` for every further column, and `image` for images' names and paths.
+    """Images and patients are replaced by codes, so that groups stay. `salt` keeps a guess from being checked."""
 
-    What groups questions is replaced by a code, so that groups stay. `salt` keeps a guess from being checked.
-    """
+    shared: frozenset[str] = frozenset()
+    salt: str = ""
+    public: bool = False
+    """The questions are a published benchmark's."""
 
-    def __init__(self, keep_out: Collection[str] | str | None, salt: str) -> None:
-        self._names = {_plain(name) for name in ([keep_out] if isinstance(keep_out, str) else keep_out or ())}
-        self._salt = salt
-        self.hides_images = IMAGE_NAMES in self._names
+    @classmethod
+    def of(cls, manifests: Sequence[Mapping[str, Any]], share: Names = None) -> Self:
+        """For runs on the same questions: what any of them shares, and `share`."""
+        settings = [manifest["settings"] for manifest in manifests]
+        shared = {name for names in (share, *(own.get("share") for own in settings)) for name in _plain_names(names)}
+        public = all(map(is_public, settings))
+        if public and not any(own.get("cases", {}).get("path") for own in settings):
+            shared.add(_FILES)
+        return cls(frozenset(shared), manifests[0].get("dataset_fingerprint") or manifests[0].get("id", ""), public)
+
+    @property
+    def hides_files(self) -> bool:
+        return _FILES not in self.shared
+
+    def shows(self, column: str) -> bool:
+        return self.public or _plain(column) in self.shared
+
+    def dataset(self, name: str) -> str:
+        """A user's dataset is called after its file."""
+        return name if self.shows(_DATASET) or not self.hides_files else self._code("data", name)[:9]
 
     def question(self, question: Question) -> Question:
-        if not self._names:
+        """Built from the fields that may be shown, so that a new field is withheld until it is named here."""
+        if self.public:
             return question
-        extra = {name: text for name, text in question.extra.items() if not self._names & {ALL_COLUMNS, _plain(name)}}
-        question = replace(question, extra=extra, cluster=question.cluster and self._code("group", question.cluster))
-        if not self.hides_images:
-            return question
-        first, *more = (name and self._code("image", name) for name in question.images)
-        shown = question.shown and self._code("image", question.shown)
-        return replace(question, image=first, more_images=tuple(more), path="", more_paths=(), shown=shown)
+        images = [name and self._file(name) for name in question.images]
+        withheld = [question.cluster or "", *(PurePath(name).name.partition(".")[0] for name in question.images)]
+        return Question(
+            id=self._id(question.id, withheld),
+            image=images[0],
+            more_images=tuple(images[1:]),
+            path="",
+            shown=question.shown and self._file(question.shown),
+            cluster=question.cluster and self._code("group", question.cluster),
+            extra={name: text for name, text in question.extra.items() if self.shows(name)},
+            question=question.question,
+            context=question.context,
+            options=question.options,
+            reference=question.reference,
+            alternatives=question.alternatives,
+            closed=question.closed,
+        )
 
     def result(self, result: Result) -> Result:
-        """An error can name the image's file too."""
-        if not self._names:
-            return result
-        question, error = Question.of(result), result["error"]
-        if error and self.hides_images:
-            for name in filter(None, (*question.paths, *question.images, *map(os.path.basename, question.paths))):
-                error = error.replace(name, "[image]")
-        asked = question.record()
-        own = {key: value for key, value in result.items() if key not in asked}
-        if self.hides_images and "cases" in result:
-            own["cases"] = [
-                {**case, "image": self._code("image", case["image"]), "path": ""} for case in result["cases"]
-            ]
-        return cast(Result, {**own, **self.question(question).record(), "error": error})
+        question = Question.of(result)
+        own: dict[str, Any] = {key: value for key, value in result.items() if key not in question.record()}
+        if self.hides_files:
+            own["error"] = self.error(result["error"], question)
+            if "cases" in result:
+                own["cases"] = [self._case(case) for case in result["cases"]]
+        return cast(Result, own | self.question(question).record())
+
+    def error(self, error: str | None, question: Question) -> str | None:
+        names = [name for name in (*question.paths, *question.images) if len(name) >= _SHORTEST_NAME]
+        names_a_file = error and (any(name in error for name in names) or re.search(r"(^|[\s'\"])/\w.*/", error))
+        return _WITHHELD if self.hides_files and not self.public and names_a_file else error
+
+    def settings(self, settings: Settings) -> Settings:
+        """Without the paths, sheets and headings that say where a user's data lies."""
+        if not self.hides_files:
+            return settings
+        of_files = ("out", "name", "sheet", "columns", "cluster", "add_specialists", "prompts", "specialists")
+        shown = {name: value for name, value in settings.items() if name not in of_files}
+        for group in shown.keys() & {"dataset", "cases"}:
+            own = shown[group].items()
+            shown[group] = {name: value for name, value in own if name in _PUBLIC_SETTINGS or isinstance(value, bool)}
+        return shown
+
+    def _case(self, case: Mapping[str, Any]) -> dict[str, Any]:
+        name = PurePath(case["image"]).name.partition(".")[0]
+        return {**case, "id": self._id(case["id"], [name]), "image": self._file(case["image"]), "path": ""}
+
+    def _id(self, id_: str, withheld: Iterable[str]) -> str:
+        telling = self.hides_files and any(len(name) >= _SHORTEST_NAME and name in id_ for name in withheld)
+        return self._code("id", id_) if telling else id_
+
+    def _file(self, name: str) -> str:
+        return self._code("image", name) if self.hides_files else name
 
     def _code(self, kind: str, name: str) -> str:
-        return f"{kind}-{fingerprint([self._salt, name])[:8]}"
+        return f"{kind}-{fingerprint([self.salt, name])[:10]}"
 
 
-def check_keep_out(keep_out: Collection[str] | str | None, questions: Iterable[Question]) -> None:
-    """A misspelt heading would let a patient's name through."""
-    if not keep_out:
-        return
-    known = {ALL_COLUMNS, IMAGE_NAMES, *map(_plain, {heading for question in questions for heading in question.extra})}
-    names = [keep_out] if isinstance(keep_out, str) else keep_out
-    if unknown := ", ".join(str(name) for name in names if _plain(name) not in known):
-        raise UserError(f"keep_out names {unknown}, which is no column of these runs. Check its spelling.")
+def is_public(settings: Settings) -> bool:
+    return settings.get("dataset", {}).get("name", "file") not in ("file", "labels")
+
+
+def check_share(share: Names, questions: Iterable[Question]) -> None:
+    headings = dict.fromkeys(heading for question in questions for heading in question.extra)
+    if unknown := _plain_names(share) - {_FILES, _DATASET, *map(_plain, headings)}:
+        raise UserError(
+            f"share names {', '.join(sorted(unknown))}, which is no further column of these questions. "
+            f"It takes: {', '.join([*headings, _FILES, _DATASET])}."
+        )
+
+
+def check_keep_out(keep_out: Names, questions: Iterable[Question]) -> None:
+    """Until its caller has moved to `check_share`."""
+
+
+def _plain_names(names: Names) -> set[str]:
+    return set(map(_plain, [names] if isinstance(names, str) else names or ()))
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", str(name).casefold())
+    return re.sub(r"[\W_]+", "_", str(name).casefold()).strip("_")

@@ -21,7 +21,7 @@ are compared on the questions that they share.
   images=false   leaves the images out
   images=FOLDER  looks there for images that have moved
   questions=N    lists a sample of this many in a larger study (2500). Scores still cover all
-  keep_out=A,B   leaves out these columns too; `columns` for all further ones, `image` for images' names"""
+  share=[A,B]    further columns of your own data to show, besides the runs' own `share`; image for file names"""
 
 
 def write_report(
@@ -29,27 +29,25 @@ def write_report(
     out: Path,
     *,
     images: bool | Path = True,
-    keep_out: Sequence[str] = (),
+    share: Sequence[str] = (),
     questions: int = _MOST_QUESTIONS,
 ) -> None:
-    """`images` may be a folder to which they have moved. `keep_out` adds to the runs' own setting."""
+    """`images` may be a folder to which they have moved. `share` adds to the runs' own setting."""
     from eval.analysis.differences import log_notes
     from eval.analysis.study import label_runs, open_study
     from eval.outputs import refuse_overwriting
-    from eval.page.answers import screen_of
     from eval.page.gallery import Gallery
-    from eval.page.report_data import report_blocks
-    from eval.privacy import check_keep_out
+    from eval.page.report_data import report_blocks, screen_of
+    from eval.privacy import check_share
 
     refuse_overwriting(out, paths)
     groups = open_study(paths, paired=False)
-    manifests = [run.folder.manifest for group in groups for run in group.every_run]
-    screen = screen_of((manifest["settings"] for manifest in manifests), manifests[0]["id"], keep_out)
-    check_keep_out(keep_out, (question for group in groups for question in group.questions))
-    if screen.hides_images:
+    check_share(share, (question for group in groups for question in group.questions))
+    screens = [screen_of(group, share) for group in groups]
+    if any(screen.hides_files for screen in screens):
         label_runs(groups, paths=False)
     gallery = Gallery(images, _IMAGE_SIDE)
-    write_page(out, "report.html", report_blocks(groups, gallery, screen, questions))
+    write_page(out, "report.html", report_blocks(groups, screens, gallery, questions))
     log_notes(groups)
     gallery.warn()
 
@@ -76,7 +74,7 @@ def main() -> bool:
     arguments.add_argument("words", nargs="+", metavar="RUN")
     paths, options = paths_and_options(
         arguments.parse_args().words,
-        {"out": "report.html", "images": "true", "keep_out": "", "questions": str(_MOST_QUESTIONS)},
+        {"out": "report.html", "images": "true", "share": "", "questions": str(_MOST_QUESTIONS)},
     )
     if not paths:
         raise UserError("Name at least one run: python -m eval.report RUN")
@@ -86,8 +84,8 @@ def main() -> bool:
 
     from eval.page.gallery import image_source
 
-    keep_out = [name.strip(" '\"") for name in options["keep_out"].strip("[]").split(",") if name.strip()]
-    write_report(paths, out, images=image_source(options["images"]), keep_out=keep_out, questions=int(most))
+    share = [name.strip(" '\"") for name in options["share"].strip("[]").split(",") if name.strip()]
+    write_report(paths, out, images=image_source(options["images"]), share=share, questions=int(most))
     print(f"Wrote {out}")
     return True
 

@@ -1,6 +1,6 @@
 """What a page shows of one question and one answer."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,8 @@ _STEP = ("stage", "specialist", "role", "reply", "input_tokens", "output_tokens"
 _FLAGS = ("cached", "truncated", "shortened")
 _REFUSALS = ("refusal:", "content_filter:")
 _SIDE = 2048
-
-
-def screen_of(settings: Iterable[Settings], salt: str, keep_out: Iterable[str] = ()) -> Screen:
-    """What any of the runs keeps out, since a page joins their columns."""
-    names = list(keep_out)
-    for own in (stored.get("keep_out") or [] for stored in settings):
-        names += [own] if isinstance(own, str) else own
-    return Screen(names, salt)
+_TELLING = {"series": None, "warnings": ()}
+"""What can hold a patient's or a file's name."""
 
 
 def failure(error: str | None) -> str | None:
@@ -45,7 +39,7 @@ def answer_data(
         # Of swapped images, only the first one's name is recorded.
         name, public = (own.shown * (at == 0) if own.shown else own.images[at] for own in (question, named))
         details = recorded.get(at)
-        about = describe({**details, "series": None} if screen.hides_images else details) if details else ""
+        about = describe({**details, **_TELLING} if screen.hides_files else details) if details else ""
         pictures = gallery.add_scan(scans[at]) if scans else gallery.add(path, name, details, view)
         images.append({"name": public, "about": about, "pictures": pictures, "slices": (details or {}).get("slices")})
     steps: Sequence[Mapping[str, Any]] = screened["steps"]
@@ -75,10 +69,11 @@ def write_answers(
 ) -> None:
     if not results or len(results) != len(settings):
         raise UserError("A page needs at least one answer, and the settings of each.")
-    screen, gallery = screen_of(settings, fingerprint([own["scan"] for own in results])), Gallery(True, _SIDE)
+    salt, gallery = fingerprint([own["scan"] for own in results]), Gallery(True, _SIDE)
+    screen = Screen.of([{"settings": {"share": own.get("share")}, "id": salt} for own in settings])
     answers = []
     for result, own in zip(results, settings, strict=True):
-        error = screen.result(result)["error"]
+        error = screen.error(result["error"], Question.of(result))
         answers.append(
             {
                 **answer_data(result, own["image"], gallery, screen, scans),

@@ -3,7 +3,6 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import cast
 
 from backends.prompting.parsing import is_refusal
 from eval.analysis import breakdowns
@@ -13,25 +12,32 @@ from eval.analysis.scored import Group, Run
 from eval.page.answers import answer_data, failure, question_data
 from eval.page.assembly import Block, packed
 from eval.page.gallery import Gallery
-from eval.privacy import Screen
+from eval.privacy import Screen, is_public
 from eval.records import Question, Record, Result, fingerprint
 
 _QUESTIONS_PER_CHUNK = 20
 """Steps are stored in compressed chunks, and the page opens only the one that it shows."""
 
 
-def report_blocks(
-    groups: Sequence[Group], gallery: Gallery, screen: Screen, most: int | None = None
-) -> Iterator[Block]:
-    samples = [_sample(group, most or len(group.questions)) for group in groups]
+def screen_of(group: Group, share: Sequence[str]) -> Screen:
+    """Beside a benchmark's run, a file of predictions withholds only the columns that it adds."""
+    public = [run for run in group.every_run if is_public(run.folder.manifest["settings"])]
+    columns = {name for run in public for row in run.rows for name in Question.of(row).extra}
+    return Screen.of([run.folder.manifest for run in group.every_run], [*share, *columns, *["dataset"] * bool(public)])
+
+
+def report_blocks(groups: Sequence[Group], screens: Sequence[Screen], gallery: Gallery, most: int) -> Iterator[Block]:
+    samples = [_sample(group, most) for group in groups]
+    for group, screen in zip(groups, screens, strict=True):
+        group.name = screen.dataset(group.name)
     index = {
         "chunk": _QUESTIONS_PER_CHUNK,
         "labels": list(dict.fromkeys(run.label for group in groups for run in group.runs)),
         "scores": [{**row, "run": None} for row in differences(groups)],  # `run` is a path on this machine.
-        "groups": [_describe(group, screen, shown) for group, shown in zip(groups, samples, strict=True)],
+        "groups": list(map(_describe, groups, screens, samples)),
     }
     yield packed("index", index)
-    for number, group in enumerate(groups):
+    for number, (group, screen) in enumerate(zip(groups, screens, strict=True)):
         for at, chunk in enumerate(_chunks(group, samples[number])):
             details = [
                 [
@@ -113,7 +119,7 @@ def _answer(run: Run, row: StudyRow, screen: Screen) -> Record:
         status = "no reference"
     else:
         status = "unjudged" if right is None else "right" if right else "unparsed" if row.get("unparsed") else "wrong"
-    error = row["error"] and screen.result(cast(Result, {**row, "steps": []}))["error"]
+    error = screen.error(row["error"], Question.of(row))
     shown = {"status": status, "right": right, "text": error or _text(row)}
     return shown | {"grade": row["grade"], "confidence": row["confidence"]}
 

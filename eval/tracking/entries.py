@@ -124,7 +124,7 @@ def _params(settings: Mapping[str, Any], screen: Screen) -> dict[str, Any]:
 def _screened(settings: Mapping[str, Any], screen: Screen) -> dict[str, Any]:
     """The folder that holds the images can be named after a patient as well as they can."""
     shown: dict[str, Any] = without_secrets(settings)
-    for group in ("dataset", "cases") if screen.hides_images else ():
+    for group in ("dataset", "cases") if screen.hides_files else ():
         if shown.get(group):
             shown[group] = {name: value for name, value in shown[group].items() if name not in _PLACES}
     return shown
@@ -138,7 +138,7 @@ def _log_files(store: Store, entry: Run, folder: RunFolder) -> None:
     if _TABLES not in entry.data.tags:
         store.set_tags(entry, {_TABLES: json.dumps([{"path": _TABLE, "type": "table"}])})
     manifest = without_secrets(folder.manifest) | {"settings": _screened(folder.manifest["settings"], screen)}
-    if screen.hides_images:
+    if screen.hides_files:
         manifest.pop("inputs", None)
     store.put_json(entry, "run.json", manifest, indent=1)
 
@@ -162,7 +162,7 @@ def _log_compilation(
             store.set_tags(entry, {KEY: key_of(store.get_json(entry, file.name))})
     tags = {KIND: "compilation", KEY: key_of(compiled), FOLDER: str(file.parent.absolute())}
     own = list(filter(is_own, entries))
-    params = as_params(_params(settings, Screen(settings.get("keep_out"), "")))
+    params = as_params(_params(settings, Screen.of([{"settings": settings}])))
     distinct = lineage.distinct_name(name, params, file.parent.absolute(), [it for it in entries if it not in own])
     entry = _entry(store, experiment, own, distinct, tags)
     earlier = [other for other in own if other is not entry]

@@ -28,7 +28,7 @@ _GRADE = "grade"
 
 
 def screen_of(folder: RunFolder) -> Screen:
-    return Screen(folder.manifest["settings"].get("keep_out"), folder.manifest["id"])
+    return Screen.of([folder.manifest])
 
 
 def log_traces(
