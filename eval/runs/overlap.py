@@ -16,6 +16,8 @@ class TunedOn:
 
     images: frozenset[str] = frozenset()
     """Hashes of each image's file and of its pixels, so that no other name, format or window hides it."""
+    tuning: dict[str, Any] = field(default_factory=dict, compare=False)
+    """`optimizer`, `seed`, and `settings`, a hash that compilations share if they differ in their seed alone."""
 
     def __bool__(self) -> bool:
         return bool(self.images)
@@ -23,7 +25,8 @@ class TunedOn:
     @classmethod
     def read(cls, file: Path, content: Mapping[str, Any]) -> Self:
         """`content` is that of `file`, a prompts.json."""
-        return cls(frozenset(content["tuned_on"]["images"]))
+        tuning = {name: content.get(name) for name in ("optimizer", "seed", "settings")}
+        return cls(frozenset(content["tuned_on"]["images"]), tuning)
 
     def including(self, questions: Iterable[Question], view: View) -> "TunedOn":
         paths = {path for question in questions for path in question.paths}
