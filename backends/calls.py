@@ -73,6 +73,8 @@ class Call:
     wants_confidence: bool = False
     top_logprobs: int = 0
     """Above 0, asks for `Reply.tokens`, each with this many alternatives. It is no part of the cache key."""
+    stop_after: int = 0
+    """A local model ends its text at the first sentence end after this many tokens. 0: never."""
 
     @property
     def pictures(self) -> list[Picture]:
@@ -108,3 +110,5 @@ class Reply:
     """The provider's `system_fingerprint`."""
     tokens: tuple[Token, ...] = ()
     """Empty unless the call asked for them and the engine gives them."""
+    cut: list[str] | None = None
+    """Of a form: the names of the slots that reached their limit."""

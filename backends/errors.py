@@ -12,7 +12,7 @@ class StopRun(UserError):
 class CallFailed(Exception):
     """One call gave nothing usable. It fails its own question and no other.
 
-    `outcome` is `refusal`, `content_filter`, `empty`, `unreadable`, `too_long` or `error`.
+    `outcome` is `refusal`, `content_filter`, `empty`, `unreadable`, `truncated`, `too_long` or `error`.
     """
 
     cost: float | None = 0.0

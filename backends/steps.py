@@ -40,6 +40,10 @@ class Step:
     note: str | None = None
     sampled: bool = False
     """See `Reply.sampled`."""
+    probability: float | None = None
+    """Of yes."""
+    unfinished: bool = False
+    """The limit cut its answer before it concluded."""
     model: str | None = None
     fingerprint: str | None = None
 
@@ -62,6 +66,7 @@ class Step:
 
 _sinks: contextvars.ContextVar[tuple[list[Step], ...]] = contextvars.ContextVar("step_sinks", default=())
 _watcher: contextvars.ContextVar[Callable[[Step], None] | None] = contextvars.ContextVar("step_watcher", default=None)
+retry_watcher = contextvars.ContextVar[Callable[[int, str], None]]("retry_watcher", default=lambda number, error: None)
 
 
 @contextmanager
@@ -84,6 +89,16 @@ def watching(watch: Callable[[Step], None]) -> Iterator[None]:
         yield
     finally:
         _watcher.reset(watcher)
+
+
+@contextmanager
+def watching_retries(watch: Callable[[int, str], None]) -> Iterator[None]:
+    """`watch` gets the number and the error of each failed try, before the wait. If it raises, the call ends."""
+    watcher = retry_watcher.set(watch)
+    try:
+        yield
+    finally:
+        retry_watcher.reset(watcher)
 
 
 def record(step: Step) -> None:
