@@ -28,7 +28,7 @@ def is_nifti(head: bytes) -> bool:
 
 def dicom_files(folder: Path) -> list[Path]:
     """Those in and below a folder, and those that only their name calls DICOM, so that a damaged slice is noticed."""
-    files: list[Path] = []
+    files: list[Path] = [folder] if folder.is_file() else []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         files += [Path(parent, name) for name in names if not name.startswith(".")]

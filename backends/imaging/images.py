@@ -49,6 +49,10 @@ class Scan:
     def urls(self) -> tuple[str, ...]:
         return self.url, *self.more_urls
 
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.urls))
+
 
 def load_scan(source: ImageSource, view: View | None = None) -> Scan:
     images, details = render_slices(source, view or View())

@@ -10,15 +10,15 @@ from contextlib import contextmanager
 
 from backends.imaging.images import Scan
 
-ROOM_BYTES = 32 * 2**20
+BUDGET_BYTES = 32 * 2**20
 """Of encoded images. A call makes several copies of each. 64 ordinary scans of 512 x 512 take half of this."""
 _LARGE = 2**20
 
 
-class Room:
-    """A question waits for its first image while the room is full. It never waits for a further one."""
+class MemoryBudget:
+    """A question waits for its first image while the budget is spent. It never waits for a further one."""
 
-    def __init__(self, load: Callable[[str], Scan], limit: int = ROOM_BYTES) -> None:
+    def __init__(self, load: Callable[[str], Scan], limit: int = BUDGET_BYTES) -> None:
         self._load, self._limit = load, limit
         self._held: dict[str, Scan] = {}
         self._users: Counter[str] = Counter()
@@ -74,4 +74,7 @@ class Room:
         return self._loading < 2 and self._bytes() < self._limit
 
     def _bytes(self) -> int:
-        return sum(len(url) for scan in self._held.values() for url in scan.urls)
+        return sum(scan.nbytes for scan in self._held.values())
+
+
+Room = MemoryBudget

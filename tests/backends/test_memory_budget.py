@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from backends.errors import UserError
 from backends.imaging.images import Scan
-from backends.imaging.memory_budget import Room
+from backends.imaging.memory_budget import MemoryBudget
 
 
 def load(path):
@@ -16,11 +16,11 @@ def load(path):
     return Scan("x" * 100, {})
 
 
-def test_large_images_take_turns_and_neither_pairs_nor_failures_block_the_room():
-    room, inside, counts = Room(load, limit=150), set(), []
+def test_large_images_take_turns_and_neither_pairs_nor_failures_block_the_budget():
+    budget, inside, counts = MemoryBudget(load, limit=150), set(), []
 
     def ask(number):
-        with room.scans() as scans, suppress(UserError):
+        with budget.scans() as scans, suppress(UserError):
             scans("bad" if number % 5 == 0 else f"{number}a")
             inside.add(number)
             scans(f"{number}b")
@@ -34,10 +34,10 @@ def test_large_images_take_turns_and_neither_pairs_nor_failures_block_the_room()
 
 
 def test_the_questions_about_one_image_go_together_however_large_it_is():
-    room, together = Room(load, limit=1), threading.Barrier(8, timeout=60)
+    budget, together = MemoryBudget(load, limit=1), threading.Barrier(8, timeout=60)
 
     def ask(_):
-        with room.scans() as scans:
+        with budget.scans() as scans:
             scans("a")
             return together.wait()
 
