@@ -16,7 +16,7 @@ from backends.local.settings import LocalSettings
 from backends.prompting.adapter import PlainAdapter
 from backends.prompting.sampling import Draw
 from backends.routed.settings import RoutedSettings
-from backends.settings import AdapterSettings, LocalModel, ModelConfig, RoutedModel, part_of
+from backends.settings import AdapterSettings, LocalModel, ModelConfig, ModelSettings, RoutedModel, part_of
 from backends.validation import parse
 
 LLM = "llm"
@@ -55,9 +55,9 @@ class Model:
         return context
 
 
-def open_model(setting: str, config: Mapping[str, Any], cache: ReplyCache | None, budget: Budget) -> Model:
+def open_model(setting: str, config: Any, cache: ReplyCache | None, budget: Budget) -> Model:
     """The model that a `model`, `llm` or `judge` config describes. No weights are loaded yet."""
-    parsed: LocalModel | RoutedModel = parse(ModelConfig, dict(config), setting)  # type: ignore[arg-type]
+    parsed: LocalModel | RoutedModel = parse(ModelConfig, config, setting) if isinstance(config, dict) else config  # type: ignore[arg-type]
     adapter = PlainAdapter(**vars(part_of(parsed, AdapterSettings)))
     if not parsed.name:
         raise UserError(f"Name the model to use: {setting}.name=...")
@@ -78,13 +78,15 @@ class Models:
         self._ended = False
 
     @classmethod
-    def open(cls, settings: Mapping[str, Any], roles: Iterable[str], budget: Budget) -> Self:
-        """Open the models of `roles` only, from the `model`, `llm` and `cache` settings."""
-        cache = ReplyCache() if settings["cache"] else None
+    def open(cls, settings: ModelSettings, roles: Iterable[str], budget: Budget) -> Self:
+        """Open the models of `roles` only."""
+        if isinstance(settings, dict):
+            settings = parse(ModelSettings, settings)
+        cache = ReplyCache() if settings.cache else None
         sources = {role: source_of(role, settings) for role in sorted(roles)}
-        opened = {name: open_model(name, settings[name], cache, budget) for name in set(sources.values())}
+        opened = {name: open_model(name, settings.model_named(name), cache, budget) for name in set(sources.values())}
         for model in opened.values():
-            model.adapter.draw = Draw(settings.get("seed", 0), settings.get("repeat", 0))
+            model.adapter.draw = Draw(settings.seed, settings.repeat)
         return cls({role: opened[name] for role, name in sources.items()})
 
     def active(self) -> AbstractContextManager[None]:
@@ -110,9 +112,10 @@ class Models:
         return Models, ({},)
 
 
-def source_of(role: str, settings: Mapping[str, Any]) -> str:
+def source_of(role: str, settings: ModelSettings) -> str:
     """The setting that supplies a role's model. `llm=same` borrows the vision model."""
-    return "model" if settings[SETTING_OF[role]]["backend"] == "same" else SETTING_OF[role]
+    backend = settings["llm"]["backend"] if isinstance(settings, dict) else settings.llm.backend
+    return "model" if backend == "same" else SETTING_OF[role]
 
 
 def model_for(role: str) -> Model:

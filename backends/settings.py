@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import ConfigDict, Field, with_config
+from pydantic import BaseModel, ConfigDict, Field, with_config
 
+from backends.budget import Budget
 from backends.identity import hashed_fields
 from backends.local.settings import LocalSettings
 from backends.routed.settings import RoutedSettings
-from backends.validation import Amount, Count, Name, Switch
+from backends.validation import Amount, Count, Name, Switch, Whole
 
 Part = TypeVar("Part")
 
@@ -59,6 +60,28 @@ class SameModel:
 
 ModelConfig = Annotated[LocalModel | RoutedModel, Field(discriminator="backend")]
 LlmConfig = Annotated[LocalModel | RoutedModel | SameModel, Field(discriminator="backend")]
+
+
+class ModelSettings(BaseModel, frozen=True):
+    """The settings that choose a command's models, and bound what they may be sent and may cost."""
+
+    model: ModelConfig
+    llm: LlmConfig
+    cache: Switch
+    max_calls: Whole | None
+    max_cost: Amount | None
+    local_only: Switch
+    send_burned_in: Switch
+    seed: Whole = 0
+    repeat: Whole = 0
+
+    def model_named(self, setting: str) -> LocalModel | RoutedModel:
+        """The model of a setting that `backends.roles.source_of` gave."""
+        config: LocalModel | RoutedModel = getattr(self, setting)
+        return config
+
+    def budget(self) -> Budget:
+        return Budget(self.max_calls, self.max_cost)
 
 
 def part_of(config: Any, kind: type[Part], **changes: Any) -> Part:

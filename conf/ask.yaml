@@ -1,8 +1,7 @@
 defaults:
   - common
   - _self_
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
 
-context: "" # The patient's history.
+seed: 0
+repeat: 0
 out: null # A .json or .html file to write.

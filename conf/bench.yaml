@@ -2,8 +2,6 @@ defaults:
   - common
   - _self_
   - dataset: demo
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
 
 limit: null
 seed: 0
@@ -17,16 +15,3 @@ bare: false # With latency: also time the product's requests as bare LiteLLM cal
 latency: null # Seconds. If set, a loopback server with this latency stands in for both models, and
 # `concurrency` also caps the calls in flight.
 repeat_to: null # Repeat the questions, numbered apart, until there are this many.
-
-hydra:
-  help:
-    template: |
-      python -m programs.bench [key=value ...]
-
-      Measures throughput beside one call at a time, padded batches or bare LiteLLM calls.
-      For research, not for diagnosis.
-
-      == Choices (group=option) ==
-      $APP_CONFIG_GROUPS
-      == Settings (key=value) ==
-      $CONFIG

@@ -33,6 +33,8 @@ cache: true # Reuse model replies across runs.
 max_calls: null # Stop after this many calls that the cache could not answer.
 max_cost: null # Stop before spending more than this many US dollars.
 local_only: false # Refuse any model that would be sent text or images off this machine.
+send_burned_in: false # true: a remote model may be sent DICOM files that say that text is burned into their pixels.
+share: [] # Of your own data, the further columns that MLflow and the pages may hold. `image` stands for file names and paths.
 keep_out: [] # What MLflow and pages never get: headings, `columns` for all further ones, `image` for names and paths.
 
 tracking:
@@ -40,13 +42,3 @@ tracking:
   experiment: mccot
   traces: true # A trace for each question.
   max_traces: 1000 # A larger run gets traces for this many questions, and for as many failed ones.
-
-hydra:
-  # Hydra writes nothing: the run folder is the record.
-  output_subdir: null
-  run:
-    dir: .
-  sweep:
-    dir: ${scratch:}
-  job:
-    chdir: false

@@ -1,8 +1,6 @@
 defaults:
   - common
   - _self_
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
 
 host: 127.0.0.1 # Any address but loopback needs a password, in the variable MCCOT_PASSWORD.
 port: 7860 # 0 takes a free one.

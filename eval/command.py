@@ -8,7 +8,8 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from difflib import get_close_matches
 from typing import NoReturn
 
 from backends.errors import UserError
@@ -74,6 +75,13 @@ def parser(module: str, description: str) -> argparse.ArgumentParser:
     )
 
 
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the `known` names, if one is near. `window` finds `image.window`."""
+    names = list(known)
+    found = [name for name in names if name.endswith(f".{word}")][:3] or get_close_matches(word.lower(), names, 1)
+    return f" Did you mean {' or '.join(found)}?" if found else ""
+
+
 def paths_and_options(words: Sequence[str], defaults: dict[str, str]) -> tuple[list[str], dict[str, str]]:
     """Tell `key=value` options from paths, for the commands that need no Hydra config."""
     paths, options = [], dict(defaults)
@@ -82,7 +90,9 @@ def paths_and_options(words: Sequence[str], defaults: dict[str, str]) -> tuple[l
         if equals and key in defaults:
             options[key] = value
         elif equals and not os.path.exists(word):  # noqa: PTH110
-            raise UserError(f"There is no setting {key}. This command takes: {', '.join(defaults)}.")
+            raise UserError(
+                f"There is no setting {key}.{nearest(key, defaults)} This command takes: {', '.join(defaults)}."
+            )
         else:
             paths.append(word)
     return paths, options

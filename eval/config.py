@@ -1,31 +1,20 @@
-"""A command's settings as types. The files in conf/ explain each, and hold the defaults that users get.
-
-A default here serves the commands that lack the setting, and settings that were stored before it existed.
-"""
+"""The settings that commands share, as types. The files in conf/ explain each, and hold the defaults."""
 
 from collections.abc import Mapping
-from dataclasses import fields
-from typing import Annotated, Any, Literal, Self, get_args, get_origin, get_type_hints
+from copy import deepcopy
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, PlainValidator
+from pydantic import BaseModel, Field, PlainValidator
 
-from backends.errors import UserError
 from backends.imaging.images import View
-from backends.settings import LlmConfig, LocalModel, ModelConfig, RoutedModel
-from backends.validation import VERBATIM, Amount, Count, Name, Positive, Switch, Text, Whole, parse
+from backends.settings import LlmConfig, ModelSettings
+from backends.validation import Amount, Count, Name, Positive, Switch, Text, Whole, parse
 from eval.grading.settings import JudgeConfig
 from eval.loaders.settings import Columns, DatasetConfig
 from eval.tracking.settings import TrackingConfig
 
 
-def _view(settings: Mapping[str, Any]) -> View:
-    """A view checks itself, and keeps its values as typed, since they are hashed."""
-    if unknown := set(settings) - {own.name for own in fields(View)}:
-        raise UserError(f"There is no setting image.{min(unknown)}. See --help.")
-    return View(**settings)
-
-
-class ExecutorConfig(BaseModel, frozen=True, extra="allow"):
+class ExecutorConfig(BaseModel, frozen=True):
     name: Literal["local", "ray"] = "local"
     address: str | None = None
     workers: Count = 1
@@ -43,54 +32,84 @@ class OptimizerConfig(BaseModel, frozen=True, extra="allow"):
     stages: list[str] | str | None = None
 
 
-class CasesConfig(BaseModel, frozen=True, extra="forbid"):
+class CasesConfig(BaseModel, frozen=True):
     path: Text | None = None
     split: Name | None = None
     images: Text | None = None
     sheet: Text | None = None
     encoding: Name | None = None
     columns: Columns = {}
-    image_encoder: Text = "facebook/dinov2-small"
-    text_encoder: Text = "sentence-transformers/all-MiniLM-L6-v2"
+    image_encoder: Text
+    text_encoder: Text
 
 
-class Config(BaseModel, frozen=True, extra="allow"):
+class Config(ModelSettings, frozen=True):
+    """conf/common.yaml. A command with further settings has a subclass, which names its own file in `yaml`."""
+
+    yaml: ClassVar[str] = "ask"
+
+    resolved: dict[str, Any] = Field(repr=False)
+    """All settings as they were typed, which is how run.json stores them."""
     choices: dict[str, str | None]
     """The option that was chosen in each group, such as `model`."""
-    model: ModelConfig
-    llm: LlmConfig
     judge: JudgeConfig
     method: dict[str, Any]
     """`_target_`, and its arguments, which are checked against its own annotations."""
     prompts: dict[str, Any]
     specialists: list[Name] | Name | None
     add_specialists: list[Text] | Text | None
-    image: Annotated[View, PlainValidator(_view)]
-    cases: CasesConfig = CasesConfig()
+    image: Annotated[View, PlainValidator(lambda settings: View(**settings))]
+    """A view checks itself, and keeps its values as typed, since they are hashed."""
+    cases: CasesConfig
     concurrency: Count
-    cache: Switch
-    max_calls: Whole | None
-    max_cost: Amount | None
-    local_only: Switch
     tracking: TrackingConfig
     keep_out: list[Name] | Name | None = None
+    share: list[Name] | Name | None
     out: Text | None = None
 
-    dataset: DatasetConfig = DatasetConfig(name="demo")
-    limit: Count | None = None
-    seed: Whole = 0
-    repeat: Whole = 0
+    @classmethod
+    def of(cls, settings: "Mapping[str, Any] | Config") -> Self:
+        """Raises UserError, naming the first setting that is wrong."""
+        if isinstance(settings, Config):
+            return settings  # type: ignore[return-value]
+        kind: Any = EveryConfig if cls is Config else cls
+        return parse(kind, {**settings, "resolved": dict(settings)})
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        """A copy with other values under these dotted names, as in `{"dataset.split": "train"}`."""
+        settings = deepcopy(self.resolved)
+        for name, value in values.items():
+            *parents, last = name.split(".")
+            group = settings
+            for parent in parents:
+                group = group[parent]
+            group[last] = value
+        return self.of(settings)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.resolved[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.resolved.get(name, default)
+
+
+class RunConfig(Config, frozen=True):
+    yaml: ClassVar[str] = "run"
+
+    dataset: DatasetConfig
+    limit: Count | None
     executor: ExecutorConfig = ExecutorConfig()
     dry_run: Switch = False
-    # programs.ask
-    context: Text | None = ""
-    # eval.score
+
+
+class EveryConfig(RunConfig, frozen=True):
+    dataset: DatasetConfig = DatasetConfig(name="demo")
+    limit: Count | None = None
     name: Text | None = None
     columns: Columns = {}
     sheet: Text | None = None
     encoding: Text | None = None
     cluster: Text | None = None
-    # programs.bench
     baseline_limit: Whole = 0
     padded: list[Count] = []
     padded_limit: Count | None = None
@@ -98,35 +117,7 @@ class Config(BaseModel, frozen=True, extra="allow"):
     bare: Switch = False
     latency: Amount | None = None
     repeat_to: Count | None = None
-    # optimize.run
     optimizer: OptimizerConfig | None = None
     reflection: LlmConfig | None = None
     reflection_tokens: Count = 400
     choose_share: Positive = 0.5
-
-    @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> Self:
-        """Raises UserError, naming the first setting that is wrong."""
-        return parse(cls, dict(settings))
-
-    def model_named(self, setting: str) -> LocalModel | RoutedModel:
-        """The model of a setting that `backends.roles.source_of` gave."""
-        config: LocalModel | RoutedModel = getattr(self, setting)
-        return config
-
-
-def is_verbatim(key: str) -> bool:
-    """Whether the dotted setting is of the type `Text`."""
-    return key == "prompts.path" or _holds_text(Config, key.split("."))
-
-
-def _holds_text(kind: Any, path: list[str]) -> bool:
-    if kind is VERBATIM:
-        return not path
-    if get_origin(kind) is dict:
-        return _holds_text(get_args(kind)[1], path[1:])
-    if isinstance(kind, type) and issubclass(kind, BaseModel):
-        if not path or path[0] not in kind.model_fields:
-            return False
-        return _holds_text(get_type_hints(kind, include_extras=True)[path[0]], path[1:])
-    return any(_holds_text(member, path) for member in get_args(kind))

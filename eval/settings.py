@@ -1,122 +1,207 @@
-"""From `key=value` words to checked settings, through Hydra."""
+"""From `key=value` words to a command's typed settings, through Hydra."""
 
-import os
 import re
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import is_dataclass
+from functools import cache
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import hydra
 import yaml
-from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.core.singleton import Singleton
-from hydra.core.utils import JobRuntime
-from hydra.errors import HydraException
-from hydra.version import VersionBase
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel
 
 from backends.errors import UserError
 from backends.redaction import is_credential
-from eval.config import Config, is_verbatim
+from backends.validation import VERBATIM
+from eval.command import nearest, parser
+from eval.config import Config, EveryConfig
 from eval.records import Settings, flattened
 
-CONF = Path(__file__).parent.parent / "conf"
+Kind = TypeVar("Kind", bound=Config)
 
+CONF = Path(__file__).parent.parent / "conf"
+_GROUPS = ("model", "llm", "judge", "method", "prompts", "dataset", "executor", "experiment", "optimizer", "reflection")
 _composing = threading.Lock()
 
 
-def compose(config: str, overrides: Sequence[str]) -> Settings:
-    """The settings of conf/`config`.yaml under `overrides`."""
+def compose(kind: Any, words: Sequence[str], config_dir: str | None = None) -> Any:
+    """The settings of `kind.yaml` under `words`, of which the last wins. `config_dir` holds further choices."""
+    if isinstance(kind, str):
+        return compose(_named(kind), words, config_dir).resolved
+    if stray := [word for word in words if not isinstance(word, str) or "=" not in word and word[:1] != "~"]:
+        raise UserError(f'Give each setting as text by itself, as in "limit=50", not {stray[0]!r}.')
     with _explained():
-        if stray := [word for word in overrides if not isinstance(word, str)]:
-            raise UserError(f'Give each setting as text by itself, as in "limit=50", not {stray[0]!r}.')
-        words = [_prepared(word, sweep=False) for word in overrides]
-        with _own_hydra():
-            composed = hydra.compose(config, words, return_hydra_config=True)
-        return _resolved(composed, composed.hydra)
+        overrides = [_parsed(kind, word, sweep=False) for word in _last_of_each(words)]
+        if sweeping := [own for own in overrides if own.is_sweep_override()]:
+            raise UserError(f"{sweeping[0].input_line} gives several values. Add --multirun, or put them in [ ].")
+        settings = _chosen(kind.yaml, {own.key_or_group: own.value() for own in overrides}, config_dir)
+        for override in overrides:
+            if override.key_or_group not in _GROUPS:
+                value = None if override.is_delete() else override.value()
+                _set(settings, override.key_or_group, value, kind, override.is_add() or override.is_force_add())
+        resolved: Any = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+    for key, value in flattened(resolved).items():
+        if (
+            is_credential(key, value)
+            and key.partition(".")[0] not in ("prompts", "choices")
+            and not _is_text(kind, key)
+        ):
+            raise _key_refused(key)
+    return kind.of(resolved)
 
 
-def method_config(choice: str, settings: Settings) -> dict[str, Any]:
+def _named(name: str) -> Any:
+    return type("Named", (EveryConfig,), {"yaml": name, "__module__": __name__})
+
+
+def method_config(choice: str, config: Any) -> Settings:
     """What `method` would be under these settings, had `choice` been chosen."""
+    settings = Config.of(config).resolved
     with _explained():
-        word = _prepared(f"method={choice}", sweep=False)
-        with _own_hydra():
-            raw = OmegaConf.to_container(hydra.compose("ask", [word]).method)
-        shared: dict[Any, Any] = {name: settings[name] for name in ("specialists", "dataset") if name in settings}
-        resolved: Any = OmegaConf.to_container(OmegaConf.create({**shared, "method": raw}).method, resolve=True)
-        return dict(resolved)
+        chosen = _chosen("ask", {"method": choice})
+        for name in settings.keys() & {"specialists", "dataset"}:
+            chosen[name] = settings[name]
+        resolved: Any = OmegaConf.to_container(chosen.method, resolve=True)
+    return dict(resolved)
 
 
-def from_command_line(config: str) -> list[Settings]:
-    """The settings of each run that the command line asks for.
-
-    A sweep's runs are collected before any starts, so that a missing key in the last is reported at once.
-    """
-    flags, words = _split(sys.argv[1:])
-    sweep = bool({"-m", "--multirun"} & set(flags))
+def sweep(kind: type[Kind], words: Sequence[str], config_dir: str | None = None) -> list[list[str]]:
+    """The words of each run in a sweep. An `experiment` brings values to sweep, which `words` may replace."""
     with _explained():
-        words = [_prepared(word, sweep) for word in words]
-        sweep = sweep or any(word.startswith("experiment=") for word in words)
-        # Hydra tries a sweep's fixed overrides on the default choices too, which may lack the setting, as
-        # dataset=demo lacks dataset.root. So these are held back, and applied to each run.
-        held = list(filter(_is_fixed_in_a_group, words)) if sweep and not {"-c", "--cfg"} & set(flags) else []
-        sys.argv[1:] = [*(word for word in words if word not in held), *flags]
-    composed: list[tuple[DictConfig, Any]] = []
-
-    @hydra.main(str(CONF), config, version_base=None)
-    def collect(settings: DictConfig) -> None:
-        runtime = HydraConfig.get()
-        if held:
-            settings = hydra.compose(config, [*runtime.overrides.task, *held])
-        composed.append((settings, runtime))
-
-    with tempfile.TemporaryDirectory() as scratch, _explained():
-        OmegaConf.register_new_resolver("scratch", lambda: scratch, replace=True)
-        os.environ["HYDRA_FULL_ERROR"] = "1"  # Otherwise Hydra prints errors itself, some with a traceback.
-        collect()
-        return [_resolved(*pair) for pair in composed]
+        named = dict(word.partition("=")[::2] for word in words)
+        experiment = (("experiment", named["experiment"]),) if named.get("experiment", "null") != "null" else ()
+        swept = _hydra(kind.yaml, experiment, config_dir)[1] if experiment else []
+        values = []
+        for word in _last_of_each([*swept, *words]):
+            override, key = _parsed(kind, word, sweep=True), word.partition("=")[0]
+            many = override.is_sweep_override()
+            values.append([f"{key}={value}" for value in override.sweep_string_iterator()] if many else [word])
+    return [list(run) for run in product(*values)]
 
 
-def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Hydra's flags and the overrides, which it accepts only in one piece."""
-    words = [word for word in arguments if "=" in word and not word.startswith("-")]
-    return [word for word in arguments if word not in words], words
+def from_command_line(kind: Any, description: str = "") -> Any:
+    """The settings of each run that the command line asks for, all checked before any starts."""
+    if isinstance(kind, str):
+        return [config.resolved for config in from_command_line(_named(kind), description)]
+    module = "optimize.run" if kind.yaml == "optimize" else f"programs.{kind.yaml}"
+    arguments = parser(module, description)
+    arguments.add_argument("words", nargs="*", metavar="key=value")
+    arguments.add_argument("-m", "--multirun", action="store_true", help="one run for each value of key=a,b")
+    arguments.add_argument("-c", "--cfg", nargs="?", const="job", choices=["job"], help="print every setting, and stop")
+    arguments.add_argument("--config-dir", metavar="FOLDER", help="your own choices, such as FOLDER/model/mine.yaml")
+    parsed = arguments.parse_intermixed_args()
+    many = parsed.multirun or any(word.startswith("experiment=") for word in parsed.words)
+    runs = sweep(kind, parsed.words, parsed.config_dir) if many else [parsed.words]
+    configs = [compose(kind, words, parsed.config_dir) for words in runs]
+    if parsed.cfg:
+        yaml.safe_dump_all((config.resolved for config in configs), sys.stdout, sort_keys=False, allow_unicode=True)
+        return []
+    return configs
 
 
-def _prepared(word: str, sweep: bool) -> str:
-    """Refuse keys, and quote the paths and texts that Hydra's grammar would reject or turn into something else."""
+def _last_of_each(words: Sequence[str]) -> list[str]:
+    return list({word.partition("=")[0].lstrip("+~"): word for word in words}.values())
+
+
+def _parsed(kind: type[Config], word: str, sweep: bool) -> Override:
+    """Refuses keys, and quotes the paths and texts that Hydra's grammar would reject or turn into something else."""
     key, equals, value = word.partition("=")
     name = key.lstrip("+~")
-    verbatim = is_verbatim(name)
-    if not verbatim and name.partition(".")[0] not in ("method", "prompts"):
+    text = _is_text(kind, name)
+    if not text and name.partition(".")[0] not in ("method", "prompts"):
         if is_credential(name, value) or re.search(r"api_?key|authorization|://[^/\s]*@", value, re.IGNORECASE):
             raise _key_refused(key)
-    if key == "method":
-        _offer_own_methods(value.split(","))
-    if key == "reflection":
-        return f"llm@reflection={value}"
-    if not equals or value == "null" or re.fullmatch(r"""'.*'|".*"|\[.*\]""", value) and _parses(word):
-        return word
-    if _parses(word) and (not verbatim or (sweep and "," in value)):
-        return word
-    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
-    return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
+    grammar = OverridesParser.create()
+    if not text or not equals or (sweep and "," in value) or re.fullmatch(r"""null|'.*'|".*"|\[.*\]""", value):
+        try:
+            return grammar.parse_overrides([word])[0]
+        except HydraException:
+            pass
+    literal = QuotedString(re.sub(r"(\\*)\$\{", r"\1\1\\${", value), Quote.single)
+    return grammar.parse_overrides([f"{key}={literal.with_quotes()}"])[0]
 
 
-def _offer_own_methods(choices: Sequence[str]) -> None:
-    """Make `module.Name` a choice of `method`, so that it also sweeps beside the shipped ones."""
-    for choice in choices:
-        if re.fullmatch(r"\w+(\.\w+)+", choice) and not choice.endswith(".yaml"):
-            ConfigStore.instance().store(choice, {"_target_": choice}, group="method")
+def _chosen(name: str, values: dict[str, Any], config_dir: str | None = None) -> DictConfig:
+    """conf/`name`.yaml with the groups that `values` choose. A method may be the user's own `module.Name`."""
+    groups = {key: str(value).removesuffix(".yaml") for key, value in values.items() if key in _GROUPS and value}
+    own = groups.pop("method") if "." in groups.get("method", "") else None
+    settings = OmegaConf.create(_hydra(name, tuple(groups.items()), config_dir)[0])
+    if own:
+        settings.method, settings.choices.method = {"_target_": own}, own
+    return settings
+
+
+@cache
+def _hydra(name: str, groups: tuple[tuple[str, str], ...], config_dir: str | None) -> tuple[Settings, list[str]]:
+    """The settings and the values to sweep. Composing is slow, so values are set afterwards."""
+    words = [f"{'llm@' * (group == 'reflection')}{group}='{choice}'" for group, choice in groups]
+    words += [f"hydra.searchpath=['file://{Path(config_dir).absolute()}']"] if config_dir else []
+    with _composing:
+        callers = GlobalHydra.instance().hydra
+        GlobalHydra.instance().clear()
+        try:
+            with hydra.initialize_config_dir(str(CONF), version_base=None):
+                settings: Any = OmegaConf.to_container(hydra.compose(name, words, return_hydra_config=True))
+        finally:
+            GlobalHydra.instance().hydra = callers
+    own = settings.pop("hydra")
+    choices = {
+        group.removeprefix("llm@"): value for group, value in own["runtime"]["choices"].items() if "/" not in group
+    }
+    return settings | {"choices": choices}, [
+        f"{key}={value}" for key, value in (own["sweeper"]["params"] or {}).items()
+    ]
+
+
+def _set(settings: DictConfig, key: str, value: Any, kind: type[Config], adds: bool) -> None:
+    """A setting that these choices lack is refused, since nothing would read it. Only a free mapping takes new ones."""
+    parent, _, last = key.rpartition(".")
+    group = OmegaConf.select(settings, parent) if parent else settings
+    known = isinstance(group, DictConfig) and last in list(group)
+    free = any(get_origin(own) is dict or own is Any for own in _types(kind, parent.split(".")))
+    if not known and not (free and adds):
+        names = [*flattened(OmegaConf.to_container(settings)), *_GROUPS]  # type: ignore[arg-type]
+        hint = nearest(key, names) + f" A new entry needs a +, as in +{key}=..." * free
+        raise UserError(f"There is no setting {key} under these choices.{hint} `mccot run --cfg` lists them all.")
+    if isinstance(value, dict) and isinstance(OmegaConf.select(settings, key), DictConfig):
+        for name, inner in value.items():
+            _set(settings, f"{key}.{name}", inner, kind, adds)
+    else:
+        OmegaConf.update(settings, key, value, merge=False)
+
+
+def _types(kind: Any, path: Sequence[str]) -> Iterator[Any]:
+    """The types and annotations that the setting at `path` may have."""
+    if not path or kind is Any:
+        yield kind
+    if get_origin(kind) is dict:
+        yield from _types(get_args(kind)[1], path[1:]) if path else ()
+    elif isinstance(kind, type) and (issubclass(kind, BaseModel) or is_dataclass(kind)):
+        if path and path[0] in _hints(kind):
+            yield from _types(_hints(kind)[path[0]], path[1:])
+    else:
+        for member in get_args(kind):
+            yield from _types(member, path)
+
+
+@cache
+def _hints(kind: type) -> dict[str, Any]:
+    return get_type_hints(kind, include_extras=True)
+
+
+def _is_text(kind: type[Config], key: str) -> bool:
+    return key == "prompts.path" or any(own is VERBATIM for own in _types(kind, key.split(".")))
 
 
 def _key_refused(key: str) -> UserError:
@@ -126,56 +211,16 @@ def _key_refused(key: str) -> UserError:
     )
 
 
-def _is_fixed_in_a_group(word: str) -> bool:
-    override = OverridesParser.create().parse_override(word)
-    return "." in override.key_or_group and not (override.is_hydra_override() or override.is_sweep_override())
-
-
-def _parses(word: str) -> bool:
-    try:
-        OverridesParser.create().parse_overrides([word])
-    except HydraException:
-        return False
-    return True
-
-
-def _resolved(config: DictConfig, runtime: Any) -> Settings:
-    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    settings: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-    settings["choices"] = {
-        group.removeprefix("llm@"): choice for group, choice in runtime.runtime.choices.items() if "/" not in group
-    }
-    for key, value in flattened(settings).items():
-        if is_credential(key, value) and key.partition(".")[0] not in ("prompts", "choices") and not is_verbatim(key):
-            raise _key_refused(key)
-    Config.of(settings)
-    return dict(settings)
-
-
-@contextmanager
-def _own_hydra() -> Iterator[None]:
-    """Hydra keeps its state in singletons. A caller's are set aside, and put back afterwards."""
-    kinds: tuple[type, ...] = (GlobalHydra, JobRuntime, VersionBase)
-    with _composing:
-        callers = {kind: Singleton._instances.pop(kind) for kind in kinds if kind in Singleton._instances}
-        try:
-            with hydra.initialize_config_dir(str(CONF), version_base=None):
-                yield
-        finally:
-            for kind in kinds:
-                Singleton._instances.pop(kind, None)
-            Singleton._instances.update(callers)
-
-
 @contextmanager
 def _explained() -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        if isinstance(error, MissingConfigException) and error.options:
+            group, _, choice = str(error.missing_cfg_file).partition("/")
+            hint = nearest(choice, error.options)
+            raise UserError(f"There is no {group} {choice}.{hint} The choices: {', '.join(error.options)}.") from error
         message = (str(error) or str(error.__cause__)).split("Config search path")[0].strip()
         if unknown := re.match(r"Could not override '(.*?)'", message):
-            raise UserError(
-                f"There is no setting {unknown[1]} under these choices. See --help, or add a new entry with "
-                "a leading +."
-            ) from error
+            raise UserError(f"There is no setting {unknown[1]} for this command. See --help.") from error
         raise UserError(f"The settings cannot be read. {message}") from error

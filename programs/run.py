@@ -1,19 +1,22 @@
 """Command: answer a dataset, score it and log it to MLflow."""
 
 from eval.command import run_command
+from eval.config import RunConfig
 from eval.settings import from_command_line
+
+_HELP = "Answers a dataset, scores it and logs it to MLflow. The same command resumes."
 
 
 def main() -> bool:
-    runs = from_command_line("run")
-    if not runs:  # --help and --cfg end here, before the slow imports.
+    runs = from_command_line(RunConfig, _HELP)
+    if not runs:  # --cfg ends here, before the slow imports.
         return True
     from eval.runs.experiment import run_all
     from eval.runs.plan import Plan
     from programs.build import recipe_of
 
-    sweep = len(runs) > 1 or runs[0]["choices"]["experiment"] is not None
-    return run_all([Plan(settings, recipe_of(settings), sweep) for settings in runs])
+    sweep = len(runs) > 1 or runs[0].choices["experiment"] is not None
+    return run_all([Plan(config, recipe_of(config), sweep) for config in runs])
 
 
 if __name__ == "__main__":

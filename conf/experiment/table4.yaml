@@ -5,7 +5,6 @@ defaults:
   - override /llm: gpt35
   - override /judge: deepseek
 hydra:
-  mode: MULTIRUN
   sweeper:
     params:
       dataset: path_vqa,vqa_rad,slake

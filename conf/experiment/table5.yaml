@@ -5,7 +5,6 @@ defaults:
   - override /llm: gpt35
   - override /judge: deepseek
 hydra:
-  mode: MULTIRUN
   sweeper:
     params:
       model: qwen_vl,deepseek_vl,qwen_vl_max

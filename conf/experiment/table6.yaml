@@ -5,7 +5,6 @@ defaults:
   - override /llm: gpt35
   - override /judge: deepseek
 hydra:
-  mode: MULTIRUN
   sweeper:
     params:
       llm: glm4,qwen2,deepseek

@@ -11,7 +11,7 @@ from typing import Any
 from backends.identity import hashed_fields
 from backends.imaging.images import View
 from backends.roles import Models, source_of
-from eval.config import Config
+from eval.config import EveryConfig, RunConfig
 from eval.loaders.datasets import Dataset, default_split, load_dataset
 from eval.records import Program, Question, Recipe, Settings, fingerprint, flattened
 from eval.runs.resuming import unanswered
@@ -34,7 +34,7 @@ _DECIDING = (
 
 @dataclass
 class Plan:
-    settings: Settings
+    config: RunConfig
     recipe: Recipe
     in_sweep: bool = False
     suffix: str = ""
@@ -42,9 +42,12 @@ class Plan:
     siblings: tuple[Path, ...] = ()
     """The folders of the sweep's other runs that give the same answers, and only sample or score them otherwise."""
 
-    @cached_property
-    def config(self) -> Config:
-        return Config.of(self.settings)
+    def __post_init__(self) -> None:
+        self.config = EveryConfig.of(self.config)
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.resolved
 
     @cached_property
     def program(self) -> Program:
@@ -61,7 +64,7 @@ class Plan:
     @property
     def sources(self) -> list[str]:
         """Of `model` and `llm`, those that the method uses."""
-        return sorted({source_of(role, self.settings) for role in self.program.roles()}, reverse=True)
+        return sorted({source_of(role, self.config) for role in self.program.roles()}, reverse=True)
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -107,7 +110,7 @@ class Plan:
         return {
             **self._inputs(),
             **({"code": self.recipe.code} if self.recipe.code else {}),
-            **{source_of(role, self.settings): model.identity for role, model in models.by_role.items()},
+            **{source_of(role, self.config): model.identity for role, model in models.by_role.items()},
         }
 
     def pending(self) -> list[Question]:
