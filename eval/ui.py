@@ -23,7 +23,7 @@ def main() -> bool:
         raise UserError(
             f"MLflow's store cannot be read ({describe_error(error)}). Check MLFLOW_TRACKING_URI."
         ) from error
-    if store.uri.startswith(("http://", "https://")):
+    if store.is_served:
         print(f"MLFLOW_TRACKING_URI names a server, which has the UI. Open that address, followed by {page}")
         return True
     _check_free(port)
@@ -31,8 +31,8 @@ def main() -> bool:
     # By default MLflow starts 16 processes, which take 5 GB.
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     options = ["--backend-store-uri", store.uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    if store.database:  # Experiments that are made in the UI keep their artifacts with the others.
-        options += ["--default-artifact-root", str(store.database.artifacts)]
+    # Experiments that are made in the UI keep their artifacts with the others.
+    options += ["--default-artifact-root", str(store.artifacts)]
     # Its own announcement would be of the welcome page.
     options += ["--uvicorn-opts", "--log-level warning"]
     os.execv(sys.executable, [sys.executable, "-m", "mlflow", "ui", *options])

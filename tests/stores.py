@@ -1,16 +1,19 @@
 """MLflow stores for tests. Setting one up takes seconds, so each test gets a copy."""
 
 import json
+import os
 import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import mlflow
 from mlflow.entities import AssessmentSource, Feedback
 from mlflow.tracing.client import TracingClient
 
-from eval.tracking.entries import tracking_uri
+from eval.tracking.settings import tracking_uri
+from eval.tracking.store import opened
 
 TRACKED = "tracking.enabled=true"
 
@@ -18,8 +21,8 @@ TRACKED = "tracking.enabled=true"
 @cache
 def _empty_store():
     scratch = tempfile.TemporaryDirectory()
-    TracingClient(f"sqlite:///{scratch.name}/mlflow.db").store.engine.dispose()
-    return scratch
+    with mock.patch.dict(os.environ, MLFLOW_TRACKING_URI=f"sqlite:///{scratch.name}/mlflow.db"), opened():
+        return scratch
 
 
 def copy_empty_store(file="mlflow.db"):
@@ -44,10 +47,14 @@ class Logged:
 
     def write_note(self, trace, text):
         """As the UI's box for notes does."""
-        source = AssessmentSource("HUMAN", "reader")
-        note = Feedback(name="mlflow.notes", value=text, source=source, trace_id=trace.info.trace_id)
-        TracingClient(tracking_uri()).store.create_assessment(note)
+        note = Feedback(name="mlflow.notes", value=text, source=AssessmentSource("HUMAN", "reader"))
+        TracingClient(tracking_uri()).log_assessment(trace.info.trace_id, note)
 
 
 def assessed(trace):
     return sorted((own.name, own.source.source_id, own.value) for own in trace.info.assessments)
+
+
+def stored_bytes():
+    """Of every file of the working directory's store."""
+    return b"".join(file.read_bytes() for file in [*Path().glob("mlflow.db*"), *Path("mlruns").rglob("*.json")])

@@ -1,176 +1,171 @@
-"""MLflow as a view of run folders. Its failures cost nothing, since a folder can be logged later."""
+"""A folder's entries in MLflow: one for each set of questions and each judge, of which the last logged is current."""
 
 import json
 import logging
-import shlex
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Run
+from mlflow.entities import Run, ViewType
 
-from backends.redaction import describe_error, without_secrets
+from backends.redaction import without_secrets
 from eval.export import answer_rows
 from eval.privacy import Screen
-from eval.records import fingerprint, flattened
+from eval.records import Settings, fingerprint, flattened
 from eval.runs.store import RunFolder
-from eval.tracking import lineage
-from eval.tracking.lineage import CURRENT, FOLDER, FOLDER_ID, KEY, KIND, TITLE
-from eval.tracking.prompts import link_prompts
-from eval.tracking.settled import CONTENT, LOGGED, content_of, most_traces
-from eval.tracking.settled import tracking_uri as tracking_uri
-from eval.tracking.store import Store, as_params, opened
-from eval.tracking.traces import log_traces, screen_of
+from eval.tracking.prompts import register_prompts
+from eval.tracking.settings import TrackingConfig
+from eval.tracking.store import Store, as_params
+from eval.tracking.traces import log_traces
 
 logger = logging.getLogger(__name__)
 
-_SETTLED = ("true", "FINISHED")
+KIND, CURRENT = "mccot.kind", "mccot.current"
+_KEY, _FOLDER, _FOLDER_ID = "mccot.key", "mccot.folder", "mccot.folder_id"
+_CONTENT = "mccot.content"
+"""Set last, so that an entry which was left half logged is logged again."""
+_TITLE = "mccot.title"
+"""The name before anything was added to tell it apart."""
+_GIVEN_NAME = "mccot.name"
+"""The name last given here. An entry that is called otherwise was renamed by the user, and keeps its name."""
 _TABLE = "questions.json"
-_TABLES = "mlflow.loggedArtifacts"
 _NOT_PARAMS = ("choices", "tracking", "prompts")
-_EFFORT = ("calls", "cost", "seconds")
-_PLACES = ("path", "root", "images")
+_NOT_WITHHELD = ("format_version", "id", "created", "packages", "revisions", "judge", "prompts", "prompt_fingerprint")
+_NO_DIFFERENCE = re.compile(r"out|concurrency|cache|max_calls|max_cost|local_only|share|(executor|revision)\..*")
+_EFFORT = ("calls", "cost", "paid", "seconds")
 
 
-def track_run(folder: RunFolder, config: Mapping[str, Any]) -> bool:
-    """Log a scored folder, unless MLflow has it as it is. False, with a message, if that failed."""
-    try:
-        with opened() as store:
-            name = _log_run(store, folder, config)
-    except Exception as error:
-        logger.error(
-            "MLflow could not log the run (%s). Nothing is lost. Check MLFLOW_TRACKING_URI, then log it with: "
-            "python -m eval.score %s",
-            describe_error(error, 300),
-            shlex.quote(str(folder.path)),
-        )
-        return False
-    logger.info(LOGGED, config["experiment"], name)
-    return True
-
-
-def track_compilation(
-    config: Mapping[str, Any], name: str, settings: Mapping[str, Any], metrics: Mapping[str, Any], file: Path
-) -> bool:
-    """Log compiled prompts, unless MLflow has them."""
-    try:
-        with opened() as store:
-            _log_compilation(store, store.experiment(str(config["experiment"])), name, settings, metrics, file)
-    except Exception as error:
-        logger.error(
-            "MLflow could not log the compilation (%s). The prompts and scores are saved in %s.",
-            describe_error(error, 300),
-            file,
-        )
-        return False
-    return True
-
-
-def _log_run(store: Store, folder: RunFolder, config: Mapping[str, Any]) -> str:
+def log_run(store: Store, folder: RunFolder, config: TrackingConfig, content: str) -> str:
     """Returns the entry's name. An entry is changed in place, so that it keeps its description, tags and address."""
-    experiment, key = store.experiment(str(config["experiment"])), lineage.key_of(folder.manifest)
-    most, content = most_traces(folder, config), content_of(folder, config)
-    for entry in store.runs(experiment, KEY, key):
-        if (entry.data.tags.get(CONTENT), entry.data.tags.get(CURRENT), entry.info.status) == (content, *_SETTLED):
+    manifest, screen = folder.manifest, Screen.of([folder.manifest])
+    experiment, labels = store.experiment(config.experiment), dict(manifest["labels"])
+    for entry in store.runs([experiment], _CONTENT, content):
+        if (entry.data.tags.get(CURRENT), entry.info.status) == ("true", "FINISHED"):
             return str(entry.info.run_name)
-
-    entries = store.runs(experiment, KIND, "run", deleted_too=True)
-    lineage.adopt(store, entries)
-    for entry in entries:
-        if (entry.data.tags.get(KEY), entry.data.tags.get(FOLDER_ID)) == (key, lineage.UNKNOWN):
-            entry.data.tags[FOLDER_ID] = folder.manifest["id"]
-    own = [entry for entry in entries if lineage.is_of(entry, folder)]
-    params = _run_params(folder)
-    name = lineage.distinct_name(folder.name, params, folder.path.absolute(), [it for it in entries if it not in own])
-    tags = {KIND: "run", KEY: key, FOLDER_ID: folder.manifest["id"], FOLDER: str(folder.path.absolute())}
-    entry = _entry(store, experiment, own, name, tags)
-    earlier = [other for other in own if other is not entry]
-    with store.writing(entry) as entry:
-        lineage.give_name(store, entry, name)
-        store.set_params(entry, params)
-        store.set_metrics(entry, folder.metrics)
-        _log_files(store, entry, folder)
-        link_prompts(store, entry, folder.manifest["prompts"], folder.manifest["labels"]["prompts"])
-        if most:
-            runs = [other.info.run_id for other in earlier]
-            traced = log_traces(
-                experiment, entry.info.run_id, folder, client=store.tracing, earlier_runs=runs, most=most
-            )
-            if traced < (total := folder.metrics["n"]):
+    title = folder.name
+    if dataset := labels["dataset"]:
+        labels["dataset"] = screen.dataset(dataset)
+        title = " · ".join(labels["dataset"] if part == dataset else part for part in title.split(" · "))
+    if labels.get("cases") and screen.hides_files:
+        labels["cases"] = "solved cases"
+    settings = screen.settings(without_secrets(manifest["settings"]))
+    judge = manifest["judge"]["name"] if manifest["judge"] else "none"
+    params = _params(settings, manifest["prompts"]) | as_params(
+        {**flattened({"revision": manifest["revisions"]}), **labels, "judge": judge}
+    )
+    key = fingerprint([manifest["id"], without_secrets(manifest["judge"]), sorted(manifest["question_ids"]), KIND])
+    tags = {KIND: "run", _KEY: key, _FOLDER_ID: manifest["id"], _FOLDER: _place(folder.path, screen)}
+    with _entry(store, experiment, title, tags, params, folder.metrics) as entry:
+        _describe(store, entry, manifest["prompts"], labels["prompts"])
+        rows = list(answer_rows(folder, screen))
+        table = {"columns": list(rows[0]) if rows else [], "data": [list(row.values()) for row in rows]}
+        store.put_json(entry, _TABLE, table)  # The client's log_table would append to the table that is there.
+        store.set_tags(entry, {"mlflow.loggedArtifacts": json.dumps([{"path": _TABLE, "type": "table"}])})
+        kept = {
+            name: own
+            for name, own in manifest.items()
+            if name in _NOT_WITHHELD or screen.public and not screen.hides_files
+        }
+        store.put_json(entry, "run.json", without_secrets(kept) | {"labels": labels, "settings": settings}, indent=1)
+        if config.traces and not manifest["imported"]:
+            traced, total = log_traces(store, entry, folder, screen, config.max_traces), folder.metrics["n"]
+            if traced < total:
                 logger.info("MLflow has traces for a sample, with the failures: %d of %d questions.", traced, total)
             store.set_tags(entry, {"mccot.traces": f"{traced} of {total}"})
-        lineage.make_current(store, entry, earlier)
-        store.set_tags(entry, {**tags, TITLE: folder.name, CONTENT: content})
-    return name
+        store.set_tags(entry, {_CONTENT: content})
+    return str(store.client.get_run(entry.info.run_id).info.run_name)
 
 
-def _entry(store: Store, experiment: str, among: list[Run], name: str, tags: Mapping[str, str]) -> Run:
-    live = (entry for entry in among if entry.info.lifecycle_stage == "active")
-    found = next((entry for entry in live if entry.data.tags.get(KEY) == tags[KEY]), None)
-    return found or store.client.create_run(experiment, run_name=name, tags=dict(tags))
-
-
-def _run_params(folder: RunFolder) -> dict[str, str]:
-    manifest, judge = folder.manifest, folder.manifest["judge"]
-    labels = {**manifest["labels"], "judge": judge["name"] if judge else "none"}
-    settings = _params(manifest["settings"], screen_of(folder))
-    return as_params({**settings, **flattened({"revision": manifest["revisions"]}), **labels})
-
-
-def _params(settings: Mapping[str, Any], screen: Screen) -> dict[str, Any]:
-    return flattened({name: value for name, value in _screened(settings, screen).items() if name not in _NOT_PARAMS})
-
-
-def _screened(settings: Mapping[str, Any], screen: Screen) -> dict[str, Any]:
-    """The folder that holds the images can be named after a patient as well as they can."""
-    shown: dict[str, Any] = without_secrets(settings)
-    for group in ("dataset", "cases") if screen.hides_files else ():
-        if shown.get(group):
-            shown[group] = {name: value for name, value in shown[group].items() if name not in _PLACES}
-    return shown
-
-
-def _log_files(store: Store, entry: Run, folder: RunFolder) -> None:
-    screen = screen_of(folder)
-    rows = list(answer_rows(folder, screen))
-    table = {"columns": list(rows[0]) if rows else [], "data": [list(row.values()) for row in rows]}
-    store.put_json(entry, _TABLE, table)  # The client's log_table would append to the table that is there.
-    if _TABLES not in entry.data.tags:
-        store.set_tags(entry, {_TABLES: json.dumps([{"path": _TABLE, "type": "table"}])})
-    manifest = without_secrets(folder.manifest) | {"settings": _screened(folder.manifest["settings"], screen)}
-    if screen.hides_files:
-        manifest.pop("inputs", None)
-    store.put_json(entry, "run.json", manifest, indent=1)
-
-
-def _log_compilation(
-    store: Store, experiment: str, name: str, settings: Mapping[str, Any], metrics: Mapping[str, Any], file: Path
+def log_compilation(
+    store: Store, config: TrackingConfig, name: str, settings: Settings, metrics: Mapping[str, Any], file: Path
 ) -> None:
-    def key_of(stored: Mapping[str, Any]) -> str:
-        scores = {name: value for name, value in stored.get("metrics", {}).items() if name not in _EFFORT}
-        return fingerprint([stored.get("stages"), scores])
+    compiled, screen = json.loads(file.read_bytes()), Screen.of([{"settings": settings}])
+    scores = {name: value for name, value in compiled["metrics"].items() if name not in _EFFORT}
+    tags = {
+        KIND: "compilation",
+        _KEY: fingerprint([compiled["stages"], scores]),
+        _FOLDER_ID: fingerprint(str(file.parent.absolute())),
+        _FOLDER: _place(file.parent, screen),
+    }
+    params = _params(screen.settings(without_secrets(settings)), compiled["stages"])
+    with _entry(store, store.experiment(config.experiment), name, tags, params, metrics) as entry:
+        _describe(store, entry, compiled["stages"], f"compiled-{params['wording']}")
+        store.put_json(entry, file.name, compiled | ({} if screen.public else {"tuned_on": None}), indent=1)
 
-    def is_own(entry: Run) -> bool:
-        """Another folder's entry is this one's only if that folder is gone, and had the same result."""
-        there = entry.data.tags.get(FOLDER)
-        moved = not (there and Path(there).exists()) and entry.data.tags[KEY] == tags[KEY]
-        return moved or there == tags[FOLDER]
 
-    compiled, entries = json.loads(file.read_bytes()), store.runs(experiment, KIND, "compilation")
-    for entry in entries:
-        if KEY not in entry.data.tags:  # It is from an earlier release.
-            store.set_tags(entry, {KEY: key_of(store.get_json(entry, file.name))})
-    tags = {KIND: "compilation", KEY: key_of(compiled), FOLDER: str(file.parent.absolute())}
-    own = list(filter(is_own, entries))
-    params = as_params(_params(settings, Screen.of([{"settings": settings}])))
-    distinct = lineage.distinct_name(name, params, file.parent.absolute(), [it for it in entries if it not in own])
-    entry = _entry(store, experiment, own, distinct, tags)
+def entries_of(store: Store, folder: RunFolder) -> list[Run]:
+    """In every experiment, and with those that were deleted in the UI, which keep their traces."""
+    experiments = [own.experiment_id for own in store.client.search_experiments(ViewType.ALL)]
+    return store.runs(experiments, _FOLDER_ID, folder.manifest["id"], ViewType.ALL)
+
+
+@contextmanager
+def _entry(
+    store: Store, experiment: str, title: str, tags: dict[str, str], params: dict[str, str], metrics: Mapping[str, Any]
+) -> Iterator[Run]:
+    """The entry with these tags' key, which becomes its folder's current one."""
+    entries = store.runs([experiment], KIND, tags[KIND])
+    own = [other for other in entries if other.data.tags.get(_FOLDER_ID) == tags[_FOLDER_ID]]
+    name = _distinct_name(title, params, tags[_FOLDER_ID], [other for other in entries if other not in own])
+    entry = next((other for other in own if other.data.tags.get(_KEY) == tags[_KEY]), None)
     earlier = [other for other in own if other is not entry]
-    with store.writing(entry) as entry:
-        lineage.give_name(store, entry, distinct)
-        store.set_params(entry, params)
-        store.set_metrics(entry, metrics)
-        store.put_json(entry, file.name, compiled, indent=1)
-        link_prompts(store, entry, compiled["stages"], file.parent.name)
-        lineage.make_current(store, entry, earlier)
-        store.set_tags(entry, tags)
+    entry = entry or store.client.create_run(experiment, run_name=name, tags=tags)
+    with store.writing(entry):
+        store.set_values(entry, params, metrics)
+        for other in earlier:
+            # What tells it apart comes first, since MLflow's table cuts a name short.
+            _rename(store, other, f"earlier ({_traits(other)}) {other.data.tags.get(_TITLE, title)}")
+            store.set_tags(other, {CURRENT: "false"})
+        rejudged = any(other.data.params.get("judge") != params.get("judge") for other in earlier)
+        _rename(
+            store, entry, f"{name} · judge {Path(params['judge']).name}" if rejudged and "judge" in params else name
+        )
+        store.set_tags(entry, {**tags, _TITLE: title, CURRENT: "true"})
+        yield entry
+
+
+def _traits(entry: Run) -> str:
+    if "n" not in entry.data.metrics:
+        return f"wording {entry.data.params.get('wording', entry.info.run_id[:6])}"
+    return f"judge {Path(entry.data.params.get('judge', 'none')).name}, {entry.data.metrics['n']:.0f} questions"
+
+
+def _rename(store: Store, entry: Run, name: str) -> None:
+    if entry.data.tags.get(_GIVEN_NAME, entry.info.run_name) == entry.info.run_name:
+        if name != entry.info.run_name:
+            store.client.update_run(entry.info.run_id, name=name)
+        store.set_tags(entry, {_GIVEN_NAME: name})
+
+
+def _distinct_name(title: str, params: Mapping[str, str], folder_id: str, others: list[Run]) -> str:
+    """The title and, if another folder's entry has that already, two settings that differ."""
+    taken = {other.data.tags.get(_GIVEN_NAME, other.info.run_name): other for other in others}
+    if title not in taken:
+        return title
+    theirs = taken[title].data.params
+    differing = [name for name in params if params[name] != theirs.get(name) and not _NO_DIFFERENCE.fullmatch(name)]
+    # A label such as `judge` stands for all the settings of its group.
+    differing = [name for name in differing if name.partition(".")[0] not in set(differing) - {name}]
+    name = f"{title} · " + ", ".join(f"{name}={params[name][-30:]}" for name in differing[:2])
+    return name if differing and name not in taken else f"{title} · {folder_id[:6]}"
+
+
+def _describe(store: Store, entry: Run, prompts: Mapping[str, Any], variant: str | None) -> None:
+    """Only once, since the description is the user's to edit."""
+    if "mlflow.note.content" not in entry.data.tags:
+        links = register_prompts(store.client, entry.info.experiment_id, prompts, variant)
+        store.set_tags(entry, {"mlflow.note.content": links})
+
+
+def _params(settings: Settings, prompts: Mapping[str, Any]) -> dict[str, str]:
+    chosen = flattened({name: value for name, value in settings.items() if name not in _NOT_PARAMS})
+    return as_params({"wording": fingerprint(prompts)[:6] if prompts else None, **chosen})
+
+
+def _place(path: Path, screen: Screen) -> str:
+    """Of a folder that can be named after a user's data, only the hash that ends a default name."""
+    if screen.hides_files:
+        return "…" + "".join(re.findall(r"-[0-9a-f]{8}$", path.name))
+    return str(path.absolute())

@@ -1,155 +1,150 @@
-"""Keeps MLflow's traces equal to a folder's answers.
-
-A question has one trace, which all the folder's entries share and which is changed in place, so that it keeps the
-notes and tags that people have put on it.
-"""
+"""An entry's traces: one for each question, built from its stored steps, with text and no image."""
 
 import heapq
-from collections.abc import Iterator, Sequence
-from functools import cache
+import json
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
-from unittest import mock
 from uuid import uuid4
 
-from mlflow.entities import AssessmentSource, Feedback, Span, TraceInfo
-from mlflow.tracing.client import TracingClient
+from mlflow.entities import AssessmentSource, Feedback, Run, Span, TraceInfo, TraceLocation, TraceState
 
 from eval.privacy import Screen
-from eval.records import Result, Score, fingerprint
+from eval.records import Question, Result, Score, fingerprint
 from eval.runs.store import RunFolder
-from eval.tracking.settings import MAX_TRACES
-from eval.tracking.spans import CONTENT, QUESTION, SOURCE_RUN, QuestionTrace, question_tag
+from eval.tracking.store import Store, encodable
 
-_TRACES_PER_WRITE = 100
-"""The most that MLflow links to a run at once."""
+_QUESTION, _CONTENT, _GRADE = "question_id", "mccot.content", "grade"
 _HAS_SPANS = "mlflow.trace.spansLocation"
-_GRADE = "grade"
+_TRACES_PER_WRITE = 100
+_TEXT_BYTES = 30_000
+"""Shared among a trace's texts. MLflow stores some of them more than once, and a trace is to stay under 100 kB."""
+_MARKS = ("cached", "truncated", "shortened", "sampled", "note")
 
 
-def screen_of(folder: RunFolder) -> Screen:
-    return Screen.of([folder.manifest])
-
-
-def log_traces(
-    experiment: str,
-    run: str,
-    folder: RunFolder,
-    *,
-    client: TracingClient | None = None,
-    earlier_runs: Sequence[str] = (),
-    most: int = MAX_TRACES,
-) -> int:
-    """Returns how many questions have a trace. `earlier_runs` are the folder's other entries."""
-    client = client or TracingClient()
-    logged: dict[str, TraceInfo] = {}
-    for source in (run, *earlier_runs):
-        for info in _traces_from(client, experiment, source):
-            logged.setdefault(info.tags.get(QUESTION, ""), info)
-    writer, screen, scores = _Writer(client, experiment, run, folder), screen_of(folder), folder.scores_by_id()
-    results, count = _sample(folder, most, logged), 0
-    # A database store would look the experiment up for each trace, which is half the cost of starting one.
-    with mock.patch.object(client.store, "get_experiment", cache(client.store.get_experiment)):
-        while batch := list(islice(results, _TRACES_PER_WRITE)):
-            for result in batch:
-                writer.write(screen.result(result), scores[result["id"]], logged.pop(question_tag(result["id"]), None))
-            writer.flush()
-            count += len(batch)
+def log_traces(store: Store, run: Run, folder: RunFolder, screen: Screen, most: int) -> int:
+    """Returns how many questions have a trace. One that changed is made anew, with the notes and tags put on it."""
+    experiment, scores, judge = run.info.experiment_id, folder.scores_by_id(), folder.manifest["judge"]
+    logged, count = {info.tags.get(_QUESTION): info for info in store.traces(run)}, 0
+    traces = (_Trace(screen.result(own), scores[own["id"]], judge and judge["name"]) for own in _sample(folder, most))
+    while batch := list(islice(traces, _TRACES_PER_WRITE)):
+        spans = []
+        for trace in batch:
+            if old := logged.pop(trace.tags[_QUESTION], None):
+                if old.tags.get(_CONTENT) == trace.tags[_CONTENT] and _HAS_SPANS in old.tags:
+                    continue
+                store.client.delete_traces(experiment, trace_ids=[old.trace_id])
+                trace.inherit(old)
+            store.tracing.start_trace(trace.info(run))
+            spans += trace.spans()
+        if spans:
+            store.tracing.log_spans(experiment, spans)
+        count += len(batch)
+    for old in logged.values():  # It has left the sample, or went by an id that is now withheld.
+        if _CONTENT in old.tags and all(map(_is_grade, old.assessments)):
+            store.client.delete_traces(experiment, trace_ids=[old.trace_id])
     return count
 
 
-def delete_traces(experiment: str, run: str) -> None:
-    client = TracingClient()
-    while traces := client.search_traces(locations=[experiment], run_id=run, include_spans=False, max_results=100):
-        client.delete_traces(experiment, trace_ids=[trace.info.trace_id for trace in traces])
-
-
-def _traces_from(client: TracingClient, experiment: str, run: str) -> Iterator[TraceInfo]:
-    token, made_there = None, f"metadata.`{SOURCE_RUN}` = '{run}'"
-    while True:
-        page = client.search_traces(
-            locations=[experiment], filter_string=made_there, include_spans=False, max_results=500, page_token=token
-        )
-        yield from (trace.info for trace in page)
-        if not (token := page.token):
-            return
-
-
-def _sample(folder: RunFolder, most: int, logged: dict[str, TraceInfo]) -> Iterator[Result]:
-    """`most` questions, chosen by a hash of their ids, as many failed ones, and all that have a trace already."""
-    chosen = set(heapq.nsmallest(most, folder.manifest["question_ids"], key=fingerprint))
-    failures = 0
+def _sample(folder: RunFolder, most: int) -> Iterator[Result]:
+    """`most` questions, which are the same in every run on them, and as many failed ones."""
+    chosen, failures = set(heapq.nsmallest(most, folder.manifest["question_ids"], key=fingerprint)), 0
     for result in folder.results():
         failures += bool(result["error"])
-        if result["id"] in chosen or (result["error"] and failures <= most) or question_tag(result["id"]) in logged:
+        if result["id"] in chosen or (result["error"] and failures <= most):
             yield result
-
-
-class _Writer:
-    def __init__(self, client: TracingClient, experiment: str, run: str, folder: RunFolder) -> None:
-        self._client, self._experiment, self._run = client, experiment, run
-        self._store = client.store
-        self._judge = (folder.manifest["judge"] or {}).get("name")
-        self._spans: list[Span] = []
-        self._shared: list[str] = []
-
-    def write(self, result: Result, score: Score, logged: TraceInfo | None) -> None:
-        trace = QuestionTrace(result, logged.trace_id if logged else f"tr-{uuid4().hex}")
-        grades = self._grades(trace, score)
-        if not logged:
-            self._store.start_trace(trace.info(self._experiment, self._run, grades, {}))
-            self._spans += trace.spans()
-            return
-        if logged.tags.get(CONTENT) != trace.content or _HAS_SPANS not in logged.tags:
-            self._rewrite(trace, logged)
-        self._regrade(logged, grades)
-        if logged.trace_metadata[SOURCE_RUN] != self._run:
-            self._shared.append(trace.id)
-
-    def flush(self) -> None:
-        if self._spans:
-            self._client.log_spans(self._experiment, self._spans)
-        if self._shared:
-            self._store.link_traces_to_run(self._shared, self._run)
-        self._spans, self._shared = [], []
-
-    def _grades(self, trace: QuestionTrace, score: Score) -> list[Any]:
-        if not self._judge or score["grade"] is None:
-            return []
-        source, reason = AssessmentSource("LLM_JUDGE", self._judge), trace.cut(score.get("verdict", ""))
-        return [Feedback(name=_GRADE, value=score["grade"], source=source, rationale=reason, trace_id=trace.id)]
-
-    def _rewrite(self, trace: QuestionTrace, logged: TraceInfo) -> None:
-        client, source, spans = self._client, logged.trace_metadata[SOURCE_RUN], trace.spans()
-        before = client.get_trace(trace.id).data.spans if _HAS_SPANS in logged.tags else []
-        if before and _ends(before) != _ends(spans):  # Other judges graded another answer.
-            for outdated in [own for own in logged.assessments if _is_grade(own) and own.valid is not False]:
-                if outdated.source.source_id != self._judge:
-                    client.delete_assessment(trace.id, outdated.assessment_id)
-                    logged.assessments.remove(outdated)
-        if len(before) > len(spans):  # Spans can be replaced but not removed, so the trace is made anew, with its id.
-            client.delete_traces(self._experiment, trace_ids=[trace.id])
-            own_tags = {name: value for name, value in logged.tags.items() if not name.startswith("mlflow.")}
-            client.start_trace(trace.info(self._experiment, source, logged.assessments, own_tags))
-            client.log_spans(self._experiment, spans)
-        else:
-            client.log_spans(self._experiment, spans)
-            client.start_trace(trace.info(self._experiment, source, [], {}))
-
-    def _regrade(self, logged: TraceInfo, grades: list[Any]) -> None:
-        """Each judge has one grade on a trace."""
-        old = next((own for own in logged.assessments if _is_grade(own) and own.source.source_id == self._judge), None)
-        if not old and grades:
-            self._store.create_assessment(grades[0])
-        elif old and not grades:
-            self._client.delete_assessment(logged.trace_id, old.assessment_id)
-        elif old and (old.value, old.rationale or "") != (grades[0].value, grades[0].rationale):
-            self._client.update_assessment(logged.trace_id, old.assessment_id, grades[0])
 
 
 def _is_grade(assessment: Any) -> bool:
     return bool(assessment.name == _GRADE and assessment.source.source_type == "LLM_JUDGE")
 
 
-def _ends(spans: Sequence[Span]) -> list[Any]:
-    return [span.outputs for span in spans if span.parent_id is None]
+class _Trace:
+    def __init__(self, result: Result, score: Score, judge: str | None) -> None:
+        self._result, self._id = result, f"tr-{uuid4().hex}"
+        self._start = min((step["started"] for step in result["steps"]), default=0.0)
+        self._bytes = _TEXT_BYTES // (2 * len(result["steps"]) + 8)
+        cells = Question.of(result).columns()
+        self._inputs = self._texts({name: cells.get(name) for name in ("question", "options", "image", "reference")})
+        verdict, self._assessments = self._cut(score.get("verdict", "")), []
+        if judge and score["grade"] is not None:
+            source = AssessmentSource("LLM_JUDGE", judge)
+            self._assessments.append(Feedback(name=_GRADE, value=score["grade"], source=source, rationale=verdict))
+        content = [self._inputs, result["answer"], result["error"], self._start, score["grade"], verdict]
+        self.tags = {_QUESTION: encodable(result["id"])[:200], _CONTENT: fingerprint(content)}
+
+    def inherit(self, old: TraceInfo) -> None:
+        self._id = old.trace_id
+        self._assessments += [own for own in old.assessments if not _is_grade(own)]
+        self.tags = {name: value for name, value in old.tags.items() if not name.startswith("mlflow.")} | self.tags
+
+    def info(self, run: Run) -> TraceInfo:
+        result = self._result
+        for assessment in self._assessments:
+            assessment.trace_id = self._id
+        # The UI pairs two runs' traces by this, and a wording recurs on many images.
+        request = f"{self.tags[_QUESTION]}: {encodable(Question.of(result).question)}"[:500]
+        return TraceInfo(
+            trace_id=self._id,
+            trace_location=TraceLocation.from_experiment_id(run.info.experiment_id),
+            request_time=int(self._start * 1000),
+            execution_duration=int(result["seconds"] * 1000),
+            state=TraceState.ERROR if result["error"] else TraceState.OK,
+            request_preview=request,
+            response_preview=self._cut(result["error"] or result["answer"])[:500],
+            trace_metadata={
+                "mlflow.sourceRun": run.info.run_id,
+                "mlflow.trace_schema.version": "3",
+                "mlflow.trace.tokenUsage": json.dumps(_usage(*result["steps"])),
+            },
+            tags={**self.tags, "mlflow.traceName": "question"},
+            assessments=self._assessments,
+        )
+
+    def spans(self) -> list[Span]:
+        result = self._result
+        inputs = {"id": self.tags[_QUESTION], **self._inputs}
+        outputs = self._texts({"answer": result["answer"], "error": result["error"]})
+        root = {"mlflow.spanType": "CHAIN", "mlflow.spanInputs": inputs, "mlflow.spanOutputs": outputs}
+        spans = [self._span(1, "question", self._start, result["seconds"], bool(result["error"]), root)]
+        for number, step in enumerate(result["steps"], 2):
+            attributes = {
+                "mlflow.spanType": "LLM",
+                "mlflow.spanInputs": {"prompt": self._cut(step["prompt"])},
+                "mlflow.spanOutputs": {"reply": self._cut(step["reply"])},
+                "mlflow.chat.tokenUsage": _usage(step),
+                "role": step["role"],
+                "outcome": step["outcome"],
+                **{name: step.get(name) for name in _MARKS if step.get(name)},
+            }
+            name = f"{step['stage']} ({step['specialist']})" if step["specialist"] else step["stage"]
+            failed = step["outcome"] != "ok"
+            spans.append(self._span(number, name, step["started"], step["seconds"], failed, attributes))
+        return spans
+
+    def _cut(self, text: str) -> str:
+        raw = text.encode("utf-8", "replace")
+        return raw[: self._bytes].decode(errors="ignore") + " [cut: see answers.jsonl]" * (len(raw) > self._bytes)
+
+    def _texts(self, texts: dict[str, str | None]) -> dict[str, str]:
+        return {name: self._cut(text) for name, text in texts.items() if text}
+
+    def _span(self, number: int, name: str, start: float, seconds: float, failed: bool, own: dict[str, Any]) -> Span:
+        attributes = {"mlflow.traceRequestId": self._id, **own}
+        return Span.from_dict(
+            {
+                "trace_id": self._id,
+                "span_id": f"{number:016x}",
+                "parent_span_id": f"{1:016x}" if number > 1 else "",
+                "name": name,
+                "start_time_unix_nano": int(start * 1e9),
+                "end_time_unix_nano": int((start + seconds) * 1e9),
+                "status": {"code": "STATUS_CODE_ERROR" if failed else "STATUS_CODE_OK"},
+                "attributes": {key: json.dumps(value, ensure_ascii=False) for key, value in attributes.items()},
+            }
+        )
+
+
+def _usage(*steps: Any) -> dict[str, int]:
+    usage = {name: sum(step[name] for step in steps) for name in ("input_tokens", "output_tokens")}
+    return {**usage, "total_tokens": sum(usage.values())}

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from mlflow.entities import Run
 
-from eval.tracking.lineage import CURRENT, KIND
+from eval.tracking.entries import CURRENT, KIND
 from eval.tracking.store import Store
 
 _VIEW = "mccot"
@@ -37,7 +37,7 @@ def _state(runs: list[Run]) -> dict[str, object]:
         for name in scores
     ]
     return {
-        "selectedColumns": [*columns, f"tags.`{CURRENT}`"],
+        "selectedColumns": [f"tags.`{CURRENT}`", "params.`judge`", "params.`wording`", *columns],
         "columnWidths": {"attributes.`Run Name`": 440},
         "compareRunCharts": [{**chart, "deleted": False, "isGenerated": False} for chart in charts],
         "compareRunSections": [{"uuid": "scores", "name": "Scores", "display": True, "isReordered": True}],

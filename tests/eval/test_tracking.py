@@ -14,161 +14,196 @@ import pytest
 
 from backends.errors import UserError
 from eval.runs.store import RunFolder
-from eval.tracking.entries import track_run, tracking_uri
-from tests.commands import answers, call, finish, make_questions, metrics, run, start
+from eval.tracking.settings import TrackingConfig, tracking_uri
+from eval.tracking.sync import delete_entries, entry_names, track_run
+from tests.commands import answers, call, finish, make_questions, metrics, run, start, write_rows
 from tests.fakes import Failure
-from tests.stores import TRACKED, Logged, copy_empty_store
+from tests.stores import TRACKED, Logged, assessed, copy_empty_store, stored_bytes
 
-CONFIG = {"experiment": "mccot", "traces": True}
+pytestmark = pytest.mark.slow
+CONFIG = TrackingConfig()
+NOTE = ("mlflow.notes", "reader", "Look again")
+
+
+def grading(request):
+    return {"judge": "3", "other": "4"}.get(request.model)
 
 
 @pytest.fixture
-def direct(served):
+def direct(provider):
     copy_empty_store()
-    return [*served, *make_questions(2), "method=direct", TRACKED]
+    provider.reply = grading
+    return [*provider.plays("model", "llm", "judge"), *make_questions(3), "method=direct", TRACKED]
 
 
-def test_runs_metrics_prompts_and_traces(provider):
-    copy_empty_store()
-    provider.reply = lambda request: "3" if request.model == "judge" else None
-    words = [*provider.plays("model", "llm", "judge"), *make_questions(2, context="history " * 12_000), TRACKED]
-    assert run(*words, "-m", "prompts=paper,concise")
+def test_runs_metrics_prompts_and_traces(direct):
+    make_questions(1, context="history " * 12_000)
+    assert run(*direct[:-2], TRACKED, "-m", "prompts=paper,concise", "share=[image]")
     client, (paper, concise) = (logged := Logged()).client, logged.runs
-    assert track_run(RunFolder(paper.data.tags["mccot.folder"]), CONFIG) and len(Logged().runs) == 2
     assert concise.info.run_name == "mccot · concise · model+llm · questions"
     stored = metrics(concise.data.tags["mccot.folder"])
-    assert (
-        concise.data.metrics == {name: value for name, value in stored.items() if value is not None}
-        and "cost" not in concise.data.metrics
-    )
-    assert (
-        concise.data.params | {"prompts": "concise", "judge": "hosted_vllm/judge", "llm.name": "hosted_vllm/llm"}
-        == concise.data.params
-    )
-    table = json.loads(Path(client.download_artifacts(paper.info.run_id, "questions.json")).read_text())
-    assert len(table["data"]) == 2 and "grade" in table["columns"]
-    prompts = client.search_prompts(f"tags._mlflow_experiment_ids LIKE '%,{logged.experiment},%'")
-    assert {prompt.name for prompt in prompts} >= {"mccot.caption", "mccot.guide"}
-    versions = client.search_prompt_versions("mccot.caption")
-    assert [own._tags["mlflow.prompt.run_ids"] for own in versions] == [concise.info.run_id, paper.info.run_id]
-    assert client.get_prompt_version("mccot.caption", "concise").template == versions[0].template
-    assert len(client.list_logged_prompts(concise.info.run_id)) == 5
-    traces = logged.traces(paper)
-    assert len(traces) == 2
-    for trace in traces:
-        assert len(trace.data.spans) == 10 and "guide (anatomy)" in {span.name for span in trace.data.spans}
-        assert [(feedback.name, feedback.value) for feedback in trace.info.assessments] == [("grade", 3)]
-        assert len(trace.to_json()) < 100_000 and "base64" not in trace.to_json()
+    assert concise.data.metrics == {name: value for name, value in stored.items() if isinstance(value, (int, float))}
+    assert "cost" not in concise.data.metrics
+    assert concise.data.params.items() >= {"prompts": "concise", "judge": "hosted_vllm/judge"}.items()
+    assert [row["grade"] for row in logged.table(paper)] == [3]
+    newer, older = client.search_prompt_versions("mccot.caption")
+    assert client.get_prompt_version("mccot.caption", "concise").template == newer.template != older.template
+    (trace,) = logged.traces(paper)
+    assert len(trace.data.spans) == 10 and "guide (anatomy)" in {span.name for span in trace.data.spans}
+    assert assessed(trace) == [("grade", "hosted_vllm/judge", 3)]
+    assert len(trace.to_json()) < 100_000 and "base64" not in trace.to_json()
+    with mock.patch("eval.tracking.store.opened", None):
+        assert all(track_run(RunFolder(entry.data.tags["mccot.folder"]), CONFIG) for entry in logged.runs)
+    client.delete_run(paper.info.run_id)
+    assert track_run(RunFolder(paper.data.tags["mccot.folder"]), CONFIG) and len(Logged().runs) == 2
 
 
-def test_a_callers_mlflow_is_left_as_it_is(direct, capsys, caplog, monkeypatch):
+def test_own_data_is_withheld_unless_shared_and_the_run_remembers(provider, direct, workplace):
+    Path("roe_ct").mkdir()
+    shutil.copy("0.png", "roe_ct/Roe_Jane.png")
+    Path("roe_ct/Poe_John.png").write_bytes(Path("0.png").read_bytes()[:60])
+    row = {"question": "What?", "answer": "a", "patient_name": "Jane Roe", "mrn": "7700123", "site": "North"}
+    write_rows("roe_cohort.csv", [row | {"id": own, "image": f"roe_ct/{own}.png"} for own in ("Roe_Jane", "Poe_John")])
+    keys = [f"model.api_base='{provider.address}?code=tok3n-in-query'", "+model.params.extra_headers.X-Auth=swordfish9"]
+    words = [*direct, *keys, "dataset.path=roe_cohort.csv", "out=roe_run"]
+    secrets = ["Jane", "John", "roe_", "7700123", "swordfish9", "tok3n-in-query"]
+
+    def found():
+        return [word for word in (*secrets, "North") if word.encode() in stored_bytes()]
+
+    run(*words)
+    assert "roe_ct" in answers("roe_run")["Poe_John"]["error"] and len(Logged().traces()) == 2 and not found()
+    run(*words, "share=[site]")
+    call("eval.score", "roe_run", "judge.name=hosted_vllm/other")
+    assert found() == ["North"] and {row["site"] for row in Logged().table(Logged().runs[-1])} == {"North"}
+    assert [Path(name).stat().st_mode & 0o777 for name in ("mlflow.db", "mlruns")] == [0o600, 0o700]
+    with pytest.raises(UserError, match="share names sight, which is no further column.*site"):
+        run(*words, "share=[sight]")
+
+
+def test_a_benchmark_shows_all(direct):
+    assert run(*(word for word in direct if not word.startswith("dataset")), "limit=1")
+    (entry,) = (logged := Logged()).runs
+    assert logged.table(entry)[0]["image"].endswith(".dcm") and entry.info.run_name.endswith("demo")
+
+
+def test_resuming_keeps_notes_tags_names_and_descriptions(provider, direct):
+    provider.reply = lambda request: Failure(400) if "1" in request.question else grading(request)
+    assert not run(*direct)
+    (entry,) = (logged := Logged()).runs
+    before = logged.traces()
+    for trace in before[:2]:
+        logged.write_note(trace, "Look again")
+        logged.client.set_trace_tag(trace.info.trace_id, "seen", "yes")
+    logged.client.set_tag(entry.info.run_id, "mlflow.note.content", "My baseline")
+    logged.client.update_run(entry.info.run_id, name="Baseline")
+    provider.reply = grading
+    assert run(*direct, "concurrency=2")
+    (only,), after = Logged().runs, logged.traces()
+    assert (only.info.run_id, only.info.run_name, only.data.metrics["n_failed"]) == (entry.info.run_id, "Baseline", 0)
+    assert only.data.tags.items() >= {"mlflow.note.content": "My baseline", "now.concurrency": "2"}.items()
+    assert [trace.info.trace_id for trace in after] == [trace.info.trace_id for trace in before]
+    for trace in after[:2]:
+        assert assessed(trace) == [("grade", "hosted_vllm/judge", 3), NOTE] and trace.info.tags["seen"] == "yes"
+        assert trace.info.state == "OK" and "Filler" in trace.data.spans[0].outputs["answer"]
+    assert [row["error"] for row in logged.table(only)] == [None] * 3
+
+
+def test_each_limit_judge_and_folder_has_its_own_entry_and_one_folder_can_be_deleted(direct):
+    make_questions(3, context="Withdrawn history")
+    run(*direct, "limit=2", "share=[dataset]")
+    run(*direct)
+    assert call("eval.score", "run", "judge.name=hosted_vllm/other")
+    logged, title = Logged(), "direct · paper · model · questions"
+    assert [(entry.info.run_name, entry.data.tags["mccot.current"]) for entry in logged.runs] == [
+        (f"earlier (judge judge, 2 questions) {title}", "false"),
+        (f"earlier (judge judge, 3 questions) {title}", "false"),
+        (f"{title} · judge other", "true"),
+    ]
+    assert [[own[2] for trace in logged.traces(entry) for own in assessed(trace)] for entry in logged.runs] == [
+        [3, 3],
+        [3, 3, 3],
+        [4, 4, 4],
+    ]
+    make_questions(3)
+    for seed in (4, 5):
+        run(*direct, f"model.seed={seed}", f"out=seed{seed}", "share=[dataset]")
+    shutil.move("seed5", "moved")
+    assert track_run(RunFolder("moved"), CONFIG) and entry_names(RunFolder("moved")) == [f"{title} · model.seed=5"]
+    assert b"Withdrawn" in stored_bytes() and delete_entries(RunFolder("run"))
+    assert b"Withdrawn" not in stored_bytes() and (len(Logged().runs), len(logged.traces())) == (2, 6)
+
+
+def test_a_callers_mlflow_is_left_as_it_is(direct, capsys, monkeypatch):
     run(*direct[:-1])
     monkeypatch.setattr("mlflow.tracking._tracking_service.utils._tracking_uri", "sqlite:///never-opened.db")
     monkeypatch.setattr("mlflow.tracking.fluent._active_experiment_id", "77")
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "theirs")
     before = dict(os.environ), list(logging.root.handlers), capsys.readouterr() and ""
-    with caplog.at_level(logging.INFO, "eval"):
-        assert track_run(RunFolder("run"), CONFIG)
-    assert (dict(os.environ), logging.root.handlers, capsys.readouterr().out) == before and "make ui" in caplog.text
+    assert track_run(RunFolder("run"), CONFIG)
+    assert (dict(os.environ), logging.root.handlers, capsys.readouterr().out) == before
     assert mlflow.get_tracking_uri() == "sqlite:///never-opened.db" and not Path("never-opened.db").exists()
     assert mlflow.active_run() is None and Logged().client.get_experiment_by_name("theirs") is None
 
 
-def test_an_experiment_made_in_the_ui_takes_runs(direct):
+def test_a_copied_store_or_an_experiment_from_the_ui_gets_its_files_beside_it(direct, workplace, monkeypatch):
     mlflow.MlflowClient(tracking_uri()).create_experiment("mccot", "mlflow-artifacts:/1")
     assert run(*direct)
-    (only,) = (logged := Logged()).runs
-    assert only.info.status == "FINISHED" and len(logged.table(only)) == len(logged.traces()) == 2
-
-
-def test_a_failure_leaves_no_entry_running_and_the_next_try_finishes_it(direct):
-    with mock.patch("eval.tracking.entries.link_prompts", side_effect=OSError("disk full")):
-        assert not run(*direct)
-    assert [entry.info.status for entry in Logged().runs] == ["FAILED"]
-    assert track_run(RunFolder("run"), CONFIG) and [entry.info.status for entry in Logged().runs] == ["FINISHED"]
-
-
-@pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
-def test_artifacts_follow_the_working_folder(served, workplace, monkeypatch, relocate):
-    (old := workplace / "old").mkdir()
-    monkeypatch.chdir(old)
-    copy_empty_store()
-    assert run(*served, *make_questions(2), "method=direct", TRACKED)
-    files = set(old.rglob("*"))
-    monkeypatch.chdir(new := relocate(old, workplace / "new name"))
-    shutil.copytree("run", "second")
-    assert track_run(RunFolder("second"), CONFIG)
-    logged = Logged()
-    assert all(entry.info.artifact_uri.startswith(str(new)) and logged.table(entry) for entry in logged.runs)
-    assert set(old.rglob("*")) <= files and logged.client.get_experiment("1").artifact_location.startswith(str(new))
-
-
-def test_what_is_kept_out_and_keys_reach_no_file_of_mlflows(provider, direct):
-    secrets = ["Jane Roe", "roe_ct", "swordfish-9", "tok3n-in-query"]
-    Path("roe_ct").mkdir()
-    rows = "id,image,question,answer,Patient name,site\nq0,roe_ct/0.png,What?,a,Jane Roe,North\n"
-    Path("questions.csv").write_text(rows + "q1,roe_ct/1.png,Which?,a,Jane Roe,North\n")
-    shutil.copy("0.png", "roe_ct")
-    Path("roe_ct/1.png").write_bytes(Path("0.png").read_bytes()[:60])
-    provider.reply = lambda request: "They sent swordfish-9"
-    keys = [
-        f"model.api_base='{provider.address}?code=tok3n-in-query'",
-        "+model.params.extra_headers.X-Auth=swordfish-9",
-    ]
-    run(*direct, *keys, "keep_out=[patient_name,image]", "dataset.cluster=Patient name")
-    assert "tok3n-in-query" in provider.requests[0].path and "roe_ct" in answers()["q1"]["error"]
-    stored = b"".join(file.read_bytes() for file in [Path("mlflow.db"), *Path("mlruns").rglob("*.json")])
-    assert b"North" in stored and not [secret for secret in secrets if secret.encode() in stored]
+    files = set(Path("mlruns").absolute().rglob("*"))
+    monkeypatch.chdir(new := shutil.copytree(workplace, workplace / "new name", ignore=lambda *_: ["new name"]))
+    assert track_run(RunFolder("run"), CONFIG)
+    (entry,) = (logged := Logged()).runs
+    assert entry.info.artifact_uri.startswith(str(new)) and logged.table(entry)
+    assert set((workplace / "mlruns").rglob("*")) == files and len(logged.client.search_experiments()) == 4
 
 
 def test_a_large_run_gets_traces_for_a_sample_and_its_failures(provider, direct):
-    provider.reply = lambda request: Failure(400) if request.question[-3:] in (" 3?", "17?") else None
+    provider.reply = lambda request: Failure(400) if request.question[-3:] in (" 3?", "17?") else grading(request)
     make_questions(20)
-    run(*direct[:-1])
-    assert track_run(RunFolder("run"), CONFIG | {"max_traces": 4})
+    run(*direct, "tracking.max_traces=4")
     (only,) = (logged := Logged()).runs
     traced = {trace.info.tags["question_id"] for trace in logged.traces()}
     assert {"q3", "q17"} <= traced and 4 <= len(traced) <= 6 and len(logged.table(only)) == 20
     assert only.data.tags["mccot.traces"] == f"{len(traced)} of 20"
 
 
-@pytest.mark.parametrize("trouble", ["unreachable", "locked"])
-def test_a_store_in_trouble_costs_no_answer(direct, monkeypatch, caplog, trouble):
+def test_a_store_in_trouble_costs_no_answer_and_the_next_try_finishes_the_entry(direct, monkeypatch, caplog):
     with socket.socket() as unheard, monkeypatch.context() as patch:
         unheard.bind(("127.0.0.1", 0))
-        if trouble == "locked":
-            patch.setenv("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db?timeout=0.1")
-            holder = sqlite3.connect("mlflow.db")
-            holder.execute("BEGIN EXCLUSIVE")
-        else:
-            patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-            patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{unheard.getsockname()[1]}")
+        patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{unheard.getsockname()[1]}")
         assert not run(*direct)
-        if trouble == "locked":
-            holder.close()
-    assert "python -m eval.score run" in caplog.text and len(answers()) == metrics()["n"] == 2
-    assert call("eval.score", "run")
-    assert Logged().runs[-1].data.tags["mccot.folder"].endswith("run")
+    assert "mccot score run" in caplog.text and len(answers()) == metrics()["n"] == 3
+    with mock.patch("eval.tracking.entries.log_traces", side_effect=sqlite3.OperationalError("disk is full")):
+        assert not track_run(RunFolder("run"), CONFIG)
+    assert [entry.info.status for entry in Logged().runs] == ["FAILED"]
+    assert call("eval.score", "run") and [entry.info.status for entry in Logged().runs] == ["FINISHED"]
 
 
-def test_parallel_runs_create_one_store(served):
-    words = [*served, *make_questions(2), "method=direct", "judge=none"]
-    for code, output in map(finish, [start("programs.run", *words, f"out=run{number}") for number in range(2)]):
+@pytest.mark.parametrize(
+    ("uri", "host"),
+    [
+        ("", None),
+        ("sqlite:////data/mlflow.db", None),
+        ("http://localhost:5000", None),
+        ("postgresql://me:word@db.invalid/runs", "db.invalid"),
+        ("https://mlflow.invalid", "mlflow.invalid"),
+        ("databricks", "Databricks"),
+    ],
+)
+def test_a_remote_store_is_named(monkeypatch, uri, host):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    assert (CONFIG.destination, TrackingConfig(enabled=False).destination) == (host, None)
+
+
+def test_parallel_runs_create_one_store(direct):
+    run(*direct[:-1])
+    run(*direct[:-1], "out=second")
+    Path("mlflow.db").unlink()
+    Path("log.py").write_text(
+        "import sys\nfrom eval.tracking.sync import *\n"
+        "sys.exit(not track_run(RunFolder(sys.argv[1]), TrackingConfig()))"
+    )
+    for code, output in map(finish, [start("log", name) for name in ("run", "second")]):
         assert code == 0, output
-    assert len(Logged().runs) == 2
-
-
-def test_make_ui_names_the_runs_page_with_the_scores_first(direct, capsys):
-    assert run(*direct)
-    with socket.socket() as held, mock.patch("os.execv") as started, mock.patch.dict(os.environ):
-        held.bind(("127.0.0.1", 0))
-        port = held.getsockname()[1]
-        with pytest.raises(UserError, match="PORT="):
-            call("eval.ui", "--port", port)
-        held.close()
-        call("eval.ui", "--port", port)
-    assert f"http://127.0.0.1:{port}/#/experiments/1/runs?" in capsys.readouterr().out
-    assert str(Path("mlruns").absolute()) in started.call_args.args[1]
-    saved = json.loads(Logged().client.get_experiment("1").tags["mlflow.sharedViewState.mccot"])
-    view = json.loads(saved["state"])
-    assert view["selectedColumns"][0] == "metrics.`f1`" and view["compareRunCharts"][0]["metricKey"] == "f1"
+    assert len(Logged().runs) == 2 and json.loads(Path("mlflow.db.logged").read_text())
