@@ -49,18 +49,18 @@ def main() -> bool:
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)  # A closed terminal, too, deletes the uploads.
     with _listening(address) as listener, tempfile.TemporaryDirectory(prefix="mccot-serve-") as scratch:
-        from programs.serving.service import Desk
+        from programs.serving.service import Service
         from programs.serving.server import application, serve
 
-        desk = Desk(words)
-        desk.load()
-        app = application(desk, Path(scratch), password)
+        service = Service(words)
+        service.load()
+        app = application(service, Path(scratch), password)
         print(f"Open http://{host}:{listener.getsockname()[1]} in a browser. Ctrl-C stops it. {NOTICE}")
         if not is_loopback(host):
             print("Scans and the password cross the network unencrypted, unless an HTTPS proxy stands in front.")
         with suppress(KeyboardInterrupt):
             serve(app, listener)
-        desk.models.stop("The server is stopping.")
+        service.models.stop("The server is stopping.")
     print("Stopped. The uploads are deleted.")
     return True
 

@@ -8,7 +8,7 @@ from backends.prompting.message_images import joined
 from backends.steps import Step
 from eval.command import NOTICE
 from eval.records import Question
-from programs.serving.service import Attempt, Desk
+from programs.serving.service import Attempt, Service
 
 _ROLES = {"llm": "text model", "mllm": "vision model"}
 _TEMPLATE_SIGNS = {ord(sign): f"&#{ord(sign)};" for sign in "${}`\\"}
@@ -19,11 +19,11 @@ def _text(value: object) -> str:
     return html.escape(str(value)).translate(_TEMPLATE_SIGNS)
 
 
-def header(desk: Desk) -> str:
-    names = {_ROLES[role]: model.engine.identity["name"] for role, model in sorted(desk.models.by_role.items())}
+def header(service: Service) -> str:
+    names = {_ROLES[role]: model.engine.identity["name"] for role, model in sorted(service.models.by_role.items())}
     models = "; ".join(f"{role}: {name.rstrip('/').rpartition('/')[2]}" for role, name in names.items())
-    kept = "The models' replies stay in the server's cache." if desk.settings["cache"] else "It keeps no answers."
-    destinations = " ".join(desk.destinations).replace("this machine", "this page's server")
+    kept = "The models' replies stay in the server's cache." if service.settings["cache"] else "It keeps no answers."
+    destinations = " ".join(service.destinations).replace("this machine", "this page's server")
     return (
         f'<h1>MC-CoT <span class="notice">{NOTICE}</span></h1>'
         f'<p class="facts">{_text(destinations)} The server deletes an upload when you replace it or close the page. '

@@ -20,8 +20,8 @@ from backends.redaction import describe_error
 from eval.records import Question
 from programs.asked import lettered
 from programs.serving import markup
-from programs.serving.service import Desk
-from programs.serving.sessions import SAMPLES, Answered, Visit
+from programs.serving.service import Service
+from programs.serving.sessions import SAMPLES, Answered, Session
 
 logger = logging.getLogger(__name__)
 
@@ -42,12 +42,12 @@ _DOWNLOAD = """page => {
 
 
 class Page:
-    def __init__(self, desk: Desk, scratch: Path) -> None:
-        self.desk, self.scratch = desk, scratch
-        self.visits: dict[str | None, Visit] = {}
-        # delete_cache clears the uploads that were broken off before they reached a visit.
+    def __init__(self, service: Service, scratch: Path) -> None:
+        self.service, self.scratch = service, scratch
+        self.sessions: dict[str | None, Session] = {}
+        # delete_cache clears the uploads that were broken off before they reached a session.
         with gr.Blocks(title="MC-CoT", analytics_enabled=False, fill_width=True, delete_cache=(600, 600)) as blocks:
-            gr.HTML(markup.header(desk), elem_id="header")
+            gr.HTML(markup.header(service), elem_id="header")
             with gr.Row():
                 with gr.Column(scale=2, min_width=300):
                     self._lay_out_scan()
@@ -64,7 +64,7 @@ class Page:
         with gr.Row(elem_id="samples"):
             self.samples = {name: gr.Button(name, size="sm", min_width=0, scale=0) for name in SAMPLES}
         self.preview = gr.HTML(elem_id="preview")
-        window = parse_window(self.desk.view.window)
+        window = parse_window(self.service.view.window)
         names = {pair: name for name, pair in NAMED_WINDOWS.items()}
         with gr.Group():
             self.series = gr.Dropdown([], label="Series", visible="hidden", allow_custom_value=True)
@@ -81,7 +81,7 @@ class Page:
             self.slice = gr.Slider(1, 2, value=1, step=1, precision=0, label="Slice", visible="hidden", buttons=[])
 
     def _lay_out_question(self) -> None:
-        methods = self.desk.methods
+        methods = self.service.methods
         with gr.Group():
             self.question = gr.Textbox(label="Question", max_lines=6)
             with gr.Row():
@@ -124,25 +124,25 @@ class Page:
         on(self.save.click, self._on_save, None, {self.saved, self.message}).then(None, self.saved, js=_DOWNLOAD)
         blocks.unload(self._on_close)
 
-    def _visit(self, request: gr.Request) -> Visit:
-        return self.visits.setdefault(request.session_hash, Visit(self.scratch))
+    def _session(self, request: gr.Request) -> Session:
+        return self.sessions.setdefault(request.session_hash, Session(self.scratch))
 
     def _sampler(self, name: str) -> Callable[[Values, gr.Request], Values]:
         def on_sample(values: Values, request: gr.Request) -> Values:
-            visit = self._visit(request)
-            visit.show_sample(name)
-            return self._first_look(visit, values) | self._suggest(values, SAMPLES[name][1])
+            session = self._session(request)
+            session.show_sample(name)
+            return self._first_look(session, values) | self._suggest(values, SAMPLES[name][1])
 
         return on_sample
 
     def _taker(self, source: Any) -> Callable[[Values, gr.Request], Values]:
         def on_upload(values: Values, request: gr.Request) -> Values:
-            visit = self._visit(request)
+            session = self._session(request)
             try:
-                visit.take(values[source] or [])
-                shown = self._first_look(visit, values)
+                session.take(values[source] or [])
+                shown = self._first_look(session, values)
             except Exception as error:
-                shown = {self.preview: _problem(visit, error)}
+                shown = {self.preview: _problem(session, error)}
             return shown | {source: None} | self._suggest(values, "")
 
         return on_upload
@@ -152,53 +152,53 @@ class Page:
         typed = values[self.question] and values[self.question] not in [own for _, own in SAMPLES.values()]
         return {} if typed else {self.question: question}
 
-    def _first_look(self, visit: Visit, values: Values) -> Values:
+    def _first_look(self, session: Session, values: Values) -> Values:
         """A new scan as the settings show it, under the visitor's window, and the controls that suit it."""
-        view = replace(self.desk.view, series=next(iter(visit.series), None))
+        view = replace(self.service.view, series=next(iter(session.series), None))
         hidden = {own: gr.update(visible="hidden") for own in (self.plane, self.spread, self.slice)}
-        choices = [(line, label) for label, line in visit.series.items()]
+        choices = [(line, label) for label, line in session.series.items()]
         shown = {**hidden, self.series: gr.update(choices=choices, value=view.series, visible=_seen(len(choices) > 1))}
         try:
             view = replace(view, window=self._window(values))
-            scans = visit.look(view)
+            scans = session.look(view)
         except Exception as error:
-            return shown | {self.preview: _problem(visit, error)}
+            return shown | {self.preview: _problem(session, error)}
         details = _deepest(scans)
         if volumes := details.get("volumes"):
             shown[self.series] = gr.update(choices=[str(n + 1) for n in range(volumes)], value="1", visible=True)
         several = len(details.get("slices", ())) > 1
         return shown | {
-            self.preview: self._preview(visit, scans, view),
+            self.preview: self._preview(session, scans, view),
             self.plane: gr.update(value=view.plane or _TAKEN, visible=_seen(details.get("plane"))),
             self.spread: gr.update(value=_SEVERAL if several else _ONE, visible=_seen(details["frames"] > 1)),
             self.slice: _slider(details["frames"], details["frames"] // 2 + 1 if several else details["frame"]),
         }
 
     def _on_view(self, values: Values, request: gr.Request) -> Values:
-        visit = self._visit(request)
+        session = self._session(request)
         try:
             view = self._view(values)
             # Another series or plane has another number of slices.
-            details = _deepest(visit.look(replace(view, frame=1) if view.frame else view))
+            details = _deepest(session.look(replace(view, frame=1) if view.frame else view))
             count = details["frames"]
             number = values[self.slice] if values[self.slice] <= count else count // 2 + 1
             view = self._view({**values, self.slice: number})
             return {
-                self.preview: self._preview(visit, visit.look(view), view),
+                self.preview: self._preview(session, session.look(view), view),
                 self.slice: _slider(count, number),
                 self.spread: gr.update(visible=_seen(count > 1)),
                 self.plane: gr.update(visible=_seen(details.get("plane"))),
             }
         except Exception as error:
-            return {self.preview: _problem(visit, error)}
+            return {self.preview: _problem(session, error)}
 
     def _on_slice(self, values: Values, request: gr.Request) -> Values:
-        visit = self._visit(request)
+        session = self._session(request)
         try:
             view = self._view({**values, self.spread: _ONE})
-            return {self.preview: self._preview(visit, visit.look(view), view), self.spread: _ONE}
+            return {self.preview: self._preview(session, session.look(view), view), self.spread: _ONE}
         except Exception as error:
-            return {self.preview: _problem(visit, error), self.spread: _ONE}
+            return {self.preview: _problem(session, error), self.spread: _ONE}
 
     def _window(self, values: Values) -> str | None:
         return None if values[self.window] in (_OWN, "") else values[self.window]
@@ -206,52 +206,52 @@ class Page:
     def _view(self, values: Values) -> View:
         one = values[self.spread] == _ONE
         return replace(
-            self.desk.view,
+            self.service.view,
             window=self._window(values),
             series=values[self.series] or None,
             plane=None if values[self.plane] == _TAKEN else values[self.plane],
             frame=values[self.slice] if one else None,
-            slices=None if one else self.desk.view.slices or DEFAULT_SLICES,
+            slices=None if one else self.service.view.slices or DEFAULT_SLICES,
         )
 
-    def _preview(self, visit: Visit, scans: list[Scan], view: View) -> str:
-        return markup.preview(list(visit.images.values()), scans, self.desk.most_images, bool(view.window))
+    def _preview(self, session: Session, scans: list[Scan], view: View) -> str:
+        return markup.preview(list(session.images.values()), scans, self.service.most_images, bool(view.window))
 
     def _on_ask(self, values: Values, request: gr.Request) -> Iterator[Values]:
-        visit, message = self._visit(request), ""
+        session, message = self._session(request), ""
         try:
             text, history = values[self.question] or "", (values[self.history] or "").strip()
             check_question(text, history)
             lines = [line.strip() for line in (values[self.options] or "").splitlines() if line.strip()]
             view = self._view(values)
-            scans = visit.look(view)
-            (path, *more_paths), (name, *more_names) = visit.images, visit.images.values()
+            scans = session.look(view)
+            (path, *more_paths), (name, *more_names) = session.images, session.images.values()
             question = Question("1", name, path, text, context=history, options=lettered(lines))
             question = replace(question, more_images=tuple(more_names), more_paths=tuple(more_paths))
             methods = [own for own in dict.fromkeys([values[self.method], values[self.other]]) if own != _NOTHING]
-            visit.stop, visit.answered = threading.Event(), None
+            session.stop, session.answered = threading.Event(), None
             yield {self.message: "", **self._buttons(asking=True, answered=False)}
-            for attempts in self.desk.answer(methods, question, scans, visit.stop):
+            for attempts in self.service.answer(methods, question, scans, session.stop):
                 yield {self.answers: markup.answers(f"{', '.join(question.images)}: {text}", attempts, bool(history))}
-            visit.answered = Answered(attempts, scans, view)
+            session.answered = Answered(attempts, scans, view)
         except Exception as error:
-            message = _problem(visit, error)
-        yield {self.message: message, **self._buttons(asking=False, answered=visit.answered is not None)}
+            message = _problem(session, error)
+        yield {self.message: message, **self._buttons(asking=False, answered=session.answered is not None)}
 
     def _buttons(self, asking: bool, answered: bool) -> Values:
         usable = {self.ask: not asking, self.stop: asking, self.save: answered}
         return {button: gr.update(interactive=state) for button, state in usable.items()}
 
     def _on_stop(self, request: gr.Request) -> Any:
-        self._visit(request).stop.set()
+        self._session(request).stop.set()
         return gr.update(interactive=False)
 
     def _on_save(self, request: gr.Request) -> Values:
         from eval.report import write_answer_page
 
-        visit = self._visit(request)
+        session = self._session(request)
         try:
-            if not (answered := visit.answered):
+            if not (answered := session.answered):
                 raise UserError("There is no answer to save. Ask again.")
             results = [attempt.result for attempt in answered.attempts if attempt.result]
             settings = [attempt.settings | {"image": asdict(answered.view)} for attempt in answered.attempts]
@@ -259,12 +259,12 @@ class Page:
                 write_answer_page(results, settings, Path(folder, "answer.html"), scans=answered.scans)
                 return {self.saved: Path(folder, "answer.html").read_text(encoding="utf-8")}
         except Exception as error:
-            return {self.saved: "", self.message: _problem(visit, error)}
+            return {self.saved: "", self.message: _problem(session, error)}
 
     def _on_close(self, request: gr.Request) -> None:
-        if visit := self.visits.pop(request.session_hash, None):
-            visit.stop.set()
-            visit.clear()
+        if session := self.sessions.pop(request.session_hash, None):
+            session.stop.set()
+            session.clear()
 
 
 def _seen(wanted: object) -> Literal[True, "hidden"]:
@@ -279,7 +279,7 @@ def _slider(count: int, number: int) -> Any:
     return gr.update(maximum=max(count, 2), value=number, visible=_seen(count > 1))
 
 
-def _problem(visit: Visit, error: Exception) -> str:
+def _problem(session: Session, error: Exception) -> str:
     if not isinstance(error, UserError):
         logger.error("The page met a fault: %s: %s", type(error).__name__, describe_error(error))
-    return markup.problem(visit.without_paths(describe_error(error)))
+    return markup.problem(session.without_paths(describe_error(error)))

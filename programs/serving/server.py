@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from backends.limits import MAX_IMAGE_BYTES
 from backends.routed.addresses import is_loopback
-from programs.serving.service import Desk
+from programs.serving.service import Service
 
 _ROUTES = re.compile(
     r"/(|config|login|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte)/.*"
@@ -26,7 +26,7 @@ _ROUTES = re.compile(
 _POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; form-action 'self'; frame-ancestors 'none'"
 
 
-def application(desk: Desk, scratch: Path, password: str = "") -> ASGIApp:
+def application(service: Service, scratch: Path, password: str = "") -> ASGIApp:
     """All that is uploaded lies under `scratch`."""
     uploads = scratch / "uploads"
     uploads.mkdir()
@@ -50,7 +50,7 @@ def application(desk: Desk, scratch: Path, password: str = "") -> ASGIApp:
 
     app = gr.mount_gradio_app(
         FastAPI(openapi_url=None),
-        Page(desk, scratch).blocks,
+        Page(service, scratch).blocks,
         "/",
         app_kwargs={"dependencies": [Depends(guard)]},
         auth=knows_password if password else None,

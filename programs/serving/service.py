@@ -33,7 +33,7 @@ class Attempt:
     result: Result | None = None
 
 
-class Desk:
+class Service:
     def __init__(self, overrides: Sequence[str]) -> None:
         self._overrides = list(overrides)
         self.settings = compose("serve", overrides)

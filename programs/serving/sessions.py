@@ -39,7 +39,7 @@ class Answered:
 
 
 @dataclass
-class Visit:
+class Session:
     scratch: Path
     images: dict[str, str] = field(default_factory=dict)
     """Names by path, in the order shown."""

@@ -262,14 +262,14 @@ def test_another_address_needs_a_password_and_a_busy_port_is_named(monkeypatch):
 def test_with_a_password_nothing_is_taken_or_asked_without_it(tmp_path, monkeypatch):
     from starlette.testclient import TestClient
 
-    from programs.serving.service import Desk
+    from programs.serving.service import Service
     from programs.serving.server import application
 
     monkeypatch.setenv("GRADIO_TEMP_DIR", "")
     routed = [f"{role}{word}" for role in ("model", "llm") for word in ("=api", ".name=hosted_vllm/m")]
     with socket.create_server(("127.0.0.1", 0)) as unused:
         routed += [f"{role}.api_base=http://127.0.0.1:{unused.getsockname()[1]}" for role in ("model", "llm")]
-        client = TestClient(application(Desk(routed), tmp_path, "öffne dich"), base_url="http://127.0.0.1")
+        client = TestClient(application(Service(routed), tmp_path, "öffne dich"), base_url="http://127.0.0.1")
     upload = {"files": ("a.png", b"pixels")}
     for password, status in (("wrong", 401), ("öffne dich", 200)):
         client.post("/login", data={"username": "anyone", "password": password})
