@@ -7,14 +7,15 @@ import tempfile
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from backends.errors import UserError
 from backends.routed.addresses import is_loopback
-from backends.validation import Name, Whole, parse
+from backends.validation import Name, Whole
 from eval.command import NOTICE, parser, run_command
+from eval.config import Config
 from eval.settings import compose
 
 PASSWORD = "MCCOT_PASSWORD"
@@ -26,7 +27,9 @@ _HELP = f"""Serves a page on which to drop a scan, ask about it, and compare two
 and model=, llm=, method=, prompts= and image.window= as for programs.run."""
 
 
-class _Address(BaseModel):
+class ServeConfig(Config, frozen=True):
+    yaml: ClassVar[str] = "serve"
+
     host: Name
     port: Annotated[Whole, Field(le=65535)]
 
@@ -37,22 +40,22 @@ def main() -> bool:
     words = arguments.parse_args().overrides
     if stray := [word for word in words if "=" not in word]:
         raise UserError(f"{stray[0]!r} is not a key=value setting. Scans are dropped on the page.")
-    address, password = parse(_Address, compose("serve", words)), os.environ.get(PASSWORD, "")
-    host = f"[{address.host}]" if ":" in address.host else address.host
+    config, password = compose(ServeConfig, words), os.environ.get(PASSWORD, "")
+    host = f"[{config.host}]" if ":" in config.host else config.host
     if not (password or is_loopback(host)):
         raise UserError(
-            f"host={address.host} lets other machines in, so it needs a password: export {PASSWORD}=... "
+            f"host={config.host} lets other machines in, so it needs a password: export {PASSWORD}=... "
             "Or leave host out, and reach the page through ssh -L."
         )
     if not find_spec("gradio"):
         raise UserError("The page needs Gradio. Run make setup, or: pip install 'gradio>=6,<7'")
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)  # A closed terminal, too, deletes the uploads.
-    with _listening(address) as listener, tempfile.TemporaryDirectory(prefix="mccot-serve-") as scratch:
-        from programs.serving.service import Service
+    with _listening(config) as listener, tempfile.TemporaryDirectory(prefix="mccot-serve-") as scratch:
         from programs.serving.server import application, serve
+        from programs.serving.service import Service
 
-        service = Service(words)
+        service = Service(config, words)
         service.load()
         app = application(service, Path(scratch), password)
         print(f"Open http://{host}:{listener.getsockname()[1]} in a browser. Ctrl-C stops it. {NOTICE}")
@@ -65,14 +68,14 @@ def main() -> bool:
     return True
 
 
-def _listening(address: _Address) -> socket.socket:
+def _listening(config: ServeConfig) -> socket.socket:
     """Taken before the models load, so that a port in use is reported at once."""
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
     try:
-        return socket.create_server((address.host, address.port), family=family)
+        return socket.create_server((config.host, config.port), family=family)
     except OSError as error:
         raise UserError(
-            f"Cannot listen on {address.host}, port {address.port}: {error.strerror}. Choose another with port=."
+            f"Cannot listen on {config.host}, port {config.port}: {error.strerror}. Choose another with port=."
         ) from error
 
 

@@ -22,7 +22,7 @@ def _text(value: object) -> str:
 def header(service: Service) -> str:
     names = {_ROLES[role]: model.engine.identity["name"] for role, model in sorted(service.models.by_role.items())}
     models = "; ".join(f"{role}: {name.rstrip('/').rpartition('/')[2]}" for role, name in names.items())
-    kept = "The models' replies stay in the server's cache." if service.settings["cache"] else "It keeps no answers."
+    kept = "The models' replies stay in the server's cache." if service.config.cache else "It keeps no answers."
     destinations = " ".join(service.destinations).replace("this machine", "this page's server")
     return (
         f'<h1>MC-CoT <span class="notice">{NOTICE}</span></h1>'
@@ -51,12 +51,12 @@ def preview(names: Sequence[str], scans: Sequence[Scan], most_images: int | None
     return f'<div class="pictures{" several" * (len(urls) > 1)}">{pictures}</div>{"".join(lines)}'
 
 
-def answers(asked: str, attempts: Sequence[Attempt], has_history: bool) -> str:
-    columns = "".join(_column(attempt, has_history) for attempt in attempts)
+def answers(asked: str, attempts: Sequence[Attempt]) -> str:
+    columns = "".join(_column(attempt) for attempt in attempts)
     return f'<p class="asked">{_text(asked)}</p><div class="attempts">{columns}</div>'
 
 
-def _column(attempt: Attempt, has_history: bool) -> str:
+def _column(attempt: Attempt) -> str:
     result = attempt.result
     if result is None:
         lead = '<p class="working" role="status">Working…</p>'
@@ -67,8 +67,6 @@ def _column(attempt: Attempt, has_history: bool) -> str:
         answer, option = result["answer"], Question.of(result).options.get(result["answer"])
         lead = f'<p class="answer">{_text(f"{answer}. {option}" if option else answer)}</p>'
         lead += f'<p class="facts">{result["seconds"]:.1f} s{confidence}</p>'
-    if has_history and not attempt.program.reads_context:
-        lead += '<p class="facts">This method does not read the history.</p>'
     stages = "".join(map(_stage, list(attempt.steps)))
     return f'<section class="attempt"><h2>{_text(attempt.method)}</h2>{lead}<ol>{stages}</ol></section>'
 

@@ -232,7 +232,7 @@ class Page:
             session.stop, session.answered = threading.Event(), None
             yield {self.message: "", **self._buttons(asking=True, answered=False)}
             for attempts in self.service.answer(methods, question, scans, session.stop):
-                yield {self.answers: markup.answers(f"{', '.join(question.images)}: {text}", attempts, bool(history))}
+                yield {self.answers: markup.answers(f"{', '.join(question.images)}: {text}", attempts)}
             session.answered = Answered(attempts, scans, view)
         except Exception as error:
             message = _problem(session, error)

@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from queue import SimpleQueue
 
-from backends.budget import Budget
 from backends.errors import UserError
 from backends.imaging.images import Scan
-from backends.local.engine import LocalEngine
 from backends.preflight import announce, preflight
 from backends.roles import LLM, MLLM, Models, source_of
 from backends.steps import Step
@@ -34,25 +32,22 @@ class Attempt:
 
 
 class Service:
-    def __init__(self, overrides: Sequence[str]) -> None:
-        self._overrides = list(overrides)
-        self.settings = compose("serve", overrides)
-        self.view = Config.of(self.settings).image
-        self.method: str = self.settings["choices"]["method"]
+    def __init__(self, config: Config, overrides: Sequence[str]) -> None:
+        self.config, self._overrides = config, list(overrides)
+        self.view, self.method = config.image, str(config.choices["method"])
         self._prepared = cache(self._prepare)
         self._prepared(self.method)
         # Any method may be chosen, so both roles count, whichever the first one uses.
-        sources = [source_of(role, self.settings) for role in (MLLM, LLM)]
-        announce(self.settings, sources)
-        self.destinations = [text for _, text in preflight(self.settings, sources)]
-        budget = Budget(self.settings["max_calls"], self.settings["max_cost"])
-        self.models = Models.open(self.settings, (MLLM, LLM), budget)
+        sources = [source_of(role, config) for role in (MLLM, LLM)]
+        announce(config, sources)
+        self.destinations = [text for _, text in preflight(config, sources)]
+        self.models = Models.open(config, (MLLM, LLM), config.budget())
 
     @property
     def methods(self) -> list[str]:
         """The one from the settings comes first."""
         shipped = sorted(file.stem for file in (CONF / "method").glob("*.yaml"))
-        has_cases = any((self.settings.get("cases") or {}).get(key) for key in ("path", "split"))
+        has_cases = self.config.cases.path or self.config.cases.split
         usable = [name for name in shipped if has_cases or not name.endswith("_cases")]
         return list(dict.fromkeys([self.method, "mccot", "direct", *usable]))
 
@@ -65,8 +60,7 @@ class Service:
     def load(self) -> None:
         """The first method's weights, so that nobody waits for them. Others load when they are first needed."""
         for role in sorted(self._prepared(self.method)[1].roles()):
-            if isinstance(engine := self.models.by_role[role].engine, LocalEngine):
-                engine.load()
+            self.models.by_role[role].engine.load()
 
     def answer(
         self, methods: Sequence[str], question: Question, scans: Sequence[Scan], stop: threading.Event
@@ -102,10 +96,10 @@ class Service:
             stop.set()  # If nobody is reading, no further call is paid for.
 
     def _prepare(self, method: str) -> tuple[Settings, Method]:
-        settings = self.settings
+        config = self.config
         if method != self.method:
             # `method.threshold=` and the like belong to the method that was named with them.
             shared = [word for word in self._overrides if not word.lstrip("+~").startswith(("method=", "method."))]
-            settings = compose("serve", [*shared, f"method={method}"])
-        program: Method = recipe_of(settings).build()  # type: ignore[assignment]
-        return settings, program
+            config = compose(type(config), [*shared, f"method={method}"])
+        program: Method = recipe_of(config).build()  # type: ignore[assignment]
+        return config.resolved, program

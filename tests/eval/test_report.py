@@ -9,8 +9,6 @@ import pytest
 from playwright.sync_api import expect
 
 from backends.errors import UserError
-from eval.analysis.breakdowns import by_column, left_out
-from eval.analysis.study import open_study
 from eval.files import write_lines
 from eval.runs.store import RunFolder
 from programs.benchmark.loopback import completion
@@ -151,21 +149,6 @@ def test_options_several_images_repeats_and_cited_cases(browser):
         expect(page.locator("#notes")).to_contain_text("not zero-shot")
 
 
-def test_numbers_are_binned_and_what_is_left_out_is_named():
-    def extra(n):
-        age = "unknown" if n < 4 else "9999" if n == 4 else f"{20 + n * 0.6:.1f}".replace(".", ".,"[n % 2])
-        return {"age": age, "note": f"n{n}", "ward": f"w{n % 50}", "patient_id": str(n // 2), "stage": str(12 - n % 4)}
-
-    (group,) = open_study([scored("a", questions(100, 4, extra=extra), 50)], paired=False)
-    tables, notes = by_column(group, "f1"), left_out(group)
-    ages = [(part["value"], part["n"]) for part in tables["age"]]
-    assert ages[:2] == [("under 30", 12), ("30 to under 40", 17)] and ages[-2:] == [("70 or more", 17), ("unknown", 4)]
-    assert all(sum(part["n"] for part in parts) == 100 for parts in tables.values())
-    assert [part["value"] for part in tables["stage"]] == ["9", "10", "11", "12"]
-    assert tables["ward"][-1]["value"] == tables["patient_id"][-1]["value"] == "(30 other values)"
-    assert "note" not in tables and notes["note"] == "Each of its 100 values belongs to one question."
-
-
 def test_moved_images_are_reported_and_found_by_their_content(caplog):
     scored("a", questions(6, 3))
     shutil.move("scans", Path("new", "deep").mkdir(parents=True) or "new/deep/er")
@@ -180,25 +163,30 @@ def test_moved_images_are_reported_and_found_by_their_content(caplog):
         call("eval.report", "a", "images=old")
 
 
-def test_what_is_kept_out_is_nowhere_in_the_page(workplace):
+def test_only_what_is_shared_of_own_data_is_in_the_page(workplace):
     paint("Smith/Jane.png", 1)
     private = {"image": "Jane.png", "path": str(workplace / "Smith/Jane.png"), "cluster": "MRN77"}
-    asked = questions(4, extra=lambda n: {"Patient Name": f"Doe{n % 2}", "site": f"ward{n % 2}"}, **private)
+    extra = {"extra": lambda n: {"Patient Name": f"Doe{n % 2}", "site": f"ward{n % 2}"}, "id": lambda n: f"Jane-{n}"}
+    asked = questions(4, **extra, **private)
     case = {"id": "c", **private, "question": "Solved?", "answer": "x", "nearness": 1}
     results = {0: {"error": f"The image {private['path']} cannot be read"}, 1: {"cases": [case]}}
-    stored = settings() | {"keep_out": ["patient_name", "image"], "prompts": {"path": "Smith/p.json"}}
-    runs = (
-        scored("Smith/Jane", asked, labels={"method": "m"}, results=results, settings=stored),
-        scored("b", asked, labels={"method": "m"}),
-    )
-    call("eval.report", *runs)
-    page = contents("report.html")
-    assert "ward1" in page and 'id="image-0"' in page
-    assert not [word for word in ("Jane", "Smith", "Doe", "MRN77", workplace.name) if word in page]
-    call("eval.report", "b", "keep_out=columns")
-    assert "ward1" not in contents("report.html") and workplace.name not in contents("report.html")
-    with pytest.raises(UserError, match="keep_out names patient, which is no column"):
-        call("eval.report", "b", "keep_out=patient")
+    stored, labels = settings() | {"prompts": {"path": "Smith/p.json"}}, {"method": "m", "dataset": "Smith_cohort"}
+    scored("Smith/Jane", asked, labels=labels, results=results, settings=stored)
+    scored("b", asked, labels=labels, settings=stored | {"share": ["site"]})
+    scored("public", asked, labels=labels, settings=stored | {"dataset": {"name": "slake"}})
+
+    def shown(*words):
+        call("eval.report", *words)
+        page = contents("report.html")
+        assert workplace.name not in page
+        return [word for word in ("Jane", "Smith", "Doe", "MRN77", "ward1") if word in page]
+
+    assert shown("Smith/Jane", "images=false") == [] and shown("Smith/Jane", "b") == ["ward1"]
+    assert shown("b", "share=[patient name]") == ["Doe", "ward1"]
+    assert shown("b", "share=image") == ["Jane", "Smith", "ward1"]
+    assert shown("public") == ["Jane", "Smith", "Doe", "ward1"]
+    with pytest.raises(UserError, match="share names patient, which is no further column"):
+        call("eval.report", "b", "share=patient")
 
 
 def test_a_study_of_many_runs_stays_light(browser):

@@ -20,6 +20,8 @@ from playwright.sync_api import expect
 
 from backends.errors import UserError
 from backends.imaging.images import View, load_scan
+from eval.settings import compose
+from programs.serve import ServeConfig
 from tests.commands import call, finish, start
 from tests.fakes import Failure, Provider
 from tests.scans import CORONAL, nifti, series
@@ -138,7 +140,6 @@ def test_a_sample_is_answered_stage_by_stage_by_two_methods_and_saved(wide, prov
     expect(mccot.locator(".working")).to_be_visible()
     may_end.set()
     expect(mccot.locator(".answer")).to_have_text(MARKUP)
-    expect(direct).to_contain_text("does not read the history")
     assert mccot.bounding_box()["y"] == direct.bounding_box()["y"] and wide.locator(".asked b").count() == 0
     with wide.expect_download() as download:
         wide.get_by_role("button", name="Save as a page").click()
@@ -262,14 +263,17 @@ def test_another_address_needs_a_password_and_a_busy_port_is_named(monkeypatch):
 def test_with_a_password_nothing_is_taken_or_asked_without_it(tmp_path, monkeypatch):
     from starlette.testclient import TestClient
 
-    from programs.serving.service import Service
     from programs.serving.server import application
+    from programs.serving.service import Service
 
     monkeypatch.setenv("GRADIO_TEMP_DIR", "")
     routed = [f"{role}{word}" for role in ("model", "llm") for word in ("=api", ".name=hosted_vllm/m")]
     with socket.create_server(("127.0.0.1", 0)) as unused:
         routed += [f"{role}.api_base=http://127.0.0.1:{unused.getsockname()[1]}" for role in ("model", "llm")]
-        client = TestClient(application(Service(routed), tmp_path, "öffne dich"), base_url="http://127.0.0.1")
+        client = TestClient(
+            application(Service(compose(ServeConfig, routed), routed), tmp_path, "öffne dich"),
+            base_url="http://127.0.0.1",
+        )
     upload = {"files": ("a.png", b"pixels")}
     for password, status in (("wrong", 401), ("öffne dich", 200)):
         client.post("/login", data={"username": "anyone", "password": password})
