@@ -71,7 +71,6 @@ class ModelSettings(BaseModel, frozen=True):
     max_calls: Whole | None
     max_cost: Amount | None
     local_only: Switch
-    send_burned_in: Switch
     seed: Whole = 0
     repeat: Whole = 0
 

@@ -33,9 +33,8 @@ cache: true # Reuse model replies across runs.
 max_calls: null # Stop after this many calls that the cache could not answer.
 max_cost: null # Stop before spending more than this many US dollars.
 local_only: false # Refuse any model that would be sent text or images off this machine.
-send_burned_in: false # true: a remote model may be sent DICOM files that say that text is burned into their pixels.
-share: [] # Of your own data, the further columns that MLflow and the pages may hold. `image` stands for file names and paths.
-keep_out: [] # What MLflow and pages never get: headings, `columns` for all further ones, `image` for names and paths.
+share: null # Of your own data, the further columns that MLflow and pages may hold, such as [site]. `image` stands for
+# file names, and `dataset` for the sheet's name. null: what the run was given before, and at first none.
 
 tracking:
   enabled: true

@@ -63,7 +63,6 @@ class Config(ModelSettings, frozen=True):
     cases: CasesConfig
     concurrency: Count
     tracking: TrackingConfig
-    keep_out: list[Name] | Name | None = None
     share: list[Name] | Name | None
     out: Text | None = None
 
@@ -99,6 +98,7 @@ class RunConfig(Config, frozen=True):
     dataset: DatasetConfig
     limit: Count | None
     executor: ExecutorConfig = ExecutorConfig()
+    keep_tuned_on: Switch = False
     dry_run: Switch = False
 
 

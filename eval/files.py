@@ -1,4 +1,4 @@
-"""Writing that survives a kill or a full disk."""
+"""Writing that survives a kill or a full disk. No file is open to more people than its folder is."""
 
 import json
 import os
@@ -19,12 +19,25 @@ def replacing(file: Path) -> Iterator[Path]:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         yield draft
+        if (mode := draft.stat().st_mode & 0o777) & ~_mode_in(file.parent):
+            draft.chmod(mode & _mode_in(file.parent))
         draft.replace(file)
     except OSError as error:
         raise _cannot_write(file, error) from error
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def make_private(folder: Path) -> None:
+    """Leave the folder, and its files of JSON, to its owner alone."""
+    for path in (folder, *folder.glob("*.json*"), *folder.glob(".lock")):
+        if not path.is_symlink() and (mode := path.stat().st_mode) & 0o077:
+            path.chmod(mode & 0o700)
+
+
+def _mode_in(folder: Path) -> int:
+    return 0o666 if folder.stat().st_mode & 0o077 else 0o600
 
 
 def write_text(file: Path, text: str) -> None:
@@ -86,6 +99,8 @@ class Journal(Generic[Line]):
     def append(self, record: Line) -> None:
         size = self.file.stat().st_size if self.file.exists() else 0
         try:
+            if not size:
+                self.file.touch(_mode_in(self.file.parent))
             with self.file.open("ab") as stream:
                 stream.write(_line(record))
         except OSError as error:

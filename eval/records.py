@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NotRequired, Protocol, TypedDict
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypedDict
 
 from eval.questions import Question as Question
 
@@ -34,6 +33,10 @@ class StepRecord(TypedDict):
     confidence: float | None
     note: str | None
     sampled: NotRequired[bool]
+    unfinished: NotRequired[bool]
+    probability: NotRequired[float | None]
+    model: NotRequired[str | None]
+    fingerprint: NotRequired[str | None]
 
 
 class Result(TypedDict):
@@ -47,6 +50,13 @@ class Result(TypedDict):
     scan: dict[str, Any] | None
     seconds: float
     steps: list[StepRecord]
+    probability: NotRequired[float]
+    """Of yes."""
+    confidence_from: NotRequired[str]
+    outputs: NotRequired[dict[str, Any]]
+    """What the method returned besides."""
+    files: NotRequired[dict[str, str]]
+    """The SHA-256 of each file that a user's method read while it answered."""
     more_scans: NotRequired[list[dict[str, Any]]]
     """As `scan`, for each of `Question.more_paths`."""
     cases: NotRequired[list["CitedCase"]]
@@ -95,40 +105,6 @@ class Score(TypedDict):
     choice_chance: NotRequired[float]
 
 
-class Program(Protocol):
-    """What `eval` needs of a method."""
-
-    reads_context: bool
-
-    def __call__(self, image: Any, question: str, context: str = "") -> Any: ...
-
-    def roles(self) -> set[str]: ...
-
-    def stages(self) -> Mapping[str, Any]: ...
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How to make a run's program, and what to record of it."""
-
-    build: Callable[[], Program]
-    """Picklable, so that each Ray worker makes its own program."""
-    options: dict[str, Any]
-    variant: str
-    prompts: dict[str, dict[str, Any]]
-    """`instructions` and `demos`, by stage."""
-    tuned_on: frozenset[str] = frozenset()
-    notes: list[str] = field(default_factory=list)
-    label: str | None = None
-    """The method's name, where that is not the `method` that was chosen."""
-    depends: dict[str, Any] = field(default_factory=dict)
-    """What else decides the answers."""
-    code: dict[str, str] = field(default_factory=dict)
-    """Hashes of a user's own code, by name."""
-    cases: str | None = None
-    """The name of the solved cases that the method is handed."""
-
-
 def fingerprint(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -139,3 +115,11 @@ def flattened(value: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, item in value.items():
         flat.update(flattened(item, f"{prefix}{key}.") if isinstance(item, Mapping) else {f"{prefix}{key}": item})
     return flat
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("Program", "Recipe"):
+        raise AttributeError(name)
+    import importlib
+
+    return getattr(importlib.import_module("eval.runs.recipe"), name)

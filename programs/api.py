@@ -9,16 +9,15 @@ from typing import Any
 
 import pandas as pd
 
-from backends.budget import Budget
 from backends.errors import UserError as UserError
 from eval.analysis.differences import compare_runs
+from eval.config import RunConfig
 from eval.export import answer_rows
 from eval.runs import experiment
 from eval.runs.plan import Plan
 from eval.runs.store import RunFolder
-from eval.runs.summary import log_shortfalls
 from eval.settings import compose
-from programs.build import AnyMethod, recipe_of, settings_of
+from programs.build import AnyMethod, recipe_of
 from programs.build import load as load
 
 
@@ -47,17 +46,16 @@ def run(*settings: str, method: AnyMethod | None = None) -> Run:
     """
     if isinstance(method, str):
         settings, method = (*settings, f"method={method}"), None
-    composed = compose("run", settings)
-    if composed["dry_run"] or composed["choices"]["experiment"]:
+    config = compose(RunConfig, settings)
+    if config.dry_run or config.choices["experiment"]:
         raise UserError("dry_run and experiment are for the command line. In Python, call run() once for each run.")
-    recipe = recipe_of(composed, method)
-    plan = Plan(settings_of(recipe, composed), recipe)
+    recipe = recipe_of(config, method)
+    if "attributes" in recipe.options:  # The record names the method that ran, and not the default one.
+        config = config.changed({"method": recipe.options, "choices.method": recipe.label})
+    plan = Plan(config, recipe)
     experiment.announce_all([plan])
-    with experiment.answered(plan, Budget(plan.config.max_calls, plan.config.max_cost)) as judge:
-        experiment.score(plan.folder, judge, plan.settings, anew=False)
-        experiment.track(plan.folder, plan.settings)
-        log_shortfalls(plan.folder, judged=judge is not None)
-        return open_run(plan.folder.path)
+    experiment.run_quietly(plan, config.budget())
+    return open_run(plan.folder.path)
 
 
 def open_run(path: str | Path) -> Run:

@@ -51,19 +51,19 @@ def main() -> bool:
     named = {word.partition("=")[0] for word in overrides}
     if "cases.path" in named and not named & {"method", "method._target_"}:
         overrides.append("method=mccot_cases")
-    settings = compose("ask", overrides)
-    out = Path(settings["out"]).expanduser() if settings["out"] else None
+    config = compose(Config, overrides)
+    out = Path(config.out).expanduser() if config.out else None
     if out and out.suffix.lower() not in (".json", ".html"):
         raise UserError(f"out={out} must end in .json or .html.")
-    refuse_overwriting(out or Path(), files=[*images, *input_files(settings)])
-    result = ask(_question(images, text, "\n".join(context), "|".join(options)), settings)
+    refuse_overwriting(out or Path(), files=[*images, *input_files(config.resolved)])
+    result = ask(_question(images, text, "\n".join(context), "|".join(options)), config)
     if not result["error"]:
         if "cases" in result:
             print(f"{printable(result['rationale'])}\n")
         confidence = "" if result["confidence"] is None else f" (confidence {result['confidence']:.2f})"
         print(f"Answer: {printable(result['answer'])}{confidence}\n{NOTICE}")
     if out:
-        _write(out, result, settings)
+        _write(out, result, config.resolved)
         print(f"Wrote {out}")
     if result["error"]:
         raise UserError(f"The question was not answered: {result['error']}")
@@ -80,18 +80,14 @@ def _question(images: list[Path], text: str, context: str, options: str) -> Ques
     )
 
 
-def ask(question: Question, settings: Settings) -> Result:
+def ask(question: Question, config: Config) -> Result:
     from backends.imaging.images import describe
     from eval.runs.runner import answer_one, scan_loader
     from programs.build import ready_program
 
-    scans = scan_loader(Config.of(settings).image)
+    scans = scan_loader(config.image)
     shown = [describe(scans(path).details) for path in question.paths]
-    program = ready_program(settings)
-    if question.context and not program.reads_context:
-        raise UserError(
-            f"method={settings['choices']['method']} does not read a context. Leave it out, or choose method=mccot."
-        )
+    program = ready_program(config)
     for name, how in zip(question.images, shown, strict=True):
         print(printable(f"{name}: {how}" if how else name))
     print()

@@ -1,11 +1,12 @@
 """What a run will take, worked out without calling anything."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backends.budget import Budget
 from backends.prompting.adapter import PlainAdapter
 from backends.prompting.prompts import image_fields
 from backends.roles import open_model, source_of
+from backends.settings import RoutedModel
 from eval.loaders.datasets import published_size
 from eval.runs.plan import Plan
 
@@ -43,7 +44,7 @@ _UNCAPPED_TIMES = 5
 def per_question(plan: Plan) -> Estimate:
     total = NOTHING
     for name, stage in plan.program.stages().items():
-        source, signature = source_of(stage.role, plan.settings), stage.signature
+        source, signature = source_of(stage.role, plan.config), stage.signature
         reply = min(PlainAdapter(plan.config.model_named(source).max_tokens).limit(name, signature), _REPLY)
         images = len(image_fields(signature))
         material = len(signature.input_fields.keys() - {"question", "patient_history"}) - images
@@ -79,9 +80,9 @@ def affordable_concurrency(plan: Plan, budget: Budget) -> int:
 
 
 def _price(plan: Plan, setting: str, input_tokens: int, output_tokens: int) -> float | None:
-    config = plan.settings[setting]
-    if config["backend"] != "routed":
+    config = plan.config.model_named(setting)
+    if not isinstance(config, RoutedModel):
         return 0.0
     # A served model's address is not needed to price it.
-    config = {**config, "api_base": config["api_base"] or "http://127.0.0.1"}
+    config = replace(config, api_base=config.api_base or "http://127.0.0.1")
     return open_model(setting, config, None, Budget()).engine.price(input_tokens, output_tokens)

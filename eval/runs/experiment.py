@@ -1,4 +1,4 @@
-"""A run from start to finish: resume, answer, score and track."""
+"""A run from start to finish: check, resume, answer, score and track."""
 
 import logging
 import time
@@ -13,49 +13,55 @@ from backends.preflight import preflight
 from backends.prompting.exchange import JOINED
 from backends.roles import Models
 from backends.steps import watching
+from eval.config import Config
 from eval.grading.judges import Judge, needs_judge, open_judge
 from eval.outputs import input_files
-from eval.privacy import check_keep_out
-from eval.records import Question, Result, Settings, fingerprint
+from eval.privacy import check_share
+from eval.records import Question, Result, fingerprint
 from eval.runs import summary
 from eval.runs.estimate import affordable_concurrency
-from eval.runs.overlap import count_overlap
 from eval.runs.plan import Plan, set_apart
 from eval.runs.progress import Work, progress_bar
 from eval.runs.resuming import adopt, refresh
 from eval.runs.runner import answer_locally, stop_reason
 from eval.runs.scoring import is_scored, score_run
 from eval.runs.store import RunFolder
-from eval.tracking.settled import LOGGED, settled_name
+from eval.tracking.sync import track_run
 
 logger = logging.getLogger(__name__)
 
 
 def run_all(plans: Sequence[Plan]) -> bool:
-    """Check every plan, then run them in turn under one budget. True if nothing failed."""
+    """Check every plan, then run them in turn under one budget, and print their scores. True if nothing failed."""
     if plans[0].config.dry_run:
         _log((logging.WARNING, note) for plan in plans for note in plan.recipe.notes)
         summary.print_dry_run(plans)
         return True
     plans = set_apart(plans)
     announce_all(plans)
-    budget = Budget(plans[0].config.max_calls, plans[0].config.max_cost)
-    complete = []
-    for number, plan in enumerate(plans):
+    budget, complete = plans[0].config.budget(), []
+    for number, plan in enumerate(plans, 1):
         if len(plans) > 1:
-            logger.info("\nRun %d of %d: %s", number + 1, len(plans), plan.folder.path.name)
-        # A sweep over models holds one for each role at a time.
-        unload(keep=[plan.settings[name].get("name") for name in ("model", "llm")])
-        complete.append(run(plan, budget))
+            logger.info("\nRun %d of %d: %s", number, len(plans), plan.folder.path.name)
+        with answered(plan, budget) as judge:
+            complete.append(conclude(plan.folder, judge, plan.config, anew=False))
     if len(plans) > 1:
         summary.print_sweep([plan.folder for plan in plans])
     return all(complete)
 
 
+def run_quietly(plan: Plan, budget: Budget) -> bool:
+    """Answer, score and track a plan that `announce_all` has checked. True if nothing failed."""
+    with answered(plan, budget) as judge:
+        _score(plan.folder, judge, plan.config, anew=False)
+        summary.log_shortfalls(plan.folder, judged=judge is not None)
+        return track_run(plan.folder, plan.config.tracking) and _is_complete(plan.folder, judge)
+
+
 def announce_all(plans: Sequence[Plan]) -> None:
     """Raise UserError for the first plan that cannot run, and log what the user should know of them."""
     notices = [notice for plan in plans for notice in _check(plan)]
-    check_keep_out(plans[0].config.keep_out, (question for plan in plans for question in plan.dataset.questions))
+    check_share(plans[0].config.share, (question for plan in plans for question in plan.dataset.questions))
     if len({plan.config.seed for plan in plans}) > 1 and not any(map(_is_sampled, plans)):
         advice = "seed chooses the questions, and the answer to a question stays the same. For independent repeats of"
         notices.append((logging.WARNING, f"{advice} a run, set model.temperature or llm.temperature and sweep repeat."))
@@ -69,18 +75,18 @@ def _log(notices: Iterable[tuple[int, str]]) -> None:
 
 def _check(plan: Plan) -> list[tuple[int, str]]:
     notices = preflight(
-        plan.settings,
+        plan.config,
         [*plan.sources, *["judge"] * _needs_judge(plan)],
         with_cases=getattr(plan.program, "shows_cases", False),
         has_work=lambda: _has_work(plan),
     )
-    notes = [*plan.recipe.notes, *plan.dataset.notes]
-    if not plan.program.reads_context and any(question.context for question in plan.dataset.questions):
-        notes.append(f"The questions have a context, which method={plan.labels['method']} does not read.")
     local = all(plan.config.model_named(name).backend == "local" for name in plan.sources)
     if plan.config.repeat and local and not _is_sampled(plan):
-        notes.append("The models are greedy, so all repeats answer alike. Set model.temperature or llm.temperature.")
-    return notices + [(logging.WARNING, note) for note in notes]
+        raise UserError(
+            "The models are greedy, so every repeat would give the same answers, and a spread of zero. Set "
+            "model.temperature or llm.temperature, or leave repeat at 0."
+        )
+    return notices + [(logging.WARNING, note) for note in (*plan.recipe.notes, *plan.dataset.notes)]
 
 
 def _has_work(plan: Plan) -> bool:
@@ -99,18 +105,15 @@ def _needs_judge(plan: Plan) -> bool:
     return any(map(needs_judge, plan.dataset.questions))
 
 
-def run(plan: Plan, budget: Budget) -> bool:
-    with answered(plan, budget) as judge:
-        return conclude(plan.folder, judge, plan.settings, anew=False)
-
-
 @contextmanager
 def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
     """Answer what the plan's folder lacks. The block gets the run's judge, and holds the folder."""
-    settings, folder, questions = plan.settings, plan.folder, plan.dataset.questions
+    config, folder, questions = plan.config, plan.folder, plan.dataset.questions
+    # A sweep or a loop over models holds one for each role at a time.
+    unload(keep=[own["name"] for own in map(config.resolved.__getitem__, ("model", "llm", "judge")) if "name" in own])
     with folder.locked():
-        models = Models.open(settings, plan.program.roles(), budget)
-        judge = open_judge(settings, budget) if _needs_judge(plan) else None
+        models = Models.open(config, plan.program.roles(), budget)
+        judge = open_judge(config, budget) if _needs_judge(plan) else None
         identity = plan.identity(models)
         folder.check_resumable(identity)
         pending = plan.pending()
@@ -119,15 +122,16 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
             folder.forget_scores()
         folder.begin(
             identity,
-            settings=settings,
+            settings=config.resolved,
             labels=plan.labels,
             imported=False,
-            inputs=input_files(settings),
+            inputs=input_files(config.resolved),
             revisions={name: identity[name].get("revision") for name in plan.sources},
             prompt_fingerprint=fingerprint(plan.recipe.prompts),
             dataset_fingerprint=plan.dataset.fingerprint,
             prompts=plan.recipe.prompts,
-            measures=count_overlap(plan.recipe.tuned_on, questions, plan.view),
+            tuning=plan.recipe.tuned_on.tuning,
+            measures=plan.held_out.counts,
             question_ids=ids,
         )
         if pending and plan.siblings:
@@ -137,44 +141,42 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
             logger.info("Resuming %s: %d of %d questions are answered.", folder.path, done, len(questions))
             refresh(folder, questions)
         if pending:
-            answer_pending(plan, models, pending, budget)
+            _answer(plan, models, pending, budget)
         yield judge
 
 
-def conclude(folder: RunFolder, judge: Judge | None, settings: Settings, anew: bool = True) -> bool:
+def conclude(folder: RunFolder, judge: Judge | None, config: Config, anew: bool = True) -> bool:
     """Score, print and track a folder's answers. True if none failed, all were judged, and MLflow took them."""
-    metrics = score(folder, judge, settings, anew)
+    config = Config.of(config)
+    _score(folder, judge, config, anew)
     summary.print_run(folder)
-    tracked = track(folder, settings)
+    tracked = track_run(folder, config.tracking)
     summary.print_next_steps(folder, judged=judge is not None)
-    missing = len(folder.manifest["question_ids"]) - metrics["n"]
-    return tracked and not missing and not metrics["n_failed"] and not (judge and metrics["n_unjudged"])
+    return tracked and _is_complete(folder, judge)
 
 
-def score(folder: RunFolder, judge: Judge | None, settings: Settings, anew: bool = True) -> dict[str, Any]:
-    metrics = folder.metrics if not anew and is_scored(folder, judge) else score_run(folder, judge)
+def _score(folder: RunFolder, judge: Judge | None, config: Config, anew: bool) -> None:
+    if anew or not is_scored(folder, judge):
+        score_run(folder, judge)
     stored = folder.manifest["settings"]
-    choices = {**stored["choices"], "judge": settings["choices"]["judge"]}
-    private = {"keep_out": settings["keep_out"]} if "keep_out" in settings else {}
-    folder.update(settings={**stored, **private, "judge": settings["judge"], "choices": choices})
-    return metrics
+    changed: dict[str, Any] = {"judge": config.resolved["judge"]}
+    changed["choices"] = {**stored["choices"], "judge": config.choices["judge"]}
+    if config.share is not None:
+        changed["share"] = config.share
+    folder.update(settings=stored | changed)
 
 
-def track(folder: RunFolder, settings: Settings) -> bool:
-    """False if MLflow was to take the run, and did not."""
-    if not settings["tracking"]["enabled"]:
-        return True
-    if name := settled_name(folder, settings["tracking"]):
-        logger.info(LOGGED, settings["tracking"]["experiment"], name)
-        return True
-    from eval.tracking.entries import track_run
-
-    return track_run(folder, settings["tracking"])
+def _is_complete(folder: RunFolder, judge: Judge | None) -> bool:
+    metrics = folder.metrics
+    missing = len(folder.manifest["question_ids"]) - metrics["n"]
+    return not missing and not metrics["n_failed"] and not (judge and metrics["n_unjudged"])
 
 
-def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> None:
+def _answer(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> None:
     """Append each result to the plan's folder as it finishes. `models` are stopped afterwards."""
     folder, total = plan.folder, len(plan.dataset.questions)
+    for result in folder.results():
+        _check_models(result, models)
     started, stopped, failed, joined = time.monotonic(), None, 0, 0
     times = [stage.times for stage in plan.program.stages().values()]
     work = Work(len(pending), sum((fewest + (most or 2 * fewest + 1)) / 2 for fewest, most in times), partly_done)
@@ -186,6 +188,8 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
                     stopped = stopped or reason
                     if not any(step["cost"] != 0 for step in result["steps"]):
                         continue  # Its line would hold neither an answer nor an expense.
+                else:
+                    _check_models(result, models)
                 folder.answers.append(result)
                 failed += bool(result["error"])
                 joined += any(JOINED in (step["note"] or "") for step in result["steps"])
@@ -200,6 +204,13 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
         logger.warning("The model takes fewer images than %d questions have, so theirs were joined into one.", joined)
     if stopped:
         raise StopRun(f"{stopped}\nThe answers so far are saved in {folder.path}, and the same command resumes.")
+
+
+def _check_models(result: Result, models: Models) -> None:
+    """Stored answers, and those of Ray workers, must come from the same models as the others."""
+    for step in result["steps"] if not result["error"] else ():
+        if model := models.by_role.get(step["role"]):
+            model.engine.check_model(step.get("model"))
 
 
 def _results(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> Generator[Result, None, None]:

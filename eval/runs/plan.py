@@ -8,28 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from backends.identity import hashed_fields
-from backends.imaging.images import View
+from backends.imaging.view import View
 from backends.roles import Models, source_of
 from eval.config import EveryConfig, RunConfig
 from eval.loaders.datasets import Dataset, default_split, load_dataset
-from eval.records import Program, Question, Recipe, Settings, fingerprint, flattened
+from eval.records import Question, Settings, flattened
+from eval.runs.identity import folder_hash, identity_of
+from eval.runs.overlap import HeldOut, hold_out
+from eval.runs.recipe import Program, Recipe
 from eval.runs.resuming import unanswered
 from eval.runs.store import RunFolder
-
-_DECIDING = (
-    "name",
-    "api_base",
-    "dtype",
-    "context",
-    "processor",
-    "seed",
-    "params",
-    "max_tokens",
-    "shortlist",
-    "field_by_field",
-)
-"""The settings of a model that can change its replies. They are hashed as typed, and later ones as `additions`."""
 
 
 @dataclass
@@ -58,8 +46,17 @@ class Plan:
         return self.config.image
 
     @cached_property
+    def sample(self) -> Dataset:
+        return load_dataset(self.config.dataset, self.config.limit, self.config.seed)
+
+    @cached_property
+    def held_out(self) -> HeldOut:
+        return hold_out(self.recipe.tuned_on, self.sample.questions, self.view, self.config.keep_tuned_on)
+
+    @cached_property
     def dataset(self) -> Dataset:
-        return load_dataset(self.settings["dataset"], self.config.limit, self.config.seed)
+        """The sample, without what the prompts were tuned on."""
+        return replace(self.sample, questions=self.held_out.questions, notes=[*self.sample.notes, *self.held_out.notes])
 
     @property
     def sources(self) -> list[str]:
@@ -70,8 +67,16 @@ class Plan:
     def labels(self) -> dict[str, Any]:
         """What tables and MLflow call the run's parts."""
         dataset = self.config.dataset
-        name = Path(str(dataset.path)).stem if dataset.name == "file" else dataset.name
-        further = {"shuffled": dataset.shuffle_options, "cases": self.recipe.cases, "repeat": self.config.repeat}
+        name = dataset.name if dataset.is_public else Path(str(dataset.path)).stem
+        tuned_on = self.recipe.tuned_on
+        further = {
+            "shuffled": dataset.shuffle_options,
+            "cases": self.recipe.cases,
+            "repeat": self.config.repeat,
+            "examples": any(prompt["demos"] for prompt in self.recipe.prompts.values()),
+            "tuned": tuned_on.tuning.get("optimizer"),
+            "tuned_on_test": tuned_on and self.config.keep_tuned_on and self.held_out.counts["overlap_questions"] > 0,
+        }
         return {
             "method": self.recipe.label or self.config.choices["method"],
             "prompts": self.recipe.variant,
@@ -87,12 +92,7 @@ class Plan:
         out = self.config.out
         if out and not self.in_sweep:
             return RunFolder(str(out))
-        models = {
-            name: {key: self.settings[name].get(key) for key in _DECIDING} | self.config.model_named(name).additions()
-            for name in self.sources
-        }
-        pinned = [self.settings[name].get("revision") for name in self.sources]
-        digest = fingerprint([self._inputs(), models, pinned])[:8]
+        digest = folder_hash(self.config, self.recipe, self.dataset.fingerprint, self.sources)
 
         def named(labels: dict[str, Any]) -> RunFolder:
             parts = [labels[key] for key in ("dataset", "method", "prompts", "model", "llm")]
@@ -101,33 +101,16 @@ class Plan:
             name = "-".join(re.sub(r"[^\w.]+", "_", part)[:40] for part in parts if part)
             return RunFolder(Path(str(out or "runs")) / name)
 
-        # Release 0fb4577 named a run with `method._target_=` after the method that this overrode.
+        # A stored run with `method._target_=` may be named after the method that this overrode.
         former = named({**self.labels, "method": self.config.choices["method"]})
         return former if former.exists else named(self.labels)
 
     def identity(self, models: Models) -> dict[str, Any]:
-        """All that decides the answers. A run cannot be resumed under another."""
-        return {
-            **self._inputs(),
-            **({"code": self.recipe.code} if self.recipe.code else {}),
-            **{source_of(role, self.config): model.identity for role, model in models.by_role.items()},
-        }
+        return identity_of(self.config, self.recipe, self.dataset.fingerprint, models)
 
     def pending(self) -> list[Question]:
         """The questions with no answer yet, or with a failed one."""
         return unanswered(self.folder, self.dataset.questions)
-
-    def _inputs(self) -> dict[str, Any]:
-        later = {"repeat": self.config.repeat, "shuffle_options": self.config.dataset.shuffle_options}
-        return {
-            "method": self.recipe.options,
-            "prompts": {stage: fingerprint(prompt) for stage, prompt in self.recipe.prompts.items()},
-            "dataset": {"questions": self.dataset.fingerprint, "swap_images": self.config.dataset.swap_images},
-            "image": hashed_fields(self.view, ("window", "frame", "max_side")),
-            "seed": self.config.seed,
-            **{name: value for name, value in later.items() if value},
-            **self.recipe.depends,
-        }
 
     def _model_label(self, setting: str) -> str:
         choice = str(self.config.choices[setting])
@@ -144,7 +127,7 @@ def set_apart(plans: Sequence[Plan]) -> list[Plan]:
         sharing[plan.folder.path].append(number)
     apart = list(plans)
     for numbers in (numbers for numbers in sharing.values() if len(numbers) > 1):
-        settings = [flattened(plans[number].settings) for number in numbers]
+        settings = [flattened(plans[number].config.resolved) for number in numbers]
         differing = [key for key in settings[-1] if len({repr(own.get(key)) for own in settings}) > 1]
         chosen = [key.removeprefix("choices.") for key in differing if key.startswith("choices.")]
         keys = [key for key in differing if key.partition(".")[0] not in chosen]

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from backends.errors import UserError
+from backends.imaging.images import source_digest
 from eval.files import write_lines
 from eval.records import Question, Result
-from eval.runs.runner import file_digest
 from eval.runs.store import RunFolder
 
 
@@ -24,7 +24,7 @@ def unanswered(folder: RunFolder, questions: Sequence[Question]) -> list[Questio
     }
     done = {id_: digests for id_, digests in last.items() if digests is not None}
     seen = {pair for id_, digests in done.items() for pair in zip(by_id[id_].paths, digests, strict=False)}
-    if changed := sorted(path for path, digest in seen if os.path.exists(path) and file_digest(path) != digest):
+    if changed := sorted(path for path, digest in seen if os.path.exists(path) and source_digest(path) != digest):
         raise UserError(
             f"{folder.path} cannot be resumed, because these images changed: {', '.join(changed[:5])}. "
             "Restore them, or choose another folder with out=."

@@ -12,13 +12,14 @@ from cachetools import LRUCache, cached
 
 from backends.errors import CallFailed, StopRun, UserError
 from backends.imaging.images import Scan, View, load_scan, source_digest
-from backends.imaging.memory_budget import Room
+from backends.imaging.memory_budget import MemoryBudget
 from backends.prompting.message_images import as_image
 from backends.redaction import describe_error
-from backends.roles import Models
+from backends.roles import MLLM, Models
 from backends.steps import Step, recording
 from eval.loaders.groups import cluster_key
-from eval.records import Program, Question, Result, StepRecord
+from eval.records import Question, Result, StepRecord
+from eval.runs.recipe import Program
 from eval.threads import concurrently
 
 ScanSource = Callable[[str], Scan]
@@ -28,19 +29,15 @@ STOPPED = "stopped: "
 _SCAN_CACHE_BYTES = 64 * 2**20
 
 
-def file_digest(path: str) -> str:
-    return source_digest(path)
-
-
 def scan_loader(view: View) -> ScanSource:
     """A loader that decodes an image once for all its questions, and only two images at a time."""
     # Always the same two threads, since the allocator keeps for each thread what it once needed.
     decoding = ThreadPoolExecutor(2)
 
-    @cached(LRUCache(_SCAN_CACHE_BYTES, lambda scan: sum(map(len, scan.urls))), condition=threading.Condition())
+    @cached(LRUCache(_SCAN_CACHE_BYTES, lambda scan: scan.nbytes), condition=threading.Condition())
     def load(path: str) -> Scan:
         scan = decoding.submit(load_scan, path, view).result()
-        return replace(scan, details={**scan.details, "file_sha256": file_digest(path)})
+        return replace(scan, details={**scan.details, "file_sha256": source_digest(path)})
 
     return load
 
@@ -59,6 +56,8 @@ def answer_one(
     started = time.time()
     with models.active(), dspy.context(trace=None, kin=_kin(question)), recording(watch) as steps:
         try:
+            if vision := models.by_role.get(MLLM):
+                vision.engine.check_images(question.paths)
             image, (first, *more) = shown_image(question, scans)
             result["scan"] = first.details
             if more:
@@ -113,10 +112,10 @@ def answer_locally(
     program: Program, models: Models, questions: Iterable[Question], view: View, concurrency: int
 ) -> Iterator[Result]:
     """Results as they finish. One image's questions go together, so that its decoding and features are reused."""
-    room = Room(scan_loader(view))
+    memory = MemoryBudget(scan_loader(view))
 
     def answer(question: Question) -> Result:
-        with room.scans() as scans:
+        with memory.scans() as scans:
             return answer_one(program, models, question, scans)
 
     ordered = (question for group in by_image(questions) for question in group)

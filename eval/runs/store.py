@@ -14,22 +14,12 @@ from filelock import FileLock, Timeout
 
 from backends.errors import UserError
 from backends.redaction import without_secrets
-from eval.files import Journal, write_json
+from eval.files import Journal, make_private, write_json
+from eval.privacy import is_public
 from eval.records import Grade, Result, Score, flattened
 
 FORMAT_VERSION = 1
-_PACKAGES = (
-    "mccot",
-    "dspy",
-    "litellm",
-    "transformers",
-    "torch",
-    "pillow",
-    "pydicom",
-    "datasets",
-    "mlflow",
-    "hydra-core",
-)
+_PACKAGES = ("mccot", "dspy", "litellm", "transformers", "torch", "pillow", "pydicom", "mlflow", "hydra-core")
 
 
 class RunFolder:
@@ -90,8 +80,13 @@ class RunFolder:
     def begin(self, identity: dict[str, Any], **details: Any) -> None:
         """Start a run, or check that `identity` is that of the run to resume. `details` go into run.json."""
         self.check_resumable(identity)
+        settings = details["settings"]
+        if not is_public(settings) or settings["cases"]["path"]:
+            make_private(self.path)
         if self.exists:
             self.repair()
+            if settings["share"] is None:
+                details["settings"] = {**settings, "share": self.manifest["settings"].get("share")}
         else:
             created = datetime.now(UTC).isoformat(timespec="seconds")
             self.manifest = {
@@ -112,6 +107,8 @@ class RunFolder:
             "swapped images" * labels["swapped"],
             labels.get("shuffled") and "shuffled options",
             labels.get("cases") and "solved cases, not zero-shot",
+            labels.get("examples") and "worked examples, not zero-shot",
+            labels.get("tuned_on_test") and "tuned on these questions",
             labels.get("repeat") and f"repeat {labels['repeat']}",
         )
         return " · ".join(filter(None, parts))
@@ -156,15 +153,15 @@ class RunFolder:
     def differences(self, identity: dict[str, Any]) -> list[str]:
         """A line for each thing in which the run's own identity is another."""
         stored, given = self.manifest["identity"], json.loads(json.dumps(identity))
-        if "code" not in stored:  # Release 0fb4577 kept no hashes of a user's code.
-            given.pop("code", None)
         before, now = (flattened(without_secrets(own)) for own in (stored, given))
+        # A helper that comes or goes changes its caller too. Not every run asked its server for its weights.
+        optional = {key for key in before.keys() ^ now.keys() if key.startswith("code.") or ".weights" in key}
         name = self.manifest.get("labels", {}).get("method")
         return [
             f"  the code of the method {name}: {key.removeprefix('code.')}"
             if key.startswith("code.")
             else f"  {key}: was {before.get(key)}, now {now.get(key)}"
-            for key in sorted(before.keys() | now.keys())
+            for key in sorted((before.keys() | now.keys()) - optional)
             if before.get(key) != now.get(key)
         ]
 
@@ -176,8 +173,4 @@ class RunFolder:
 
 
 def _versions() -> dict[str, str]:
-    versions = {}
-    for name in _PACKAGES:
-        for distribution in metadata.distributions(name=name):
-            versions[name] = distribution.version
-    return versions
+    return {name: found.version for name in _PACKAGES for found in metadata.distributions(name=name)}
