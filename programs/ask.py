@@ -12,8 +12,8 @@ from backends.steps import Step
 from eval.command import NOTICE, parser, printable, run_command
 from eval.config import Config
 from eval.files import write_json
-from eval.loaders.placeholders import tidy_marks
 from eval.loaders.options import read_options
+from eval.loaders.placeholders import tidy_marks
 from eval.outputs import input_files, refuse_overwriting
 from eval.records import Question, Result, Settings
 from eval.settings import compose

@@ -80,13 +80,11 @@ def _check(plan: Plan) -> list[tuple[int, str]]:
         with_cases=getattr(plan.program, "shows_cases", False),
         has_work=lambda: _has_work(plan),
     )
+    notes = [*plan.recipe.notes, *plan.dataset.notes]
     local = all(plan.config.model_named(name).backend == "local" for name in plan.sources)
     if plan.config.repeat and local and not _is_sampled(plan):
-        raise UserError(
-            "The models are greedy, so every repeat would give the same answers, and a spread of zero. Set "
-            "model.temperature or llm.temperature, or leave repeat at 0."
-        )
-    return notices + [(logging.WARNING, note) for note in (*plan.recipe.notes, *plan.dataset.notes)]
+        notes.append("The models are greedy, so all repeats answer alike. Set model.temperature or llm.temperature.")
+    return notices + [(logging.WARNING, note) for note in notes]
 
 
 def _has_work(plan: Plan) -> bool:
@@ -141,7 +139,7 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
             logger.info("Resuming %s: %d of %d questions are answered.", folder.path, done, len(questions))
             refresh(folder, questions)
         if pending:
-            _answer(plan, models, pending, budget)
+            answer_pending(plan, models, pending, budget)
         yield judge
 
 
@@ -172,7 +170,7 @@ def _is_complete(folder: RunFolder, judge: Judge | None) -> bool:
     return not missing and not metrics["n_failed"] and not (judge and metrics["n_unjudged"])
 
 
-def _answer(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> None:
+def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> None:
     """Append each result to the plan's folder as it finishes. `models` are stopped afterwards."""
     folder, total = plan.folder, len(plan.dataset.questions)
     for result in folder.results():

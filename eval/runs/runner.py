@@ -120,3 +120,6 @@ def answer_locally(
 
     ordered = (question for group in by_image(questions) for question in group)
     return concurrently(answer, ordered, concurrency, stop_reason)
+
+
+file_digest = source_digest

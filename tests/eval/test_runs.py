@@ -9,6 +9,7 @@ import yaml
 from PIL import Image
 
 from backends.errors import UserError
+from eval.config import RunConfig
 from eval.runs.store import RunFolder
 from eval.settings import CONF, compose, from_command_line
 from tests.commands import answers, call, finish, lines, make_questions, metrics, run, start
@@ -134,7 +135,7 @@ def test_a_sweep_shares_calls_and_checks_all_keys_first(provider, served):
 def test_a_sweep_takes_settings_that_the_default_choices_lack(sweep, root, monkeypatch):
     words = [f"dataset.root={root}", "image.window=[40,80]", "image.frame=null", "llm.max_tokens.default=7"]
     monkeypatch.setattr("sys.argv", ["run", *sweep, *words, "method=direct"])
-    runs = from_command_line("run")
+    runs = [config.resolved for config in from_command_line(RunConfig)]
     assert {"slake", "vqa_rad"} <= {settings["dataset"]["name"] for settings in runs}
     for settings in runs:
         assert settings["dataset"]["root"] == root and settings["llm"]["max_tokens"]["default"] == 7
@@ -174,14 +175,14 @@ def test_an_experiment_can_be_pointed_at_other_models(provider):
     ids=lambda file: f"{file.parent.name}={file.stem}",
 )
 def test_every_choice_composes(file):
-    assert compose("run", [f"{file.parent.name}={file.stem}"])["choices"][file.parent.name] == file.stem
+    assert compose(RunConfig, [f"{file.parent.name}={file.stem}"]).choices[file.parent.name] == file.stem
 
 
 @pytest.mark.parametrize(
     "path", ["My data (1)/q, final.csv", "扫描/问题.csv", "007", "1e3", r"C:\data\it's.csv", "a${b}.csv", "a=b.csv"]
 )
 def test_paths_need_no_hydra_quoting(path):
-    assert compose("run", ["dataset=file", f"dataset.path={path}"])["dataset"]["path"] == path
+    assert compose(RunConfig, ["dataset=file", f"dataset.path={path}"]).dataset.path == path
 
 
 @pytest.mark.parametrize(
