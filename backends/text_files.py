@@ -1,6 +1,7 @@
 """Turns a user's file into text."""
 
 import logging
+import os
 import re
 from pathlib import Path
 
@@ -12,37 +13,39 @@ from backends.limits import MAX_TABLE_BYTES, check_file
 logger = logging.getLogger(__name__)
 
 # What editors and Excel write. Left to choose among all encodings, the library reads a few accents as another script.
-_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-32 cp1250 cp1251 cp1252 cp1254 cp932 cp949 gb18030".split()
+_ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-32 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 mac_roman
+cp874 cp932 cp949 big5hkscs gb18030""".split()
+_LIKELY = 0.8
+"""An encoding is likely if the library's confidence in it is this share of its best."""
 
 
-def read_text(file: Path, kind: str) -> str:
-    text, doubt = decode(file, kind)
-    if doubt:
-        logger.warning("%s", doubt)
+def read_text(file: Path, kind: str, encoding: str | None = None, setting: str | None = None) -> str:
+    """Refused where the likely encodings read it differently. `setting` is where a user can name the encoding."""
+    check_file(file, kind, MAX_TABLE_BYTES)
+    data = file.read_bytes()
+    names = [encoding] if encoding else _likely_encodings(data)
+    remedy = "Save it as UTF-8" + f", or name its encoding, as in {setting}={names[0]}" * bool(setting)
+    try:
+        text, *others = (data.decode(name).removeprefix("\ufeff") for name in names)
+    except LookupError as error:
+        raise UserError(f"{setting}={encoding} is unknown. Name one such as utf-8 or cp1250.") from error
+    except UnicodeError as error:
+        raise UserError(f"The {kind} {file} is not text in {encoding or 'a known encoding'}. {remedy}.") from error
+    if other := next((own for own in others if own != text), None):
+        at = len(os.path.commonprefix([text, other]))
+        texts = zip(names, (text, *others), strict=True)
+        readings = "".join(f"\n  {name}: {_excerpt(own, at)}" for name, own in texts)
+        raise UserError(f"The {kind} {file} is not UTF-8, and can be read in several ways. {remedy}.{readings}")
+    if not (encoding or names[0].startswith("utf") or text.isascii()):
+        at = next(re.finditer(r"[^\x00-\x7f]", text)).start()
+        logger.warning("The %s %s is not UTF-8, and was read as %s: %s", kind, file, names[0], _excerpt(text, at))
     return text
 
 
-def decode(file: Path, kind: str, encoding: str | None = None, setting: str | None = None) -> tuple[str, str | None]:
-    """The text, and a warning if its encoding was a guess. `setting` is where a user can name the encoding."""
-    check_file(file, kind, MAX_TABLE_BYTES)
-    data = file.read_bytes()
-    used = (
-        encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-    )
-    remedy = f", or name its encoding, as in {setting}=cp1250" if setting else ""
-    try:
-        text = data.decode(used).removeprefix("\ufeff")
-    except LookupError as error:
-        raise UserError(f"{setting or 'encoding'}={used} is unknown. Name one such as utf-8 or cp1250.") from error
-    except UnicodeError as error:
-        raise UserError(
-            f"The {kind} {file} is not text in {encoding or 'a known encoding'}. Save it as UTF-8{remedy}."
-        ) from error
-    if encoding or used.lower().startswith("utf") or text.isascii():
-        return text, None
-    at = next(re.finditer(r"[^\x00-\x7f]", text)).start()
-    word = re.split(r"\W", text[max(at - 20, 0) : at])[-1] + text[at] + re.split(r"\W", text[at + 1 : at + 20])[0]
-    return text, (
-        f"The {kind} {file} is not UTF-8. Its encoding was guessed to be {used}, in which it says {word!r}. "
-        f"If that is wrong, save it as UTF-8{remedy}."
-    )
+def _likely_encodings(data: bytes) -> list[str]:
+    found = chardet.detect_all(data, True, max_bytes=len(data) + 1, compat_names=False, include_encodings=_ENCODINGS)
+    return [own["encoding"] or "utf-8" for own in found if own["confidence"] >= _LIKELY * found[0]["confidence"]]
+
+
+def _excerpt(text: str, at: int) -> str:
+    return repr(" ".join(text[max(at - 15, 0) : at + 30].split()))

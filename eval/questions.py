@@ -1,5 +1,6 @@
 """A question. This type alone lists its fields: the record, the export and the report take them from here."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -8,7 +9,7 @@ from backends.identity import hashed_fields
 
 _ALWAYS_STORED = ("id", "image", "question", "reference", "context", "closed", "extra", "path", "shown")
 _ALWAYS_ASKED = ("id", "image", "question", "reference", "context")
-_NOTES = ("closed", "extra", "alternatives", "cluster", "clustered_by", "reference", "typed_reference")
+_NOTES = ("closed", "extra", "alternatives", "patient", "cluster", "clustered_by", "reference", "typed_reference")
 """No model sees these, so they may be edited between two starts of a run."""
 _WHEREABOUTS = ("path", "more_paths", "shown")
 """Where the pixels are, which says nothing about the question."""
@@ -40,6 +41,8 @@ class Question:
     """Its patient, or its value in the column `dataset.cluster`. It groups questions in place of the image."""
     clustered_by: str | None = None
     """What `cluster` is: "patient", or the heading in `dataset.cluster`."""
+    patient: str | None = None
+    """From a column, or from its DICOM file."""
     typed_reference: str | None = None
     """The file's own spelling, such as TRUE, of a reference that was read as yes or no."""
 
@@ -58,6 +61,13 @@ class Question:
     @property
     def right_letters(self) -> set[str]:
         return {letter for letter, text in self.options.items() if text in self.references}
+
+    @property
+    def related(self) -> tuple[str, ...]:
+        """What a solved case must not share with it, besides the pixels that are shown."""
+        groups = {"patient": self.patient, "cluster": self.cluster}
+        keys = [f"{kind} {cluster_key(value)}" for kind, value in groups.items() if value]
+        return (*keys, *[f"image {self.image}"] * bool(self.shown))
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> Self:
@@ -95,6 +105,11 @@ class Question:
         later = hashed_fields(self, never=(*_ALWAYS_ASKED, *_NOTES, *_WHEREABOUTS))
         asked = [self.id, self.image, self.question, self.typed_reference or self.reference, self.context]
         return asked + [later] * bool(later)
+
+
+def cluster_key(value: str) -> str:
+    """What two spellings of one group share, also between files: P1 and p1, or 7 and 7.0."""
+    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(value.casefold().split()))
 
 
 def essences(questions: Iterable[Question]) -> list[list[Any]]:

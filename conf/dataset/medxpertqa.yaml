@@ -3,7 +3,7 @@ split: null # test, or validation for its dev. null: test to answer, validation 
 path: null # The official download, zipped or not. null: fetch it from the hub.
 root: null # For sweeps, in place of path: a folder that holds each download under its dataset's name.
 hub: TsinghuaC3I/MedXpertQA
-cluster: null # The column that groups questions for intervals and tuning, such as a patient's id. null: the image.
+cluster: null # The column that groups questions for intervals and tuning. null: the image.
 skip_missing: false # Leave out, and count, the questions whose image is not there.
 answer_type: all # Or open, closed.
 swap_images: false # Show each question another question's image.

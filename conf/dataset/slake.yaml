@@ -5,7 +5,7 @@ root: null # For sweeps, in place of path: a folder that holds each download und
 hub: BoKelvin/SLAKE
 expert: medical expert # The role that IICoT's guide is written in.
 language: en # Or zh, for which split: null means test.
-cluster: null # The column that groups questions for intervals and tuning, such as a patient's id. null: the image.
+cluster: null # The column that groups questions for intervals and tuning. null: the image.
 skip_missing: false # Leave out, and count, the questions whose image is not there.
 answer_type: all # Or open, closed.
 swap_images: false # Show each question another question's image.

@@ -29,9 +29,12 @@ _BY_LETTER = re.compile(
 )
 
 
-def swap_images(questions: Sequence[Question], seed: int) -> list[Question]:
-    """Show each question the next images in a seeded ring of all images, so that none gets one of its own."""
-    names = {path: name for question in questions for path, name in zip(question.paths, question.images, strict=True)}
+def swap_images(questions: Sequence[Question], seed: int, among: Sequence[Question] = ()) -> list[Question]:
+    """Show each question the next images in a seeded ring of all images, so that none gets one of its own.
+
+    `among` are the questions of which these are a sample.
+    """
+    names = {path: name for own in among or questions for path, name in zip(own.paths, own.images, strict=True)}
     if any(len(set(question.paths)) == len(names) for question in questions):
         raise UserError("dataset.swap_images needs questions on at least two images, and none that shows them all.")
     ring = sorted(names, key=lambda path: fingerprint([seed, "swap", names[path]]))

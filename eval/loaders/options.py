@@ -1,13 +1,13 @@
 """The options of a multiple-choice question, and the one that a file's answer names."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any
 
 from backends.errors import UserError
 from backends.limits import MAX_QUESTION_CHARACTERS
-from eval.loaders.cells import cell_of, listed, shortened, structure, text_of
+from eval.loaders.tables.cells import cell_of, listed, shortened, structure, text_of
 
 Options = dict[str, str]
 
@@ -35,6 +35,10 @@ def labelled(given: str | Sequence[Any] | Mapping[Any, Any] | None) -> Options:
     texts = listed(cell)
     if texts is None:
         texts = _divided(cell) if cell else []
+    return _by_letter(texts)
+
+
+def _by_letter(texts: Collection[str]) -> Options:
     if len(texts) > len(ascii_uppercase):
         raise UserError(f"There are {len(texts)} options, and letters for {len(ascii_uppercase)}.")
     return dict(zip(ascii_uppercase, texts, strict=False))
@@ -43,9 +47,7 @@ def labelled(given: str | Sequence[Any] | Mapping[Any, Any] | None) -> Options:
 def lettered(texts: Options) -> Options:
     """The options that have a text. Numbers become letters, and a letter that each text repeats is taken off."""
     if not all(label.isalpha() for label in texts):
-        if len(texts) > len(ascii_uppercase):
-            raise UserError(f"There are {len(texts)} options, and letters for {len(ascii_uppercase)}.")
-        texts = dict(zip(ascii_uppercase, texts.values(), strict=False))
+        texts = _by_letter(texts.values())
     options = {letter: text for letter, text in texts.items() if text}
     if all(without_label(letter, text) != text for letter, text in options.items()):
         options = {letter: bare for letter, text in options.items() if (bare := without_label(letter, text))}
@@ -154,6 +156,14 @@ def _folded(text: str) -> str:
     """A spreadsheet or pandas may write 2 as 2.0 in one column and not in the next."""
     text = " ".join(text.casefold().split()).removesuffix(".")
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+
+
+def listed_in(question: str) -> Options:
+    """The options with which a question ends, if it lists them by letter."""
+    starts = [match.start() for match in re.finditer(r"(?<!\S)(?:\(A\)|A[.):])", question)]
+    texts = _by_labels(" ".join(question[starts[-1] :].split())) if starts else []
+    options = lettered(_by_letter(texts))
+    return options if without_listing(question, options) != question else {}
 
 
 def without_listing(question: str, options: Options) -> str:

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from backends.errors import UserError
+from eval.loaders.benchmarks.mmmu_health import SUBJECTS
 from eval.loaders.datasets import default_split, load_dataset, published_size, tuning_split
-from eval.loaders.mmmu import MMMU_SUBJECTS
 from eval.loaders.settings import DatasetConfig
 from eval.settings import compose
 from tests.commands import metrics, run
@@ -60,7 +60,7 @@ def mmmu_health(packed, **cells):
     for number in range(1, 8):
         level = row.get(f"image_{number}")
         row[f"image_{number}"] = None if level is None else {"bytes": picture(level), "path": "x.png"}
-    for subject in (*MMMU_SUBJECTS, "Art"):
+    for subject in (*SUBJECTS, "Art"):
         as_parquet([{"id": f"validation_{subject}_1", **row}], f"copy/{subject}/validation-00000-of-00001.parquet")
 
 
@@ -89,7 +89,8 @@ def test_a_download_and_the_hubs_copy_read_alike(write, count, images, monkeypat
         assert [Path(path).read_bytes() for path in question.paths] == [picture(level) for level in range(images)]
         assert "An MRI scan" not in str(question)
         fingerprints.add(dataset.fingerprint)
-    assert len(fingerprints) == 1
+    monkeypatch.setattr("huggingface_hub.snapshot_download", None)  # The hub is asked once.
+    assert fingerprints == {load(write.__name__).fingerprint}
     with pytest.raises(UserError, match="holds no .*huggingface.co/datasets"):
         load_dataset({"name": write.__name__, "path": "cache"})
 
@@ -108,7 +109,7 @@ def test_pmc_vqas_first_version_and_its_invalid_letters():
     for where in ({"root": "."}, {"path": "PMC-VQA/test_clean.csv"}):
         dataset = load_dataset({"name": "pmc_vqa", **where})
         assert [question.reference for question in dataset.questions] == ["MRI", "PET"]
-        assert "1 of the benchmark's questions were left out" in dataset.notes[0] and "version 1" in dataset.notes[1]
+        assert "1 of the benchmark's questions were left out" in dataset.notes[1] and "version 1" in dataset.notes[0]
     with pytest.raises(UserError, match="holds no test_2.csv"):
         load_dataset({"name": "pmc_vqa", "root": ".", "version": 2})
 

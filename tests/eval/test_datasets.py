@@ -15,6 +15,7 @@ from backends.errors import UserError
 from eval.grading.metrics import paper_recall
 from eval.loaders.cases import load_cases
 from eval.loaders.datasets import load_dataset
+from tests.question_files import as_parquet
 
 
 @pytest.mark.parametrize(
@@ -95,25 +96,20 @@ def test_slakes_hub_copy():
 
 
 def test_an_archive_cannot_leave_its_folder(workplace):
-    with pytest.raises(UserError, match="would leave the folder"):
-        load_dataset(slake_copy("../../escaped.jpg"))
+    assert "will fail" in load_dataset(slake_copy("../../escaped.jpg")).notes[0]
     assert not list(workplace.rglob("escaped.jpg"))
 
 
 @pytest.mark.parametrize(("name", "size"), [("vqa_rad", 4), ("path_vqa", 1)])
-def test_the_parquet_hub_copies(name, size, monkeypatch, workplace):
-    import datasets
-
-    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", workplace / "datasets")
+def test_the_parquet_hub_copies(name, size):
     rows = {
         "image": [{"bytes": jpeg(level), "path": None} for level in (1, 1, 99)],
         "question": ["is it?", "what?", "what is seen in the top left corner?"],
         "answer": ["yes", "lung", "a cyst"],
     }
     for split in ("train", "test"):
-        datasets.Dataset.from_dict(rows).cast_column("image", datasets.Image(decode=False)).to_parquet(
-            f"copy/data/{split}-00000-of-00001.parquet"
-        )
+        objects = [dict(zip(rows, own, strict=True)) for own in zip(*rows.values(), strict=True)]
+        as_parquet(objects, f"copy/data/{split}-00000-of-00001-e5107276f24d7201.parquet")
     dataset = load_dataset({"name": name, "hub": "copy"})
     assert len(dataset.questions) == size and "cannot give the paper's exact list" in dataset.notes[0]
     assert Path(dataset.questions[-1].path).read_bytes() == jpeg(99)

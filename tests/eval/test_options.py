@@ -132,18 +132,30 @@ def test_alternatives(cell):
     assert one(answer="CT", Alternatives=cell).references == ("CT", "CT, axial", "CAT")
 
 
-def test_alternatives_name_options_too_and_a_list_as_the_answer_is_pointed_out():
+def test_alternatives_name_options_too():
     assert one(options=TEXTS, answer="A", alternatives="c").right_letters == {"A", "C"}
-    dataset = load(as_json([{"image": "a.png", "question": "Which?", "answer": ["lung", "heart"]}]))
-    assert dataset.questions[0].references == ("lung, heart",) and "alternatives" in dataset.notes[0]
 
 
-def test_options_under_unknown_headings_and_answers_with_a_hash_are_pointed_out():
-    row = {"image": "a.png", "question": "Which?", "candidates": TEXTS}
-    assert "dataset.columns.options=" in load(as_json([{**row, "answer": "B"}])).notes[0]
-    assert load("q.json", columns={"options": "candidates"}).questions[0].reference == TEXTS[1]
-    assert "hold a #" in load(as_json([{**row, "answer": "ct#cta"}])).notes[0]
-    assert not load(as_json([{**row, "answer": "rib #3"}])).notes
+@pytest.mark.parametrize(
+    ("cells", "columns", "references"),
+    [
+        ({"answer": ["lung", "heart"]}, {"answer": "answer"}, ("lung, heart",)),
+        ({"answer": ["lung", "heart"]}, {"alternatives": "answer"}, ("lung", "heart")),
+        ({"answer": "ct#cta"}, {"answer": "answer"}, ("ct#cta",)),
+        ({"candidates": TEXTS, "answer": "B"}, {"options": "candidates"}, (TEXTS[1],)),
+        ({"site": "north", "answer": "B"}, {"options": []}, ("B",)),
+    ],
+)
+def test_answers_that_can_be_read_in_two_ways_are_refused_until_the_user_chooses(cells, columns, references):
+    with pytest.raises(UserError, match=f"dataset.columns.{min(columns)}="):
+        one(**cells)
+    assert load("q.json", columns=columns).questions[0].references == references
+
+
+def test_a_letter_names_an_option_that_the_question_lists():
+    question = one(question="Is vitamin A. low?\nA. liver\nB. spleen", answer="B")
+    assert (question.question, question.options["A"], question.reference) == ("Is vitamin A. low?", "liver", "spleen")
+    assert one(answer="B").reference == "B" and one(answer="rib #3").reference == "rib #3"
 
 
 def test_predictions_have_the_same_columns():
@@ -154,17 +166,6 @@ def test_predictions_have_the_same_columns():
     assert (question.right_letters, prediction) == ({"A", "C"}, "(a)")
     with pytest.raises(UserError, match="map it: columns.answer="):
         read_predictions(Path(as_json([{"question": "Which?", "truth": "x", "pred": "x"}])))
-
-
-def test_a_cluster_is_a_column_and_does_not_change_the_questions():
-    rows = [["image", "question", "Patient ID"], ["a.png", "Q", "P1"], ["b.png", "Q", "p1 "], ["b.png", "R", "P2"]]
-    dataset = load(delimited(rows), cluster="patient_id")
-    assert [question.cluster for question in dataset.questions] == ["P1", "P1", "P2"]
-    assert dataset.fingerprint == load("q.csv").fingerprint and load("q.csv", cluster="image") == load("q.csv")
-    with pytest.raises(UserError, match="not a column.*Patient ID"):
-        load("q.csv", cluster="case")
-    with pytest.raises(UserError, match="is empty for 1 question.*4"):
-        load(delimited([*rows, ["a.png", "S", ""]]), cluster="patient_id")
 
 
 def test_the_optimisers_parts_share_no_patient_and_no_pixels():

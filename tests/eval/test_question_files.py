@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from backends.errors import UserError
-from eval.loaders.question_file import read_questions
+from eval.loaders.question_file import read_predictions
 from tests import question_files
 from tests.commands import answers, call, metrics, run
 from tests.question_files import as_json, as_parquet, load, text, workbook
@@ -27,6 +27,10 @@ def scans():
     Path("scans").mkdir()
     for name in "ab":
         Image.new("L", (4, 4), ord(name)).save(f"scans/{name}.png")
+
+
+def read_questions(file, columns=None, images=None):
+    return load(file, columns=columns or {}, images=images).questions
 
 
 def delimited(rows=(HEADER, *ROWS), **options):
@@ -65,43 +69,51 @@ def test_variants_read_alike(variant):
     assert [[q.id, q.image, q.question, q.reference, q.context, q.extra["Site"]] for q in questions] == ROWS
 
 
-@pytest.mark.parametrize(
-    ("history", "legacy"),
-    [
-        ("Noël Müller-Françî, 5 µm", "cp1252"),
-        ("é", "cp1252"),
-        ("患者咳嗽三天", "gb18030"),
-        ("患者は三日間咳をしています", "cp932"),
-        ("Боль в спине три дня", "cp1251"),
-        ("Café 咳嗽", "utf-16"),
-    ],
-)
-def test_a_few_foreign_letters_are_not_read_as_another_script(history, legacy):
-    for encoding in ("utf-8", legacy):
-        file = delimited([["image", "question", "context"], ["scans/a.png", "Which bone?", history]], encoding=encoding)
-        assert read_questions(Path(file))[0].context == history, encoding
+LEGACY = [
+    ("Größe in µm?", "cp1252"),
+    ("Größe in µm?", "mac_roman"),
+    ("Où est la lésion?", "mac_roman"),
+    ("Noël Müller-Françî, 5 µm", "cp1252"),
+    ("Is it 5 °C – or “more”?", "cp1252"),
+    ("Akciğerde şişlik var mı?", "cp1254"),
+    ("Co widać?", "cp1250"),
+    ("Τι δείχνει η εικόνα;", "cp1253"),
+    ("Боль в спине три дня", "cp1251"),
+    ("무엇이 보입니까?", "cp949"),
+    ("患者咳嗽三天", "gb18030"),
+    ("患者は三日間咳をしています", "cp932"),
+]
 
 
-@pytest.mark.parametrize(
-    ("question", "legacy"),
-    [
-        ("Co widać?", "cp1250"),
-        ("Akciğerde şişlik var mı?", "cp1254"),
-        ("무엇이 보입니까?", "cp949"),
-        ("肝?", "gb18030"),
-    ],
-)
-def test_a_guessed_encoding_is_named_and_can_be_set(question, legacy):
-    rows = [["image", "question"], ["scans/a.png", question]]
-    guessed, told = load(delimited(rows, encoding=legacy)), load("q.csv", encoding=legacy)
-    assert "guessed to be" in guessed.notes[0] and "dataset.encoding=" in guessed.notes[0]
-    assert guessed.notes[0].split("'")[1] in guessed.questions[0].question
-    assert (told.questions[0].question, told.notes) == (question, [])
+@pytest.mark.parametrize("header", [["image", "question"], ["id", "image", "question", "answer"]])
+@pytest.mark.parametrize(("question", "legacy"), LEGACY)
+def test_a_short_file_gives_the_right_text_or_names_its_encoding(question, legacy, header):
+    rows = [header, [{"image": "scans/a.png", "question": question}.get(name, "5") for name in header]]
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert load(delimited(rows, encoding=encoding)).questions[0].question == question
+    assert load(delimited(rows, encoding=legacy), encoding=legacy).questions[0].question == question
+    try:
+        assert load("q.csv").questions[0].question == question
+    except UserError as error:
+        assert "dataset.encoding=" in str(error) and f"{legacy.replace('_', '-')}: " in str(error).replace("_", "-")
+
+
+def test_an_encoding_that_does_not_fit():
+    delimited(encoding="cp1252")
     for encoding, problem in (("utf-8", "is not text in utf-8"), ("polish", "is unknown"), ("base64", "is unknown")):
         with pytest.raises(UserError, match=problem):
             load("q.csv", encoding=encoding)
-    assert not any(load(delimited(rows, encoding=own)).notes for own in ("utf-8", "utf-8-sig", "utf-16"))
-    assert not load(delimited([rows[0], ["scans/a.png", "Plain?"]], encoding=legacy)).notes
+
+
+@pytest.mark.parametrize("cells", [("TRUE", "FALSE"), (True, False), ("WAHR", "FALSCH")])
+def test_logical_values_are_yes_and_no(cells):
+    rows = [["image", "question", "answer", "pred"], *(["scans/a.png", "Any fluid?", cell, cells[0]] for cell in cells)]
+    for file in (delimited(rows), workbook(rows), as_json([dict(zip(rows[0], row, strict=True)) for row in rows[1:]])):
+        questions = read_questions(file)
+        assert [(own.reference, own.closed) for own in questions] == [("yes", True), ("no", True)]
+        assert questions[0].essence()[3].upper() == str(cells[0]).upper()  # A stored run resumes.
+        assert [answer for _, answer in read_predictions(Path(file))] == ["yes", "yes"]
+    assert question_files.one(image="scans/a.png", options="True|False", answer="TRUE").reference == "True"
 
 
 def test_mapped_columns_and_a_folder_of_images():

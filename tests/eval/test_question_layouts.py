@@ -63,10 +63,14 @@ def test_an_image_is_never_guessed_or_dropped(cell, problem, folder):
         load(as_json([{"image": cell, "question": "Which?"}]), images=folder)
 
 
-def test_an_image_column_that_is_not_shown_is_named():
-    row = {"image": "a.png", "question": "Which?", "lateral": "b.png", "prior scan": "p1/series", "copy": "old/a.png"}
+def test_a_column_of_images_is_never_left_out_unasked():
+    row = {"image": "a.png", "question": "Which?", "lateral": "b", "prior scan": "p1/series", "copy": "old/a.png"}
     file = as_json([{**row, "fold": "b"}])
-    assert [note.split("'")[1] for note in load(file).notes] == ["lateral", "prior scan"]
+    with pytest.raises(
+        UserError, match=r"image=\[image,lateral,prior_scan\] for all, or dataset.columns.image=\[image\]"
+    ):
+        load(file)
+    assert load(file, columns={"image": ["image"]}).questions[0].images == ("a.png",)
     dataset = load(file, columns={"image": ["Prior scan", "image", "lateral"]})
     assert (dataset.questions[0].images, dataset.notes) == (("p1/series", "a.png", "b.png"), [])
 
@@ -214,7 +218,7 @@ def test_images_inside_the_table():
     ):
         (question,) = load(as_parquet([{"question": "Which?", **cells}])).questions
         assert [Path(path).read_bytes() for path in question.paths] == [first, second]
-        assert all(len(name) == 20 for name in question.images)
+        assert all(len(name) == 20 for name in question.images) and not Path(question.path).stat().st_mode & 0o077
     assert seen(as_parquet([{"question": "Q", "image": {"bytes": None, "path": "b.png"}}])) == [("1", "b.png", "Q")]
 
 

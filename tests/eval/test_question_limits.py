@@ -32,13 +32,13 @@ def repeated(value, times):
 
 
 def test_a_small_parquet_file_that_stands_for_gigabytes(monkeypatch):
-    monkeypatch.setattr("eval.loaders.objects._BATCH_BYTES", 2**22)
+    monkeypatch.setattr("eval.loaders.tables.parquet._BATCH_BYTES", 2**22)
     image = np.random.default_rng(0).bytes(200_000)
     columns = {"image": repeated(image, 1000), "question": repeated("Which?", 1000)}
     parquet.write_table(pyarrow.table(columns), "q.parquet", store_schema=False)
     dataset, peak = with_peak(lambda: load("q.parquet"))
     assert len(dataset.questions) == 1000 and peak < 30e6 and len(list(Path("cache").rglob("embedded/*"))) == 1
-    monkeypatch.setattr("eval.loaders.objects.MAX_TABLE_BYTES", 2**20)
+    monkeypatch.setattr("eval.loaders.tables.parquet.MAX_TABLE_BYTES", 2**20)
     parquet.write_table(pyarrow.table({**columns, "note": repeated("x" * 9000, 1000)}), "q.parquet")
     with pytest.raises(UserError, match="the text in q.parquet"):
         load("q.parquet")
@@ -53,9 +53,11 @@ ROW = '{"image": "a.png", "question": "Q"}'
     ids=["jsonl", "json", "csv"],
 )
 def test_too_many_rows_are_refused_before_they_are_kept(name, content, monkeypatch):
-    for module in ("table", "objects", "delimited"):
-        monkeypatch.setattr(f"eval.loaders.{module}.MAX_ROWS", 1000)
-    monkeypatch.setattr("backends.text_files.chardet.detect", lambda *_, **__: {"encoding": "utf-8"})
+    for module in ("table", "json_files", "delimited"):
+        monkeypatch.setattr(f"eval.loaders.tables.{module}.MAX_ROWS", 1000)
+    monkeypatch.setattr(
+        "backends.text_files.chardet.detect_all", lambda *_, **__: [{"encoding": "utf-8", "confidence": 1}]
+    )
     text(name, content)
     error, peak = with_peak(lambda: pytest.raises(UserError, load, name))
     assert "more than 1,000 rows" in str(error.value) and peak < 3 * len(content)

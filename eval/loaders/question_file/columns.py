@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from string import ascii_lowercase
 
 from backends.errors import UserError
-
-Columns = Mapping[str, str | Sequence[str] | None]
+from eval.loaders.settings import Columns
+from eval.loaders.tables.cells import plain
 
 _NAMES = {
     "image": "image imagename imagepath imagefile img imgname filename imageid "
@@ -30,10 +30,6 @@ _NUMBERED = {
     "alternatives": re.compile(r"alternative(?:s|answer)?(\d{1,3})"),
 }
 _BEFORE_A_LETTER = ("option", "options", "choice", "choices", "opt", "op", "")
-
-
-def plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading[:100].casefold())
 
 
 @dataclass(frozen=True)

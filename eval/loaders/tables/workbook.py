@@ -1,4 +1,4 @@
-"""Reads CSV, TSV, JSON, JSON Lines, XLSX and Parquet files into rows of text."""
+"""Reads Excel's workbooks, each cell as it is shown."""
 
 import re
 import zipfile
@@ -7,52 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from backends.errors import UserError
-from backends.limits import MAX_TABLE_BYTES, MAX_WORKBOOK_BYTES, check_file, check_size
+from backends.limits import MAX_WORKBOOK_BYTES, check_size
 from backends.logs import quietly
-from backends.text_files import decode
-from eval.loaders.cells import text_of
-from eval.loaders.delimited import read_delimited
-from eval.loaders.objects import MAX_PARQUET_BYTES, read_json, read_parquet
-from eval.loaders.table import HeaderScore as HeaderScore
-from eval.loaders.table import Rows as Rows
-from eval.loaders.table import Table as Table
-from eval.loaders.table import with_header
-
-_JSON = (".json", ".jsonl", ".ndjson")
-_PARQUET = (".parquet", ".pq")
+from eval.loaders.tables.cells import text_of
+from eval.loaders.tables.table import HeaderScore, Table, with_header
 
 
-def read_table(
-    file: Path,
-    header_score: HeaderScore,
-    sheet: str | None = None,
-    encoding: str | None = None,
-    group: str = "dataset.",
-) -> Table:
-    """`group` opens the names of the settings that a message advises."""
-    suffix = file.suffix.lower()
-    check_file(file, "file", MAX_PARQUET_BYTES if suffix in _PARQUET else MAX_TABLE_BYTES)
-    try:
-        if suffix in (".xlsx", ".xlsm"):
-            return _read_workbook(file, header_score, sheet, group)
-        if suffix in _PARQUET:
-            return read_parquet(file)
-        if suffix in (*_JSON, ".csv", ".tsv", ".tab", ".txt", ""):
-            text, doubt = decode(file, "file", encoding, f"{group}encoding")
-            if suffix in _JSON:
-                table = read_json(text, header_score, whole=suffix == ".json")
-            else:
-                table = read_delimited(text, header_score)
-            table.notes += [doubt] if doubt else []
-            return table
-    except UserError:
-        raise
-    except Exception as error:  # Each library has errors of its own for a damaged file.
-        raise UserError(f"{file} cannot be read as {suffix or 'CSV'}: {error}. Save it again.") from error
-    raise UserError(f"{file} is in a format that is not read. Save it as CSV, TSV, JSON, JSON Lines, XLSX or Parquet.")
-
-
-def _read_workbook(file: Path, header_score: HeaderScore, sheet: str | None, group: str) -> Table:
+def read_workbook(file: Path, header_score: HeaderScore, sheet: str | None, group: str) -> Table:
     import openpyxl
 
     with zipfile.ZipFile(file) as archive:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from backends.limits import MAX_ROWS, MAX_TABLE_BYTES
-from eval.loaders.table import HeaderScore, Table, count_rows, with_header
+from eval.loaders.tables.table import HeaderScore, Table, count_rows, with_header
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _START = 100_000

@@ -10,8 +10,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from backends.errors import UserError
-from eval.loaders.cells import Nested, listed, shortened
-from eval.loaders.embedded import ImageStore
+from eval.loaders.tables.cells import Nested, listed, shortened
+from eval.loaders.tables.embedded import ImageStore
 
 Found = tuple[str, str]
 """An image's path, and its name for the record, which is the same however the cell spells it."""
@@ -52,7 +52,7 @@ class ImageFinder:
     An image is a file, or a folder with a DICOM series. Its extension may be left out.
     """
 
-    def __init__(self, base: Path, folder: Path | None, group: str = "dataset.") -> None:
+    def __init__(self, base: Path, folder: Path | None, group: str) -> None:
         if folder and not folder.is_dir():
             raise UserError(f"{group}images={folder} is not a folder. Check the path.")
         self._root = str((folder or base).absolute())
@@ -63,11 +63,6 @@ class ImageFinder:
         self._found: dict[str, list[Found]] = {}
         self._by_name = _Names(_below(self._root)) if folder else None
         self._by_folders: dict[tuple[str, ...], dict[str, list[str]]] = {}
-
-    def find(self, cell: str) -> tuple[Path, str]:
-        """The file, and its name for the record, which is the same however the cell spells it."""
-        path, name = self._one(cell)
-        return Path(path), name
 
     def find_all(self, cell: str) -> list[Found]:
         """The images of a cell that names one or several, in order."""
@@ -157,7 +152,7 @@ class _Names:
     def called(self, name: str) -> list[str]:
         folded = _folded(name)
         stems, folders = self._stems.get(folded, []), self.folders.get(folded, [])
-        return self._files.get(folded) or (stems + folders if stems and folders else stems or folders)
+        return self._files.get(folded) or stems + folders
 
 
 def _only(paths: list[str], name: str) -> str:

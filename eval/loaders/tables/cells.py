@@ -16,6 +16,8 @@ _QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?
 _PLAIN_LIST = re.compile(r"\[(?:'[^'\\]*+',?\s*+)++\]")
 _STRAIGHT_QUOTES = str.maketrans("“”„‘’", '"""\'\'')
 _LONGEST_LITERAL = 200_000
+_TRUTHS = dict.fromkeys("true wahr vrai verdadero verdadeiro vero waar sant prawda истина".split(), "yes")
+_TRUTHS |= dict.fromkeys("false falsch faux falso onwaar falskt fałsz ложь".split(), "no")
 
 
 class Nested(str):
@@ -79,6 +81,16 @@ def listed(cell: str) -> list[str] | None:
     if re.fullmatch(r"\[[^\[\]]*\]", cell):
         return [item.strip() for item in cell[1:-1].split("|" if "|" in cell else ",")]
     return None
+
+
+def plain(heading: str) -> str:
+    """A heading without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", heading[:100].casefold())
+
+
+def truth(cell: str) -> str | None:
+    """ "yes" or "no" for a logical value, as a spreadsheet saves it in its language."""
+    return _TRUTHS.get(cell.casefold())
 
 
 def shortened(text: str, most: int = 120) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from backends.errors import UserError
 from backends.limits import MAX_ROWS
-from eval.loaders.cells import cell_of
+from eval.loaders.tables.cells import cell_of
 
 Rows = list[tuple[int, list[str]]]
 """Cells, with the row's number as the user's editor shows it."""

@@ -9,18 +9,17 @@ from pathlib import Path
 from backends.errors import UserError
 from backends.limits import MAX_CONTEXT_CHARACTERS, check_question
 from eval.grading.metrics import is_yes_or_no
-from eval.loaders.cells import listed
-from eval.loaders.columns import Columns as Columns
-from eval.loaders.doubts import doubtful_answers, images_not_shown
-from eval.loaders.embedded import ImageStore
-from eval.loaders.groups import with_clusters
-from eval.loaders.image_finder import Found, ImageFinder, ImageMissing, image_names
-from eval.loaders.nested import is_conversation
-from eval.loaders.options import Options, labelled, lettered, right_option, without_listing
+from eval.loaders.groups import grouped
+from eval.loaders.options import Options, labelled, lettered, listed_in, right_option, without_listing
 from eval.loaders.placeholders import tidy_marks
-from eval.loaders.reading import Reading
-from eval.loaders.sheet import Row, Sheet
-from eval.records import Question
+from eval.loaders.question_file.ambiguities import check_answers, check_images
+from eval.loaders.question_file.image_finder import Found, ImageFinder, ImageMissing, image_names
+from eval.loaders.question_file.nested import is_conversation
+from eval.loaders.question_file.sheet import Row, Sheet
+from eval.loaders.settings import Columns, FileConfig
+from eval.loaders.tables.cells import listed, truth
+from eval.loaders.tables.embedded import ImageStore
+from eval.questions import Question
 
 logger = logging.getLogger(__name__)
 
@@ -29,50 +28,15 @@ MAX_CELL_CHARACTERS = 1_000_000
 _CONVERSATION = re.compile(r"""\[\s*\{\s*["'](?:from|role)["']""", re.IGNORECASE)
 
 
-def read_questions(
-    file: Path,
-    columns: Columns | None = None,
-    images: str | None = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-) -> list[Question]:
-    reading = read_question_file(file, columns, images, sheet, encoding)
-    for note in reading.notes:
-        logger.warning("%s", note)
-    return reading.questions
-
-
-def read_question_file(
-    file: Path,
-    columns: Columns | None = None,
-    images: str | None = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-    *,
-    skip_missing: bool = False,
-    group: str = "dataset.",
-) -> Reading:
-    """With `skip_missing`, a row whose image is not found is counted, and is no problem."""
-    table = Sheet(file, ("image", "question"), columns or {}, sheet, encoding, group)
+def read_question_file(config: FileConfig, group: str = "dataset.") -> tuple[list[Question], int, list[str]]:
+    """The questions, the number of rows that `skip_missing` left out, and notes on the reading."""
+    table = Sheet(config, ("image", "question"), group)
     # VQA-Med keeps its images in a folder beside the file, and names them by id.
-    folder = Path(str(images)).expanduser() if images else file.parent if table.headless else None
-    finder = ImageFinder(file.parent, folder, group)
-    reading = Reading([], table.notes)
-    for row in table.rows:
-        shown: dict[int, Found] | None = None
-        try:
-            shown = _images(row, finder.find_all)
-            if not shown:
-                raise UserError("The image is empty.")
-        except UserError as error:
-            if skip_missing and isinstance(error, ImageMissing):
-                reading.without_image += 1
-                continue
-            table.problems.append((row.number, str(error)))
-        reading.questions += _checked(table, row, shown or None)
-    _raise_problems(table)
-    reading.notes += [*images_not_shown(reading.questions, finder, group), *doubtful_answers(table)]
-    return reading
+    folder = Path(config.images).expanduser() if config.images else table.file.parent if table.headless else None
+    finder = ImageFinder(table.file.parent, folder, group)
+    questions = _questions(table, finder.find_all, config.skip_missing)
+    check_images(table, questions, finder)
+    return questions, len(table.rows) - len(questions), table.notes
 
 
 def read_predictions(
@@ -83,7 +47,8 @@ def read_predictions(
     cluster: str | None = None,
 ) -> list[tuple[Question, str]]:
     """Questions with their predicted answers. `image` only groups questions, so its file need not exist."""
-    table = Sheet(file, ("question", "answer", "pred"), columns or {}, sheet, encoding, group="")
+    config = FileConfig(path=str(file), columns=columns or {}, sheet=sheet, encoding=encoding)
+    table = Sheet(config, ("question", "answer", "pred"), group="")
     store, folder = ImageStore(), file.parent.absolute()
 
     def named(cell: str) -> Found:
@@ -92,19 +57,37 @@ def read_predictions(
         name = cell.replace("\\", "/")
         return str(folder / name), name
 
-    questions = []
+    questions = _questions(table, lambda cell: list(map(named, image_names(cell))))
+    for note in table.notes:
+        logger.warning("%s", note)
+    # A column of predictions is saved as its references are.
+    return [
+        (question, (question.typed_reference and truth(row.cells["pred"])) or str(row.cells["pred"]))
+        for question, row in zip(grouped(questions, cluster, "cluster"), table.rows, strict=True)
+    ]
+
+
+def _questions(table: Sheet, find_all: Callable[[str], list[Found]], skip_missing: bool = False) -> list[Question]:
+    questions, needs_image = [], "pred" not in table.layout.names
     for row in table.rows:
+        shown: dict[int, Found] = {}
         try:
-            shown = _images(row, lambda cell: list(map(named, image_names(cell))))
+            if not (shown := _images(row, find_all)) and needs_image:
+                raise UserError("The image is empty.")
+        except UserError as error:
+            if skip_missing and isinstance(error, ImageMissing):
+                continue
+            table.problems.append((row.number, str(error)))
+        try:
+            questions.append(_question(table, row, shown, marks_checked=needs_image and bool(shown)))
         except UserError as error:
             table.problems.append((row.number, str(error)))
-        else:
-            questions += _checked(table, row, shown, images_known=False)
-    _raise_problems(table)
-    for note in (*table.notes, *doubtful_answers(table)):
-        logger.warning("%s", note)
-    questions = with_clusters(questions, cluster, "cluster")
-    return [(question, str(row.cells["pred"])) for question, row in zip(questions, table.rows, strict=True)]
+    if "options" in table.layout.names and any("option" in problem for _, problem in table.problems):
+        table.notes.append(f"If the file has no options, say so with {table.group}columns.options=[]")
+    table.raise_problems()
+    if questions:
+        check_answers(table, questions)
+    return questions
 
 
 def _images(row: Row, find_all: Callable[[str], list[Found]]) -> dict[int, Found]:
@@ -119,23 +102,16 @@ def _images(row: Row, find_all: Callable[[str], list[Found]]) -> dict[int, Found
     return dict(enumerate([*first, *further], 1))
 
 
-def _checked(table: Sheet, row: Row, shown: dict[int, Found] | None, images_known: bool = True) -> list[Question]:
-    """The row's question, or none if it has a problem."""
-    try:
-        return [_question(row, shown or {}, marks_checked=images_known and bool(shown), hashes=table.headless)]
-    except UserError as error:
-        table.problems.append((row.number, str(error)))
-        return []
-
-
-def _question(row: Row, shown: dict[int, Found], *, marks_checked: bool, hashes: bool) -> Question:
+def _question(table: Sheet, row: Row, shown: dict[int, Found], *, marks_checked: bool) -> Question:
     cells = row.cells
     _check_cells(row)
     positions = {number: position for position, number in enumerate(shown, 1)} if marks_checked else None
     if positions and 0 in positions and not any("0>" in text for text in (cells["question"], cells.get("options", ""))):
         positions = {position: position for position in positions.values()}  # Columns from 0, and marks from 1.
-    references = _references(row, hashes=hashes)
+    references = _references(row, hashes=table.headless)
     options, labels = _options(row)
+    if not options and "options" not in table.mapped and re.fullmatch(r"\(?[A-Z][).]?", "".join(references[:1])):
+        options = listed_in(cells["question"])
     text = without_listing(str(cells["question"]), options)
     if options:
         references = [tidy_marks(right_option(own, options, labels), positions) for own in references]
@@ -143,6 +119,8 @@ def _question(row: Row, shown: dict[int, Found], *, marks_checked: bool, hashes:
     text, context = tidy_marks(text, positions), tidy_marks(str(cells.get("context", "")))
     check_question(text, context)
     reference, *alternatives = list(dict.fromkeys(references)) or [""]
+    typed = reference if not options and truth(reference) else None
+    reference = truth(typed or "") or reference
     kind = cells.get("answer_type", "").lower()
     closed = bool(options) or kind.startswith("close") or (not kind.startswith("open") and is_yes_or_no(reference))
     paths, names = zip(*shown.values(), strict=True) if shown else (("",), ("",))
@@ -159,6 +137,7 @@ def _question(row: Row, shown: dict[int, Found], *, marks_checked: bool, hashes:
         alternatives=tuple(alternatives),
         more_images=names[1:],
         more_paths=paths[1:],
+        typed_reference=typed,
     )
 
 
@@ -197,9 +176,3 @@ def _options(row: Row) -> tuple[Options, list[str]]:
     if len(given) > 1 and lettered(in_cell) != lettered(in_columns):
         raise UserError("The options are given twice, in one column and in a column each, and differ.")
     return lettered(given[0]), list(given[0])
-
-
-def _raise_problems(table: Sheet) -> None:
-    if "options" in table.layout.names and any("option" in problem for _, problem in table.problems):
-        table.notes.append(f"If the file has no options, say so with {table.group}columns.options=[]")
-    table.raise_problems()

@@ -6,9 +6,9 @@ from functools import cache
 from typing import Any
 
 from backends.errors import UserError
-from eval.loaders.cells import Nested, structure, text_of
-from eval.loaders.columns import Headings, plain
-from eval.loaders.table import Table, from_objects
+from eval.loaders.question_file.columns import Headings
+from eval.loaders.tables.cells import Nested, plain, structure, text_of
+from eval.loaders.tables.table import Table, from_objects
 
 Entry = dict[str, Any]
 

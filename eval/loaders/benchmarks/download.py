@@ -1,17 +1,71 @@
-"""A benchmark's download, whose files may still be in their zip archives."""
+"""A benchmark's files: in the user's download or fetched from the hub, and perhaps still in their zip archives."""
 
 import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from backends.cache import cache_folder
 from backends.errors import UserError
 from backends.limits import MAX_IMAGE_BYTES, MAX_TABLE_BYTES, check_size
-from eval.loaders.embedded import write_whole
+from backends.redaction import describe_error
+from eval.loaders.tables.embedded import write_whole
 from eval.records import fingerprint
+
+
+class NotThere(Exception):
+    """The download lacks the file that is named."""
+
+
+def fetch(repository: str, patterns: list[str], address: str) -> Path:
+    """The folder that holds these files of a dataset. `repository` is a hub id, or a folder of the same shape."""
+    if Path(repository).is_dir():
+        return Path(repository)
+    from huggingface_hub import snapshot_download
+
+    # A split has several files, so only this mark shows that an earlier download was whole.
+    mark = cache_folder() / "datasets" / f"fetched-{fingerprint([repository, patterns])}"
+    with suppress(OSError):
+        if all(any(Path(mark.read_text("utf-8")).glob(pattern)) for pattern in patterns):
+            return Path(mark.read_text("utf-8"))
+    try:
+        folder = Path(snapshot_download(repository, repo_type="dataset", allow_patterns=patterns))
+    except Exception as error:
+        raise UserError(
+            f"The dataset {repository} could not be read from the hub ({describe_error(error, 200)}). Fetch the "
+            f"official download from {address} and pass its folder as dataset.path=."
+        ) from error
+    write_whole(mark, str(folder).encode())
+    return folder
+
+
+class Download:
+    """`root` is the download's folder, or one of its files."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.absolute()
+        self.archive: Archive | None = None
+        """Holds the images, and is too large to unpack for a sample."""
+        self.notes: list[str] = []
+
+    def files(self, *patterns: str) -> list[Path]:
+        if self.root.is_file() and any(self.root.match(Path(own).name) for own in patterns):
+            return [self.root]
+        if found := find_below(self.root.parent if self.root.is_file() else self.root, *patterns):
+            return found
+        raise NotThere(" or ".join(patterns))
+
+    def images(self, parent: Path, name: str, archive: str) -> Path:
+        """The folder `name`, or the one into which its images are unpacked while they are in their archive."""
+        for folder in (parent / name / name, parent / name, parent / Path(archive).stem / name):
+            if folder.is_dir():
+                return folder
+        if not (parent / archive).is_file():
+            raise NotThere(f"{name}/ or {archive}")
+        self.archive = Archive(parent / archive)
+        return self.archive.folder
 
 
 def find_below(root: Path, *patterns: str, depths: Iterable[int] = range(4)) -> list[Path]:
@@ -21,14 +75,6 @@ def find_below(root: Path, *patterns: str, depths: Iterable[int] = range(4)) -> 
             if found := sorted(filter(_is_real, root.glob("*/" * depth + pattern))):
                 return found
     return []
-
-
-def check_inside(image: str) -> str:
-    """A benchmark is someone else's file, and must not name the user's own images."""
-    parts = image.replace("\\", "/").split("/")
-    if not parts[0] or ".." in parts or ":" in parts[0]:
-        raise ValueError(f"the image path {image} leaves its folder")
-    return image
 
 
 def _is_real(path: PurePosixPath | Path) -> bool:

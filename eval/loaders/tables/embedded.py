@@ -41,10 +41,11 @@ class ImageStore:
 
 
 def write_whole(file: Path, data: bytes) -> None:
-    """Two runs may write the same file at once, so each has a draft of its own."""
+    """Two runs may write the same file at once, so each has a draft of its own. Only the owner can read it."""
     draft = file.with_name(f".{os.getpid()}-{id(data)}")
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft.touch(mode=0o600)
         draft.write_bytes(data)
         draft.replace(file)
     except OSError as error:

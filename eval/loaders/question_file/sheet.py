@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backends.errors import UserError
-from eval.loaders.cells import shortened
-from eval.loaders.columns import Columns, Headings, plain
-from eval.loaders.nested import unfold
+from eval.loaders.question_file.columns import Headings
+from eval.loaders.question_file.nested import unfold
+from eval.loaders.settings import FileConfig
 from eval.loaders.tables import read_table
+from eval.loaders.tables.cells import plain, shortened
 
 _MOST_LISTED = 200
 
@@ -26,23 +27,18 @@ class Row:
 class Sheet:
     """`group` opens the names of the settings that a message advises."""
 
-    def __init__(
-        self,
-        file: Path,
-        required: Sequence[str],
-        mapped: Columns,
-        sheet: str | None = None,
-        encoding: str | None = None,
-        group: str = "dataset.",
-    ) -> None:
-        self.file, self.group = file, group
+    def __init__(self, config: FileConfig, required: Sequence[str], group: str) -> None:
+        if not config.path:
+            raise UserError(f"This dataset needs your file: {group}path=questions.csv")
+        self.file, self.group, mapped = Path(config.path).expanduser(), group, config.columns
         self._headings = Headings(required, mapped)
-        table, holders = unfold(read_table(file, self._headings.score, sheet, encoding, group), self._headings)
+        table = read_table(self.file, self._headings.score, config.sheet, config.encoding, group)
+        table, holders = unfold(table, self._headings)
         if holders:  # A list that was mapped as the question or the answer has given both.
             mapped = {name: own for name, own in mapped.items() if plain(str(own)) not in holders}
             self._headings = Headings(required, mapped)
         self.header, self.problems, self.notes = table.header, table.problems, table.notes
-        self.headless = table.headless
+        self.headless, self.mapped = table.headless, self._headings.mapped
         self.layout = self._headings.layout(table.header)
         self._check_header()
         self.rows = list(self._rows(table.rows))
@@ -55,7 +51,7 @@ class Sheet:
                     (row.number, f"repeats the id {shortened(row.cells['id'])!r} of row {first.number}")
                 )
         if not self.rows and not self.problems:
-            raise UserError(f"{file} has a header but no questions.")
+            raise UserError(f"{self.file} has a header but no questions.")
 
     def _rows(self, rows: list[tuple[int, list[str]]]) -> Iterator[Row]:
         single, several, used = self.layout.single, self.layout.several, set(self.layout.places)
@@ -80,8 +76,9 @@ class Sheet:
         if not self.header:
             self.raise_problems()
             raise UserError(f"{self.file} is empty.")
-        headings, mapped = [plain(heading) for heading in self.header], self._headings.mapped
-        missing = {name: name for name in self._headings.required if name not in self.layout.names}
+        headings, mapped = [plain(heading) for heading in self.header], self.mapped
+        given = self.layout.names | ({"answer"} if "alternatives" in self.layout.names else set())
+        missing = {name: name for name in self._headings.required if name not in given}
         missing |= {name: own for name, wanted in mapped.items() for own in wanted if plain(own) not in headings}
         if missing:
             raise UserError(
