@@ -17,6 +17,8 @@ _ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-32 cp1250 cp1251 cp1252 cp1253 
 cp874 cp932 cp949 big5hkscs gb18030""".split()
 _LIKELY = 0.8
 """An encoding is likely if the library's confidence in it is this share of its best."""
+_LIKELY_IF_RARE = {"mac-roman": 0.91, "cp1257": 0.91}
+"""These come close on most short texts in cp1252, which is far commoner."""
 
 
 def read_text(file: Path, kind: str, encoding: str | None = None, setting: str | None = None) -> str:
@@ -44,7 +46,8 @@ def read_text(file: Path, kind: str, encoding: str | None = None, setting: str |
 
 def _likely_encodings(data: bytes) -> list[str]:
     found = chardet.detect_all(data, True, max_bytes=len(data) + 1, compat_names=False, include_encodings=_ENCODINGS)
-    return [own["encoding"] or "utf-8" for own in found if own["confidence"] >= _LIKELY * found[0]["confidence"]]
+    shares = {own["encoding"] or "utf-8": own["confidence"] / (found[0]["confidence"] or 1) for own in found}
+    return [name for name, share in shares.items() if share >= _LIKELY_IF_RARE.get(name, _LIKELY)] or ["utf-8"]
 
 
 def _excerpt(text: str, at: int) -> str:

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from backends.imaging.tags import patient_id
-
 from backends.errors import UserError
+from backends.imaging.tags import patient_id
 from eval.loaders.tables.cells import plain
 from eval.questions import Question
 from eval.questions import cluster_key as cluster_key
