@@ -1,19 +1,15 @@
 """Command: measure a judge against labelled answers."""
 
-import csv
 from collections.abc import Sequence
 from functools import partial
-from itertools import product
 from pathlib import Path
-from statistics import fmean
 
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
 from backends.preflight import announce
 from backends.prompting.answers import find_answer
 from eval.command import parser, run_command
-from eval.grading.judges import BEST_GRADE, Case, EntailmentJudge, Judge, open_judge
-from eval.grading.nli_judge import Evidence
+from eval.grading.judges import BEST_GRADE, Judge, open_judge
 from eval.questions import Question
 from eval.records import Settings
 from eval.runs.summary import print_table
@@ -25,63 +21,24 @@ _HELP = """Measures how often a judge agrees with labels. judge= names it.
   grades=FILE   Grades that people saved from the page of eval.review: one file or several. Also key=FILE, out=FILE.
 
 With neither, it uses the model-labelled pairs that come with MC-CoT."""
+_SHIPPED = Path(__file__).parent / "grading" / "judge_pairs.tsv"
 _TRUTHS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 _LONGEST_SHORT_ANSWER = 5
-
-Pair = dict[str, str]
-_THRESHOLDS = [step / 10 for step in range(1, 10)]
-
-
-def read_pairs(half: str) -> list[Pair]:
-    """`half` is `choose`, on which rules and thresholds were chosen, or `report`."""
-    with (Path(__file__).parent / "grading" / "judge_pairs.tsv").open(encoding="utf-8") as stream:
-        return [pair for pair in csv.DictReader(stream, delimiter="\t") if pair["half"] == half]
-
-
-def cases_of(pairs: Sequence[Pair]) -> list[Case]:
-    return [Case(pair["question"], pair["reference"], pair["answer"]) for pair in pairs]
-
-
-def grades_of(judge: Judge, pairs: Sequence[Pair]) -> list[int | None]:
-    grades = _grades(judge, cases_of(pairs))
-    return [grades[case] for case in cases_of(pairs)]
-
-
-def _grades(judge: Judge, cases: Sequence[Case]) -> dict[Case, int | None]:
-    verdicts = {verdict.case: verdict for verdict in judge.grade(list(dict.fromkeys(cases)))}
-    if reason := next((verdict.stopped for verdict in verdicts.values() if verdict.stopped), None):
-        raise StopRun(reason)
-    return {case: verdict.grade for case, verdict in verdicts.items()}
-
-
-def agreement(pairs: Sequence[Pair], grades: Sequence[int | None]) -> tuple[float, float]:
-    """In per cent: on right (3 or 4) against wrong, and on the grade itself. An unjudged pair disagrees."""
-    both = [(int(pair["grade"]), grade) for pair, grade in zip(pairs, grades, strict=True)]
-    sides = fmean(grade is not None and (label > 2) == (grade > 2) for label, grade in both)
-    return 100 * sides, 100 * fmean(label == grade for label, grade in both)
-
-
-def best_thresholds(pairs: Sequence[Pair], evidence: Sequence[Evidence]) -> tuple[float, ...]:
-    """Of equally good thresholds, those nearest one half."""
-
-    def merit(thresholds: tuple[float, ...]) -> tuple[float, ...]:
-        return *agreement(pairs, [item.grade(*thresholds) for item in evidence]), -sum(
-            abs(value - 0.5) for value in thresholds
-        )
-
-    return max(product(_THRESHOLDS, repeat=2), key=merit)
 
 
 def regrade(judge: Judge, answered: Sequence[tuple[Question, str]]) -> list[int | None]:
     """Each answer's best grade over its references."""
     cases = [judge.cases(own.question, own.references, find_answer(answer), "") for own, answer in answered]
-    grades = _grades(judge, [case for own in cases for case in own if case.answer])
+    verdicts = list(judge.grade(list(dict.fromkeys(case for own in cases for case in own if case.answer))))
+    if reason := next((verdict.stopped for verdict in verdicts if verdict.stopped), None):
+        raise StopRun(reason)
+    grades = {verdict.case: verdict.grade for verdict in verdicts}
     found = [[grades.get(case, 1) for case in own] for own in cases]
     return [max(filter(None, own), default=None) if all(own) or BEST_GRADE in own else None for own in found]
 
 
 def print_labelled(judge: Judge, file: Path, columns: dict[str, str | None]) -> bool:
-    """Agreement on right (3 or 4) against wrong, also by the label and by the answer's length."""
+    """Agreement on right (3 or 4) against wrong, also by the label, the answer's length and any `kind`."""
     from scipy.stats import binomtest
 
     from eval.loaders.question_file import read_predictions
@@ -90,10 +47,12 @@ def print_labelled(judge: Judge, file: Path, columns: dict[str, str | None]) -> 
     labels = [_label(question, file) for question, _ in answered]
     grades = regrade(judge, answered)
     groups: dict[str, list[tuple[bool, int | None]]] = {"all": [], "labelled right": [], "labelled wrong": []}
-    for (_, answer), label, grade in zip(answered, labels, grades, strict=True):
+    for (question, answer), label, grade in zip(answered, labels, grades, strict=True):
         short = len(find_answer(answer).split()) <= _LONGEST_SHORT_ANSWER
         length = f"{'up to' if short else 'over'} {_LONGEST_SHORT_ANSWER} words"
-        for name in ("all", f"labelled {'right' if label else 'wrong'}", length):
+        for name in filter(
+            None, ("all", f"labelled {'right' if label else 'wrong'}", length, question.extra.get("kind"))
+        ):
             groups.setdefault(name, []).append((label, grade))
     rows = []
     for name, own in filter(lambda group: group[1], groups.items()):
@@ -113,22 +72,6 @@ def _label(question: Question, file: Path) -> bool:
     if question.reference is not None and cells.get("right") in _TRUTHS:
         return _TRUTHS[cells["right"]]
     raise UserError(f"{file}: answer {question.id} needs a reference, and `right` (true or false) or `grade` (1 to 4).")
-
-
-def print_shipped(judge: Judge) -> bool:
-    if isinstance(judge, EntailmentJudge):
-        choose = read_pairs("choose")
-        covers, follows = best_thresholds(choose, judge.weigh(cases_of(choose)))
-        print(f"Best on the half to choose on: judge.covers={covers} judge.follows={follows}")
-    pairs = read_pairs("report")
-    graded = list(zip(pairs, grades_of(judge, pairs), strict=True))
-    rows = []
-    for kind in (*dict.fromkeys(pair["kind"] for pair in pairs), "all"):
-        own = [(pair, grade) for pair, grade in graded if kind in ("all", pair["kind"])]
-        shares = agreement([pair for pair, _ in own], [grade for _, grade in own])
-        rows.append((kind, len(own), *(f"{share:.0f}%" for share in shares)))
-    print_table(("Half to report, as configured", "Pairs", "Right or wrong", "Same grade"), rows)
-    return True
 
 
 def _judge(settings: Settings) -> Judge:
@@ -157,8 +100,6 @@ def main() -> bool:
     settings = compose("score", overrides)
     if misplaced := paths.keys() & ({"labels"} if files else {"key", "out"}):
         raise UserError(f"{min(misplaced)}= does not go {'with' if files else 'without'} grades=. See --help.")
-    if "labels" in paths:
-        return print_labelled(_judge(settings), Path(paths["labels"]).expanduser(), settings["columns"])
     if files:
         from eval.analysis.agreement import print_agreement
 
@@ -167,7 +108,7 @@ def main() -> bool:
         again = partial(regrade, _judge(settings)) if named else None
         out = Path(paths["out"]).expanduser() if "out" in paths else None
         return print_agreement(files, key=paths.get("key"), regrade=again, out=out)
-    return print_shipped(_judge(settings))
+    return print_labelled(_judge(settings), Path(paths.get("labels", _SHIPPED)).expanduser(), settings["columns"])
 
 
 if __name__ == "__main__":

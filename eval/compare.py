@@ -12,8 +12,7 @@ repeats make one row.
 
   out=FILE        a table: .json, .csv, .md or .tex; or a figure: .pdf, .png or .svg
   published=true  adds the paper's figures; published=3 only those of its Table 3 (or 4, 5, 6)
-  metrics=A,B     the differences to list or draw: accuracy, choice_accuracy, paper_recall, recall, f1, exact,
-                  closed_accuracy
+  metrics=A,B     the differences to list or draw: f1, accuracy and so on
   shared=true     compares runs of different sizes on the questions that they share"""
 _PAPER_TABLES = ("3", "4", "5", "6")
 _TABLES, _FIGURES = (".json", ".csv", ".md", ".tex"), (".pdf", ".png", ".svg")
@@ -28,7 +27,7 @@ def main() -> bool:
     out, published, shared = Path(options["out"]).expanduser(), options["published"].lower(), options["shared"].lower()
     suffix = out.suffix.lower()
     if len(paths) < 2:
-        raise UserError("Name at least two runs: python -m eval.compare FIRST SECOND")
+        raise UserError("Name at least two runs: mccot compare FIRST SECOND")
     if options["out"] and suffix not in _TABLES + _FIGURES:
         raise UserError(f"out={out} must end in .json, .csv, .md or .tex, or for a figure in .pdf, .png or .svg.")
     if published not in ("true", "false", *_PAPER_TABLES):
@@ -40,21 +39,23 @@ def main() -> bool:
 
     from eval.analysis import tables
     from eval.analysis.differences import later_rows, open_comparison
-    from eval.analysis.study import METRICS
+    from eval.analysis.published import published_rows
+    from eval.analysis.typesetting import latex, markdown
     from eval.outputs import refuse_overwriting
 
     metrics = options["metrics"].strip("[]").replace(",", " ").split()
-    if unknown := set(metrics) - set(METRICS):
-        raise UserError(f"The metric {', '.join(unknown)} is unknown. Choose among: {', '.join(METRICS)}.")
     refuse_overwriting(out, paths)
     groups, own = open_comparison(paths, shared=shared == "true")
-    papers = tables.published_rows(groups, _PAPER_TABLES if published == "true" else [published])
-    only_choices = all(group.metric == "choice_accuracy" for group in groups)
-    listed = metrics or ["choice_accuracy", *(() if only_choices else ("accuracy", "paper_recall", "f1"))]
+    known = dict.fromkeys(row["metric"] for row in own)
+    if unknown := set(metrics) - set(known):
+        raise UserError(f"These runs have no metric {', '.join(unknown)}. Choose among: {', '.join(known)}.")
+    papers = published_rows(groups, _PAPER_TABLES if published == "true" else [published])
 
-    def laid_out(headings: dict[str, str] | None = None) -> list[tables.Table]:
-        scores = tables.paper_layout(groups, [*own, *papers], headings)
-        return [scores, tables.difference_table(own, listed, headings, groups)]
+    def laid_out(for_paper: bool = False) -> list[tables.Table]:
+        return [
+            tables.score_table(groups, own, papers, for_paper),
+            tables.difference_table(groups, own, metrics, for_paper),
+        ]
 
     tables.print_tables(*laid_out())
     if suffix == ".json":
@@ -63,9 +64,9 @@ def main() -> bool:
     elif suffix == ".csv":
         write_csv(out, [*own, *papers])
     elif suffix == ".md":
-        write_text(out, "\n".join(map(tables.markdown, laid_out())))
+        write_text(out, "\n".join(map(markdown, laid_out())))
     elif suffix == ".tex":
-        write_text(out, "\n".join(map(tables.latex, laid_out(tables.HEADINGS))))
+        write_text(out, "\n".join(map(latex, laid_out(for_paper=True))))
     elif suffix in _FIGURES:
         from eval.analysis.figures import write_figure
 

@@ -1,26 +1,32 @@
 """Command: write a run's answers as a spreadsheet."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
+from eval.grading.metrics import metrics_of
 from eval.outputs import refuse_overwriting
 from eval.privacy import Screen
 from eval.records import Question, Record
 from eval.runs.store import RunFolder
 from eval.spreadsheets import write_csv, write_xlsx
 
+logger = logging.getLogger(__name__)
+
 _ANSWER = ("answer", "rationale", "confidence", "error")
 _SCORES = ("grade", "accuracy", "recall", "f1", "exact", "paper_recall", "closed_accuracy")
-_IF_SCORED = ("scored_answer", "unparsed", "choice", "choice_accuracy", "choice_chance")
-"""Columns that only some runs have."""
+_IF_SCORED = ("scored_answer", "outcome", "unparsed", "said", "choice", "choice_chance")
+"""Columns that only some runs have, as do the other metrics."""
+_UNANSWERED = "MISSING: the run stopped before this question was answered"
 
 
 def answer_rows(folder: RunFolder, screen: Screen | None = None) -> Iterator[Record]:
     """A flat row for each question, with its scores and the dataset's extra columns. All rows have the same keys."""
     scores, rows, extras = folder.scores_by_id(), [], []
+    optional = [name for name in (*_IF_SCORED, *metrics_of(folder.manifest)) if name not in _SCORES]
     for result in map(screen.result, folder.results()) if screen else folder.results():
         question, scan = Question.of(result), result["scan"] or {}
         score: Mapping[str, Any] = scores.get(result["id"], {})
@@ -32,7 +38,7 @@ def answer_rows(folder: RunFolder, screen: Screen | None = None) -> Iterator[Rec
             "window": scan.get("window") and str(scan["window"]),
             "frame": scan.get("frame"),
         }
-        further = {name: score[name] for name in _IF_SCORED if name in score}
+        further = {name: score[name] for name in optional if name in score}
         if slices := scan.get("slices"):
             further["slices"] = ", ".join(map(str, slices))
         if "cases" in result:
@@ -52,17 +58,25 @@ def main() -> bool:
     )
     paths, options = paths_and_options(arguments.parse_args().words, {"out": ""})
     if len(paths) != 1:
-        raise UserError("Name one run folder: python -m eval.export RUN out=answers.xlsx")
+        raise UserError("Name one run folder: mccot export RUN out=answers.xlsx")
     folder = RunFolder(paths[0])
     out = Path(options["out"] or folder.path / "answers.xlsx").expanduser()
-    writers = {".csv": write_csv, ".xlsx": write_xlsx}
-    if out.suffix.lower() not in writers:
+    if out.suffix.lower() not in (".csv", ".xlsx"):
         raise UserError(f"out={out} must end in .csv or .xlsx.")
     refuse_overwriting(out, paths)
     rows = list(answer_rows(folder))
-    writers[out.suffix.lower()](out, rows)
+    answered = {row["id"] for row in rows}
+    missing = [{"id": id_, "error": _UNANSWERED} for id_ in folder.manifest["question_ids"] if id_ not in answered]
+    cut = (write_csv if out.suffix.lower() == ".csv" else write_xlsx)(out, rows + missing)
     print(f"Wrote {len(rows)} answers to {out}")
-    return True
+    if missing:
+        logger.error(
+            "%d of the run's %d questions are not answered yet, and their rows say so. To go on: mccot resume %s",
+            *(len(missing), len(rows) + len(missing), folder.path),
+        )
+    if cut:
+        logger.error("%d texts are too long for a cell, and are cut with a mark. A .csv file holds them whole.", cut)
+    return not missing and not cut
 
 
 if __name__ == "__main__":

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from backends.errors import UserError
 from backends.prompting.answers import find_answer, visible
 from backends.prompting.choices import read_choice
+from backends.prompting.words import words
 from eval.command import parser, paths_and_options, run_command
-from eval.grading.metrics import is_yes_or_no, words
+from eval.grading.metrics import is_yes_or_no
 from eval.records import Question, Result
 from eval.runs.store import RunFolder
 
@@ -23,7 +24,7 @@ def count_losses(results: Iterable[Result]) -> dict[str, Counter[str]]:
     stages: dict[str, Counter[str]] = defaultdict(Counter)
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for result in results:
-        question = Question.of({"id": "", "image": "", "path": "", **result})  # A caller's own rows need none.
+        question = Question.of(result)
         asked = set(words(question.question))
         wanted = [own for text in question.references if not (own := set(words(text))) <= asked]
         if not wanted or is_yes_or_no(question.reference):

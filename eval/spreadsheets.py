@@ -10,6 +10,9 @@ from eval.files import replacing
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_CELL = 32_767
+"""What a cell of Excel holds, in UTF-16 units."""
+_CUT = " [CUT: the text has {:,} characters, and a cell holds fewer]"
 
 
 def write_csv(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -21,20 +24,26 @@ def write_csv(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         )
 
 
-def write_xlsx(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_xlsx(file: Path, rows: Sequence[Mapping[str, Any]]) -> int:
+    """Returns the number of texts that were too long for their cells."""
     import openpyxl
 
     book = openpyxl.Workbook()
-    sheet = book.active
+    sheet, cut = book.active, 0
     sheet.title, sheet.freeze_panes = "answers", "A2"
     for row, values in enumerate(_grid(rows), 1):
         for column, value in enumerate(values, 1):
             if isinstance(value, str):
-                sheet.cell(row, column, _NOT_IN_XML.sub("\ufffd", value)).data_type = "s"
+                text = _NOT_IN_XML.sub("\ufffd", value)
+                if len(units := text.encode("utf-16-le")) > 2 * _CELL:
+                    mark, cut = _CUT.format(len(text)), cut + 1
+                    text = units[: 2 * (_CELL - len(mark))].decode("utf-16-le", "ignore") + mark
+                sheet.cell(row, column, text).data_type = "s"
             else:
                 sheet.cell(row, column, value)
     with replacing(file) as draft:
         book.save(draft)
+    return cut
 
 
 def _grid(rows: Sequence[Mapping[str, Any]]) -> Iterable[list[Any]]:

@@ -9,9 +9,11 @@ from PIL import Image
 from backends.imaging.images import View
 from backends.steps import Step
 from eval.files import write_lines
+from eval.grading.answer import Answer, needs_judge
+from eval.grading.metrics import METRICS, suited
 from eval.questions import Question
 from eval.runs.runner import blank_result, scan_loader
-from eval.runs.scoring import score_run
+from eval.runs.scoring import score_line, score_run
 from eval.runs.store import RunFolder
 from eval.settings import compose
 
@@ -80,8 +82,10 @@ def scored(name, asked, right=(), *, grades=None, results=None, labels=None, ide
     if grades is not None:
         scores = list(folder.scores_by_id().values())
         for n, score in enumerate(scores):
-            if grade := score["f1"] is not None and grades.get(n, 4 if n in right else 1):
-                score.update(grade=grade, accuracy=100 * (grade - 1) / 3, verdict=f"Verdict {grade}")
+            if needs_judge(asked[n]):
+                grade = 1 if lines[n]["error"] else grades.get(n, 4 if n in right else 1)
+                answer = Answer(asked[n], score["scored_answer"], None, grade, True, error=lines[n]["error"])
+                score.update(score_line(answer, suited(METRICS, asked)), verdict=f"Verdict {grade}")
         write_lines(folder.scores.file, scores)
         folder.update(judge={"name": "arbiter"})
     return name

@@ -30,6 +30,8 @@ class Part(TypedDict):
     n: int
     scores: list[list[float | None] | None]
     """For each run, the score and its interval."""
+    limits: list[tuple[float, float] | None]
+    """For each run with unjudged answers, the least and the most that the score could be."""
     n_scored: list[int]
     """For each run, the questions behind that score."""
 
@@ -53,7 +55,8 @@ def _part(group: Group, metric: str, value: str, indices: list[int]) -> Part:
     return Part(
         value=value,
         n=len(indices),
-        scores=[[own.mean.value, *own.mean.interval()] if own else None for own in estimates],
+        scores=[list(own.figures()) if own and own.reported else None for own in estimates],
+        limits=[own.limits if own else None for own in estimates],
         n_scored=[own.n if own else 0 for own in estimates],
     )
 

@@ -8,16 +8,17 @@ from statistics import fmean
 from typing import cast
 
 from backends.errors import UserError
-from eval.analysis.rows import Comparison, Difference, Usage
+from eval.analysis.rows import Comparison, Difference, Usage, score_in
 from eval.analysis.scored import Estimate, Group, Run
 from eval.analysis.stats import average, holm
-from eval.analysis.study import METRICS, open_study
-from eval.questions import Question
+from eval.analysis.study import open_study
+from eval.grading.answer import SHORTFALLS, count_outcomes
 
 logger = logging.getLogger(__name__)
 
 MEAN = "mean"
 """Stands for the dataset in rows that average over all datasets."""
+_SPENT = ("calls", "input_tokens", "output_tokens", "cost")
 _AVERAGED = ("calls_per_question", "answer_words", "paper_recall_floor", "choice_chance")
 
 
@@ -43,7 +44,9 @@ def open_comparison(paths: Sequence[str | Path], *, shared: bool = False) -> tup
     groups = open_study(paths, shared=shared)
     rows = differences(groups)
     if not rows:
-        raise UserError("These runs have no references, so there are no scores to compare. Read them with eval.report.")
+        raise UserError(
+            "These runs have no references, so there are no scores to compare. Read them with mccot report."
+        )
     log_notes(groups)
     return groups, rows
 
@@ -62,13 +65,14 @@ def later_rows(rows: Sequence[Comparison]) -> list[Comparison]:
 def differences(groups: Sequence[Group]) -> list[Comparison]:
     """A row for each run and metric. The first run of a dataset has a score and no difference."""
     rows, usages = [], {run: usage_of(run) for group in groups for run in group.runs}
-    for metric in METRICS:
+    for metric in dict.fromkeys(name for group in groups for name in group.metrics):
         found = {group.name: entries for group in groups if (entries := _entries(group, metric, group.runs[0]))}
         if len(found) == len(groups) > 1 and len({group.runs[0].label for group in groups}) == 1:
             found[MEAN] = _averaged(list(found.values()))
         for dataset, entries in found.items():
             for entry, difference in zip(entries, _family(entries), strict=True):
-                first, (low, high) = entry.runs[0], entry.score.mean.interval()
+                first, (score, low, high) = entry.runs[0], entry.score.figures()
+                least, most = entry.score.limits or (None, None)
                 rows.append(
                     cast(
                         Comparison,
@@ -78,9 +82,8 @@ def differences(groups: Sequence[Group]) -> list[Comparison]:
                             "dataset": dataset,
                             "metric": metric,
                             "n_scored": entry.score.n,
-                            "score": entry.score.mean.value,
-                            "score_low": low,
-                            "score_high": high,
+                            **{"score": score, "score_low": low, "score_high": high},
+                            **{"score_min": least, "score_max": most},
                             **difference,
                             **_together([usages[run] for run in entry.runs]),
                             "zero_shot": first.zero_shot,
@@ -108,8 +111,10 @@ def _entries(group: Group, metric: str, baseline: Run) -> list[_Entry]:
 
 def _averaged(by_dataset: list[list[_Entry]]) -> list[_Entry]:
     def mean_of(estimates: list[Estimate]) -> Estimate:
-        sides = tuple(map(fmean, zip(*(own.sides for own in estimates), strict=True)))
-        return Estimate(average([own.mean for own in estimates]), sum(own.n for own in estimates), sides)
+        sides = tuple(map(fmean, zip(*(own.sides for own in estimates), strict=False)))
+        least, most = map(fmean, zip(*(own.limits or (own.mean.value,) * 2 for own in estimates), strict=True))
+        limits = (least, most) if least < most else None
+        return Estimate(average([own.mean for own in estimates]), sum(own.n for own in estimates), sides, limits)
 
     averaged = []
     for first in by_dataset[0]:
@@ -124,24 +129,27 @@ def _averaged(by_dataset: list[list[_Entry]]) -> list[_Entry]:
 def _family(entries: Sequence[_Entry]) -> list[Difference]:
     """The comparisons of one metric on one dataset, which are corrected together."""
     comparisons = sum(entry.delta is not None for entry in entries)
-    rows = []
-    for entry, p in zip(entries, holm([entry.delta.mean.p if entry.delta else None for entry in entries]), strict=True):
+    means, rows = [entry.delta.reported if entry.delta else None for entry in entries], []
+    for entry, mean, p in zip(entries, means, holm([mean.p if mean else None for mean in means]), strict=True):
         delta = entry.delta
-        low, high = delta.mean.interval() if delta else (None, None)
-        low_corrected, high_corrected = delta.mean.interval(comparisons) if delta else (None, None)
+        low, high = mean.interval() if mean else (None, None)
+        low_corrected, high_corrected = mean.interval(comparisons) if mean else (None, None)
+        least, most = (delta and delta.limits) or (None, None)
         rows.append(
             Difference(
                 baseline=entry.baseline,
                 n_paired=delta.n if delta else None if entry.baseline is None else 0,
-                paired_score=delta.sides[0] if delta else None,
-                paired_baseline=delta.sides[1] if delta else None,
-                delta=delta.mean.value if delta else None,
+                paired_score=delta.sides[0] if delta and mean else None,
+                paired_baseline=delta.sides[1] if delta and mean else None,
+                delta=mean.value if mean else None,
+                delta_min=least,
+                delta_max=most,
                 low=low,
                 high=high,
                 low_corrected=low_corrected,
                 high_corrected=high_corrected,
                 p=p,
-                p_uncorrected=delta.mean.p if delta else None,
+                p_uncorrected=mean.p if mean else None,
                 comparisons=comparisons,
             )
         )
@@ -151,7 +159,6 @@ def _family(entries: Sequence[_Entry]) -> list[Difference]:
 def usage_of(run: Run) -> Usage:
     """Of the questions that are compared, which may be fewer than metrics.json covers."""
     rows, repeats = [row for repeat in run.repeats for row in repeat.rows], len(run.repeats)
-    questions = [question for question in map(Question.of, rows) if question.reference is not None]
 
     def spent(amounts: Iterable[float | None]) -> float | None:
         known = list(amounts)
@@ -160,25 +167,22 @@ def usage_of(run: Run) -> Usage:
         total = sum(amount for amount in known if amount is not None)
         return total if repeats == 1 else total / repeats
 
-    def mean(values: Iterable[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
+    def mean(name: str) -> float | None:
+        known = [value for row in rows if (value := score_in(row, name)) is not None]
         return fmean(known) if known else None
 
-    calls = spent(row["calls"] for row in rows)
-    return Usage(
-        n=len(run.rows),
-        repeats=repeats,
-        n_failed=sum(bool(row["error"]) for row in rows),
-        n_unjudged=sum(row["f1"] is not None and row["grade"] is None and "choice_accuracy" not in row for row in rows),
-        n_unparsed=sum(bool(row.get("unparsed")) for row in rows),
-        calls=calls,
-        calls_per_question=None if calls is None else calls / len(run.rows),
-        input_tokens=spent(row["input_tokens"] for row in rows),
-        output_tokens=spent(row["output_tokens"] for row in rows),
-        cost=spent(row["cost"] for row in rows),
-        answer_words=fmean(row["answer_words"] for row in rows),
-        paper_recall_floor=mean(row["paper_recall_floor"] for row in rows),
-        choice_chance=mean(100 * len(own.right_letters) / len(own.options) for own in questions if own.options),
+    outcomes = count_outcomes(rows)
+    totals = {name: spent(score_in(row, name) for row in rows) for name in _SPENT}
+    return cast(
+        Usage,
+        {
+            "n": len(run.rows),
+            "repeats": repeats,
+            **{f"n_{name}": outcomes[name] for name in SHORTFALLS},
+            **totals,
+            "calls_per_question": totals["calls"] and totals["calls"] / len(run.rows),
+            **{name: mean(name) for name in _AVERAGED[1:]},
+        },
     )
 
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from backends.errors import UserError
 from eval.analysis.rows import Comparison
 from eval.analysis.scored import Group
-from eval.analysis.tables import HEADINGS, caveats, clustering, notes, title
+from eval.analysis.tables import caveats, clustering, title
 from eval.files import replacing
 
 Style = Mapping[str, Any]
@@ -49,22 +49,23 @@ def write_figure(out: Path, groups: Sequence[Group], rows: Sequence[Comparison],
         label: {"color": _COLOURS[at % len(_COLOURS)], "marker": _MARKERS[at % len(_MARKERS)], "markersize": 5.5}
         for at, label in enumerate(dict.fromkeys(row["label"] for row in drawn))
     }
-    footnote = [f"Bars are 95% intervals, clustered by {clustering(groups)}.", *caveats(drawn), *notes(groups)]
+    footnote = [f"Bars are 95% intervals, clustered by {clustering(groups)}.", *caveats(groups)]
     lines = textwrap.wrap(" ".join(footnote), 150)
     heights = [max(2.3, 0.9 + 0.38 * len(panel)) for panel in panels.values()]
+    labels = {name: metric.label for group in groups for name, metric in group.metrics.items()}
     with matplotlib.rc_context(_SETTINGS):
         figure = Figure(figsize=(9, sum(heights) + 0.15 * len(lines)), layout="constrained")
         grid = figure.subplots(len(panels), 2, squeeze=False, height_ratios=heights)
         for (left, right), panel in zip(grid, panels.values(), strict=True):
-            _draw_differences(left, panel, styles)
-            _draw_calls(right, panel, styles)
+            _draw_differences(left, panel, styles, labels[panel[0]["metric"]])
+            _draw_calls(right, panel, styles, labels[panel[0]["metric"]])
         figure.supxlabel("\n".join(lines), fontsize=7.5, color="#444444")
         suffix = out.suffix.lower()
         with replacing(out) as draft:
             figure.savefig(draft, format=suffix[1:], dpi=300, metadata=_UNDATED.get(suffix))
 
 
-def _draw_differences(axes: Axes, rows: Sequence[Comparison], styles: Mapping[str, Style]) -> None:
+def _draw_differences(axes: Axes, rows: Sequence[Comparison], styles: Mapping[str, Style], metric: str) -> None:
     """Its names and markers are also the legend of the plot beside it."""
     names = []
     for place, row in enumerate(rows):
@@ -74,23 +75,27 @@ def _draw_differences(axes: Axes, rows: Sequence[Comparison], styles: Mapping[st
         names.append(textwrap.fill(f"{row['label']}, {'baseline, ' * is_baseline}{size}", 44, break_on_hyphens=False))
         if is_baseline or row["delta"] is not None:
             _point(axes, row["delta"] or 0.0, place, styles[row["label"]])
+        elif row["delta_min"] is not None:
+            axes.hlines(place, row["delta_min"], row["delta_max"] or 0, color="#999999", linestyle=":")
+            names[-1] += "\n(unjudged: only its bounds)"
         if row["low"] is not None and row["high"] is not None:
             axes.hlines(place, row["low"], row["high"], color=styles[row["label"]]["color"])
     axes.axvline(0, color="#999999", linewidth=0.8, zorder=0)
     axes.set_yticks(range(len(rows)), names)
     axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.set_xlabel(f"{HEADINGS[rows[0]['metric']]}: difference from the baseline")
+    axes.set_xlabel(f"{metric}: difference from the baseline")
     axes.set_title(title(rows[0]["dataset"]), loc="left", fontweight="bold")
 
 
-def _draw_calls(axes: Axes, rows: Sequence[Comparison], styles: Mapping[str, Style]) -> None:
+def _draw_calls(axes: Axes, rows: Sequence[Comparison], styles: Mapping[str, Style], metric: str) -> None:
     counted = [(row["calls_per_question"], row) for row in rows if row["calls_per_question"] is not None]
     widest = max((calls for calls, _ in counted), default=0) + 1
     for calls, row in counted:
         # Methods with equally many calls stand side by side.
         alike = [other["label"] for own, other in counted if abs(own - calls) < 0.05]
         x = calls + (alike.index(row["label"]) - (len(alike) - 1) / 2) * widest * 0.02
-        _point(axes, x, row["score"], styles[row["label"]])
+        if row["score"] is not None:
+            _point(axes, x, row["score"], styles[row["label"]])
         if row["score_low"] is not None and row["score_high"] is not None:
             axes.vlines(x, row["score_low"], row["score_high"], color=styles[row["label"]]["color"])
     if rows[0]["metric"] == "choice_accuracy" and (chance := rows[0]["choice_chance"]) is not None:
@@ -98,7 +103,7 @@ def _draw_calls(axes: Axes, rows: Sequence[Comparison], styles: Mapping[str, Sty
         axes.legend(frameon=False)
     unknown = len(rows) - len(counted)
     axes.set_xlabel("Calls per question" + f"\n(unknown for {unknown} of {len(rows)}, being imported)" * bool(unknown))
-    axes.set_ylabel(HEADINGS[rows[0]["metric"]])
+    axes.set_ylabel(metric)
     axes.set_xlim(-0.04 * widest, widest)
     axes.autoscale(axis="y")
     axes.grid(axis="y", color="#e5e5e5")

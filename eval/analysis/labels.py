@@ -10,11 +10,11 @@ from typing import Any
 
 from backends.redaction import without_secrets
 from eval.records import flattened
+from eval.runs.prompt_sources import marks_of
 from eval.runs.store import RunFolder
 
-NOT_ZERO_SHOT = "not zero-shot"
 _CHOICES = ("prompts", "model", "llm", "cases")
-_CONTROLS = {"swapped": "swapped images", "shuffled": "shuffled options", "cases": NOT_ZERO_SHOT}
+_CONTROLS = {"swapped": "swapped images", "shuffled": "shuffled options"}
 _LAST_RESORT = (".api_base", ".revision", ".dtype", ".path")
 """These often differ by chance, and are long."""
 _LONGEST_VALUE = 40
@@ -37,7 +37,7 @@ def name_runs(groups: Sequence[Sequence[RunFolder]], *, paths: bool = True) -> l
         ]
         details = [str(labels[key]) for key in varying if labels.get(key)]
         details += own if thorough else own[:_MOST_SETTINGS]
-        details += [text for key, text in _CONTROLS.items() if labels.get(key)]
+        details += [text for key, text in _CONTROLS.items() if labels.get(key)] + marks_of(folder.manifest)
         return str(labels["method"]) + (f" ({', '.join(details)})" if details else "")
 
     short = [[name(folder, False) for folder in group] for group in groups]

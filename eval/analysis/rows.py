@@ -8,6 +8,7 @@ from eval.records import CitedCase, Score
 class StudyRow(Score):
     """A question's result and score, with a tally in place of its steps. `Question.of` reads its question."""
 
+    outcome: str
     answer: str
     rationale: str
     error: str | None
@@ -23,17 +24,6 @@ class StudyRow(Score):
     """With that of failed attempts."""
 
 
-class Figure(TypedDict):
-    """A score under its name, which is all that a published row has."""
-
-    run: str
-    label: str
-    dataset: str
-    metric: str
-    score: float
-    published: NotRequired[bool]
-
-
 class Difference(TypedDict):
     """A run against a baseline, on the questions where both have a score."""
 
@@ -43,6 +33,8 @@ class Difference(TypedDict):
     paired_score: float | None
     paired_baseline: float | None
     delta: float | None
+    delta_min: float | None
+    delta_max: float | None
     low: float | None
     high: float | None
     low_corrected: float | None
@@ -58,6 +50,8 @@ class Usage(TypedDict):
     n: int
     repeats: int
     n_failed: int
+    n_refused: int
+    n_abstained: int
     n_unjudged: int
     n_unparsed: int
     calls: float | None
@@ -70,11 +64,19 @@ class Usage(TypedDict):
     choice_chance: float | None
 
 
-class Comparison(Figure, Difference, Usage):
+class Comparison(Difference, Usage):
     """A run's figures for one metric on one dataset."""
 
+    run: str
+    label: str
+    dataset: str
+    metric: str
     n_scored: int
     """The questions behind `score`."""
+    score: float | None
+    """None if unjudged answers could move it by more than a point."""
+    score_min: float | None
+    score_max: float | None
     score_low: float | None
     score_high: float | None
     zero_shot: bool

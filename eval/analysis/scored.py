@@ -1,5 +1,6 @@
 """A scored run, and the runs on one set of questions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
@@ -8,8 +9,13 @@ import numpy as np
 
 from backends.errors import UserError
 from eval.analysis.rows import StudyRow, score_in
-from eval.analysis.stats import DIFFERENCE, SCORE, Mean, Numbers, bounded_mean, with_repeats
+from eval.analysis.stats import Mean, Numbers, Places, bounded_mean, clustered_mean, with_repeats
+from eval.grading.answer import Answer, needs_judge
+from eval.grading.metrics import METRICS, Metric, is_settled, leading, metrics_of, suited
 from eval.questions import Question
+from eval.records import Record
+from eval.runs.prompt_sources import NOT_ZERO_SHOT, marks_of
+from eval.runs.scoring import score_line
 from eval.runs.store import RunFolder
 
 
@@ -45,10 +51,9 @@ class Run:
                     "cost": None if None in costs else sum(filter(None, costs), 0.0),
                 }
         if rows.keys() != set(folder.manifest["question_ids"]):
-            raise UserError(
-                f"The scores of {path} do not match its answers. Score it again: python -m eval.score {path}"
-            )
-        return cls(path, folder, [cast(StudyRow, rows[id_]) for id_ in folder.manifest["question_ids"]])
+            raise UserError(f"The scores of {path} do not match its answers. Score it again: mccot score {path}")
+        judged = bool(folder.manifest["judge"])
+        return cls(path, folder, [_completed(rows[id_], judged) for id_ in folder.manifest["question_ids"]])
 
     @property
     def repeats(self) -> list["Run"]:
@@ -59,8 +64,12 @@ class Run:
         return int(self.folder.manifest.get("identity", {}).get("repeat", 0))
 
     @property
+    def marks(self) -> list[str]:
+        return marks_of(self.folder.manifest)
+
+    @property
     def zero_shot(self) -> bool:
-        return not self.folder.manifest["labels"].get("cases")
+        return NOT_ZERO_SHOT not in self.marks
 
     @property
     def judge(self) -> str | None:
@@ -72,9 +81,17 @@ class Run:
         """The version of the rules that it was scored by."""
         return int(self.folder.manifest.get("scoring_rules", 1))
 
-    def scores(self, metric: str) -> Numbers:
-        """A row for each repeat and a column for each question, with NaN where there is no score."""
-        return np.array([[score_in(row, metric) for row in run.rows] for run in self.repeats], dtype=float)
+
+def _completed(row: Record, judged: bool) -> StudyRow:
+    """With the outcome and the metrics that follow from it, if the release that scored it did not store them."""
+    if "outcome" not in row:
+        question, text = Question.of(row), row.get("scored_answer", row["answer"])
+        missing = bool(row.get("unparsed")) and not text
+        answer = Answer(
+            question, text, row.get("choice"), row["grade"], judged and needs_judge(question), "", row["error"], missing
+        )
+        row = score_line(answer, (metric for metric in METRICS.values() if metric.name not in row)) | row
+    return cast(StudyRow, row)
 
 
 @dataclass(frozen=True)
@@ -85,6 +102,17 @@ class Estimate:
     n: int
     sides: tuple[float, ...]
     """The score of each run on those questions."""
+    limits: tuple[float, float] | None = None
+    """Where answers are unjudged, the least and the most that the mean could be."""
+
+    @property
+    def reported(self) -> Mean | None:
+        """The mean, unless unjudged answers could move it too far."""
+        return self.mean if self.limits is None or is_settled(self.mean.value, self.limits) else None
+
+    def figures(self) -> tuple[float | None, float | None, float | None]:
+        """The reported value, and the ends of its interval."""
+        return (self.mean.value, *self.mean.interval()) if self.reported else (None, None, None)
 
 
 @dataclass(eq=False)
@@ -95,7 +123,7 @@ class Group:
     runs: list[Run]
     notes: list[str] = field(default_factory=list)
     """What a reader of its figures must know, such as that questions were left out."""
-    _scores: dict[tuple[Run, str], Numbers] = field(default_factory=dict, init=False, repr=False)
+    _scores: dict[tuple[Run, str, float], Numbers] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def every_run(self) -> list[Run]:
@@ -115,7 +143,7 @@ class Group:
             asked = [Question.of(row) for row in rows]
             known: dict[str, Any] = {
                 name: next(filter(None, (getattr(own, name) for own in asked)), getattr(asked[0], name))
-                for name in ("image", "cluster", "closed", "context", "options")
+                for name in ("image", "cluster", "clustered_by", "closed", "context", "options")
             }
             extra = {name: text for own in (*asked, asked[0]) for name, text in own.extra.items()}
             questions.append(replace(asked[0], extra=extra, **known))
@@ -134,38 +162,71 @@ class Group:
         if not any(question.cluster for question in self.questions):
             return "image"
         columns = (run.folder.manifest["settings"].get("dataset", {}).get("cluster") for run in self.runs)
-        return str(next(filter(None, columns), "cluster"))
+        return str(next(filter(None, (*(own.clustered_by for own in self.questions), *columns)), "cluster"))
 
     @cached_property
-    def metric(self) -> str:
-        """The score that says most about these questions."""
-        scored = [row for row in self.runs[0].rows if row["f1"] is not None or "choice_accuracy" in row]
-        if scored and all(score_in(row, "choice_accuracy") is not None for row in scored):
-            return "choice_accuracy"
-        return "accuracy" if self.runs[0].judge else "f1"
+    def metrics(self) -> dict[str, Metric]:
+        """Those that suit the questions, with the runs' own."""
+        known = {name: own for run in self.every_run for name, own in metrics_of(run.folder.manifest).items()}
+        return {metric.name: metric for metric in suited(known, self.questions) if metric.name in known}
 
-    def mean(self, run: Run, metric: str, minus: Run | None = None) -> Mean | None:
-        """Of a run's scores or, with `minus`, of the paired differences where both runs have a score."""
-        estimate = self.estimate(run, metric, minus)
-        return estimate.mean if estimate else None
+    @cached_property
+    def leading(self) -> list[str]:
+        """The metrics that say most about these questions, and then the runs' own."""
+        chief = [metric.name for metric in leading(self.questions, bool(self.runs[0].judge))]
+        return chief + [name for name in self.metrics if name not in METRICS]
+
+    @property
+    def metric(self) -> str:
+        return self.leading[0]
 
     def estimate(
-        self, run: Run, metric: str, minus: Run | None = None, among: list[int] | None = None
+        self, run: Run, metric: str, minus: Run | None = None, among: Sequence[int] | None = None
     ) -> Estimate | None:
-        """As `mean`, perhaps only `among` some questions. A question's score is the mean of its repeats."""
-        sides = [self._scores_of(own, metric) for own in (run, minus) if own]
-        chosen = np.arange(len(run.rows)) if among is None else np.array(among)
-        known = chosen[np.all([~np.isnan(side[:, chosen]).all(axis=0) for side in sides], axis=0)]
-        if not len(known):
+        """Of a run's scores or, with `minus`, of the paired differences where both runs have a score.
+
+        It may be only `among` some questions. A question's score is the mean of its repeats.
+        """
+        if metric not in self.metrics:
             return None
+        chosen = np.arange(len(run.rows)) if among is None else np.array(among)
+        limits, bounds = self._limits(run, metric, minus, chosen), self.metrics[metric].bounds
+        sides = [self.scores(own, metric) for own in (run, minus) if own]
+        known = _known(sides, chosen)
+        if not len(known):
+            return limits and Estimate(Mean(sum(limits) / 2, None, 0), 0, (), limits)
         means, clusters = [np.nanmean(side[:, known], axis=0) for side in sides], [self.clusters[at] for at in known]
-        values = means[0] - means[1] if minus else means[0]
-        mean = bounded_mean(values.tolist(), clusters, DIFFERENCE if minus else SCORE)
+        values = (means[0] - means[1] if minus else means[0]).tolist()
+        if bounds and minus:
+            bounds = bounds[0] - bounds[1], bounds[1] - bounds[0]
+        mean = bounded_mean(values, clusters, bounds) if bounds else clustered_mean(values, clusters)
         for side in sides:
             mean = with_repeats(mean, side[:, known], clusters)
-        return Estimate(mean, len(known), tuple(float(side.mean()) for side in means))
+        return Estimate(mean, len(known), tuple(float(side.mean()) for side in means), limits)
 
-    def _scores_of(self, run: Run, metric: str) -> Numbers:
-        if (run, metric) not in self._scores:
-            self._scores[run, metric] = run.scores(metric)
-        return self._scores[run, metric]
+    def scores(self, run: Run, metric: str, unjudged: float = np.nan) -> Numbers:
+        """A row for each repeat and a column for each question, with NaN where there is no score."""
+
+        def value(row: StudyRow) -> float | None:
+            return unjudged if row["outcome"] == "unjudged" and row.get(metric, 0) is None else score_in(row, metric)
+
+        if (key := (run, metric, unjudged)) not in self._scores:
+            self._scores[key] = np.array([list(map(value, own.rows)) for own in run.repeats], dtype=float)
+        return self._scores[key]
+
+    def _limits(self, run: Run, metric: str, minus: Run | None, chosen: Places) -> tuple[float, float] | None:
+        if not (bounds := self.metrics[metric].bounds) or not self.metrics[metric].needs_judge:
+            return None
+        ends = []
+        for own, other in (bounds, bounds[::-1]):
+            sides = [self.scores(side, metric, end) for side, end in ((run, own), (minus, other)) if side]
+            if not len(known := _known(sides, chosen)):
+                return None
+            first, *rest = (float(np.nanmean(side[:, known], axis=0).mean()) for side in sides)
+            ends.append(first - sum(rest))
+        return (ends[0], ends[1]) if ends[0] < ends[1] else None
+
+
+def _known(sides: Sequence[Numbers], chosen: Places) -> Places:
+    """The chosen questions that have a score on every side."""
+    return chosen[np.all([~np.isnan(side[:, chosen]).all(axis=0) for side in sides], axis=0)]

@@ -15,6 +15,7 @@ _FEWEST_EXCEPTIONS = 5
 """The usual rule for a normal approximation: with fewer exceptions to the commonest value, their spread says little."""
 
 Numbers = NDArray[np.float64]
+Places = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,12 @@ class Mean:
 
 def clustered_mean(values: Sequence[float], clusters: Sequence[Hashable]) -> Mean:
     """The CR2 standard error with Bell and McCaffrey's degrees of freedom, which hold up with few, unequal clusters."""
-    return _clustered(np.asarray(values, dtype=float), _numbered(clusters))
+    return _clustered(np.asarray(values, dtype=float), numbered(clusters))
 
 
 def bounded_mean(values: Sequence[float], clusters: Sequence[Hashable], bounds: tuple[float, float] = SCORE) -> Mean:
     """As `clustered_mean`, with an interval that stays within `bounds` and does not take a lack of spread for proof."""
-    scores, index = np.asarray(values, dtype=float), _numbered(clusters)
+    scores, index = np.asarray(values, dtype=float), numbered(clusters)
     mean = replace(_clustered(scores, index), bounds=bounds)
     if mean.error is None:
         return mean
@@ -86,7 +87,7 @@ def with_repeats(mean: Mean, repeats: Numbers, clusters: Sequence[Hashable]) -> 
     repeats = repeats[~np.isnan(repeats).all(axis=1)]
     if len(repeats) < 2 or mean.error is None:
         return mean
-    excess, index = 0.0, _numbered(clusters)
+    excess, index = 0.0, numbered(clusters)
     for departures in repeats - np.nanmean(repeats, axis=0):
         known = ~np.isnan(departures)
         shift = _clustered(departures[known], np.unique(index[known], return_inverse=True)[1])
@@ -99,7 +100,7 @@ def with_repeats(mean: Mean, repeats: Numbers, clusters: Sequence[Hashable]) -> 
     return replace(mean, error=math.sqrt(variance), freedom=min(freedom, mean.freedom))
 
 
-def _numbered(clusters: Sequence[Hashable]) -> NDArray[np.intp]:
+def numbered(clusters: Sequence[Hashable]) -> Places:
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(cluster, len(numbers)) for cluster in clusters], dtype=np.intp)
 
@@ -110,7 +111,7 @@ def _exceptional(values: Numbers) -> NDArray[np.bool_]:
     return np.not_equal(kinds, counts.argmax())
 
 
-def _clustered(scores: Numbers, index: NDArray[np.intp]) -> Mean:
+def _clustered(scores: Numbers, index: Places) -> Mean:
     mean = float(scores.mean())
     if not index.any():
         return Mean(mean, None, 0)

@@ -11,10 +11,9 @@ from eval.analysis.labels import name_runs
 from eval.analysis.matching import Traits, match, traits_of, why_different
 from eval.analysis.scored import Group as Group
 from eval.analysis.scored import Run as Run
+from eval.grading.answer import needs_judge
 from eval.questions import Question
 from eval.records import flattened
-
-METRICS = ("accuracy", "choice_accuracy", "paper_recall", "recall", "f1", "exact", "closed_accuracy")
 
 
 @dataclass
@@ -50,8 +49,9 @@ def open_study(
         _check_rules(runs)
         _check_judges(runs)
     gatherings: list[_Gathering] = []
+    left_out = max(run.folder.manifest.get("measures", {}).get("overlap_left_out", 0) for run in runs)
     for run in runs:
-        _gather(gatherings, run, not paired if shared is None else shared)
+        _gather(gatherings, run, bool(left_out) or (not paired if shared is None else shared))
     for later, gathering in enumerate(gatherings[1:], 1):
         rival = next((own for own in gatherings[:later] if own.name == gathering.name != ""), None)
         unnamed = not all(own.name for own in gatherings[: later + 1])
@@ -106,6 +106,8 @@ def _lined_up(gathering: _Gathering) -> Group:
         )
     for run, places in gathering.places.items():
         run.rows = [run.rows[places[index]] for index in common]
+    if left_out := max(run.folder.manifest.get("measures", {}).get("overlap_left_out", 0) for run in runs):
+        notes.append(f"A tuned run leaves out the {left_out} questions on images that its prompts were tuned on.")
     by_question = zip(*(run.rows for run in runs), strict=True)
     if unequal := sum(len({frozenset(Question.of(row).alternatives) for row in rows}) > 1 for rows in by_question):
         notes.append(f"On {unequal} of {len(common)} questions the runs were scored against different alternatives.")
@@ -137,9 +139,13 @@ def _dataset_name(run: Run) -> str:
 
 
 def _check_rules(runs: Sequence[Run]) -> None:
+    """Version 3 scores only choices otherwise than version 2."""
     newest = max(runs, key=lambda run: run.rules)
-    if older := [run for run in runs if run.rules != newest.rules]:
-        commands = "".join(f"\n  python -m eval.score {shlex.quote(run.given)}" for run in older)
+    older = [run for run in runs if run.rules != newest.rules]
+    if older := [
+        run for run in older if (run.rules, newest.rules) != (2, 3) or any("choice" in row for row in run.rows)
+    ]:
+        commands = "".join(f"\n  mccot score {shlex.quote(run.given)}" for run in older)
         raise UserError(
             f"{older[0].given} and {newest.given} were scored by different rules (version {older[0].rules} against "
             f"{newest.rules}), so their scores cannot be compared. Score again, which repeats no answer:{commands}"
@@ -148,9 +154,7 @@ def _check_rules(runs: Sequence[Run]) -> None:
 
 def _check_judges(runs: Sequence[Run]) -> None:
     """Questions with options or without references need no judge, so their runs may have none."""
-    judged = [
-        run for run in runs if any(own.reference is not None and not own.options for own in map(Question.of, run.rows))
-    ]
+    judged = [run for run in runs if any(map(needs_judge, map(Question.of, run.rows)))]
     judges = [flattened(run.folder.manifest["judge"] or {"name": "none"}) for run in judged]
     for run, judge in zip(judged, judges, strict=True):
         first = judges[0]
@@ -158,7 +162,7 @@ def _check_judges(runs: Sequence[Run]) -> None:
             raise UserError(
                 f"{judged[0].given} and {run.given} had different judges ({key}: {first.get(key)} against "
                 f"{judge.get(key)}), so their accuracies cannot be compared. Score both with one: "
-                "python -m eval.score RUN judge=..."
+                "mccot score RUN judge=..."
             )
 
 

@@ -3,7 +3,7 @@
 import re
 
 from backends.prompting.words import words
-from eval.grading.claims import Clause, clauses, is_denial, is_unsure
+from eval.grading.clauses import Clause, clauses, is_denial, is_unsure
 from eval.grading.terms import LISTED, are_rivals, content, family, terms
 
 _YES = "yes|yeah|yep|true|correct|是的?|对的?|有的?|包含|存在|可以"

@@ -13,10 +13,10 @@ from backends.prompting.parsing import read_form
 from backends.roles import open_model
 from backends.steps import recording
 from backends.validation import parse
-from eval.grading import nli_judge, terms, wording
-from eval.grading.metrics import word_scores
+from eval.grading import nli_judge, terms, word_rules
+from eval.grading.answer import needs_judge as needs_judge
+from eval.grading.overlap import word_scores
 from eval.grading.settings import EntailmentConfig, JudgeConfig, NoJudge, YesNoConfig
-from eval.questions import Question
 from eval.records import fingerprint
 from eval.threads import concurrently
 
@@ -83,24 +83,18 @@ class EntailmentJudge(Judge):
             "follows": follows,
         }
 
-    def weigh(self, cases: Sequence[Case]) -> list[nli_judge.Evidence]:
+    def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
         from backends.local.entailment import entailment
 
-        items = [(case.question, case.reference, case.answer) for case in cases]
-        return nli_judge.weigh(items, lambda pairs: entailment(pairs, *self._model))
-
-    def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
         for start in range(0, len(cases), _NLI_CHUNK):
             chunk = cases[start : start + _NLI_CHUNK]
-            for case, evidence in zip(chunk, self.weigh(chunk), strict=True):
+            items = [(case.question, case.reference, case.answer) for case in chunk]
+            found = nli_judge.weigh(items, lambda pairs: entailment(pairs, *self._model))
+            for case, evidence in zip(chunk, found, strict=True):
                 # The other direction is asked only where it can count.
                 follows = f", and follows from it at {evidence.follows:.2f}" * evidence.shares_words
                 reason = f"The answer entails the reference at {evidence.covers:.2f}{follows}."
-                yield Verdict(
-                    case,
-                    evidence.grade(*self._thresholds),
-                    _BY_WORDS if evidence.settled else reason,
-                )
+                yield Verdict(case, evidence.grade(*self._thresholds), _BY_WORDS if evidence.settled else reason)
 
 
 class ChatJudge(Judge):
@@ -158,7 +152,7 @@ class YesNoJudge(ChatJudge):
         return grade
 
     def _grade(self, case: Case) -> Verdict:
-        reading = wording.read(case.question, case.reference, case.answer)
+        reading = word_rules.read(case.question, case.reference, case.answer)
         if reading.settled:
             return Verdict(case, reading.settled, _BY_WORDS)
         verdict = super()._grade(case)
@@ -170,11 +164,6 @@ class YesNoJudge(ChatJudge):
 
 def _rules() -> dict[str, Any]:
     return {"rules": nli_judge.RULES_VERSION, "terms": fingerprint(terms.TABLE.read_text(encoding="utf-8"))}
-
-
-def needs_judge(question: Question) -> bool:
-    """A choice among options is right or wrong without one."""
-    return question.reference is not None and not question.options
 
 
 def open_judge(settings: Mapping[str, Any], budget: Budget) -> Judge | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from eval.grading import closed, wording
+from eval.grading import closed, word_rules
 
 RULES_VERSION = 2
 """Part of the judge's identity. Raise it with any change to the rules, so that old grades are not mixed with new."""
@@ -46,7 +46,7 @@ class Evidence:
 
 def weigh(items: Sequence[tuple[str, str, str]], entailment: Entailment) -> list[Evidence]:
     """Evidence for each (question, reference, answer)."""
-    readings = [wording.read(*item) for item in items]
+    readings = [word_rules.read(*item) for item in items]
     pairs = [_pairs(*item, reading) for item, reading in zip(items, readings, strict=True)]
     probabilities = iter(entailment([pair for own in pairs for pair in own]))
     evidence = []
@@ -61,7 +61,7 @@ def weigh(items: Sequence[tuple[str, str, str]], entailment: Entailment) -> list
     return evidence
 
 
-def _pairs(question: str, reference: str, answer: str, reading: wording.Reading) -> list[tuple[str, str]]:
+def _pairs(question: str, reference: str, answer: str, reading: word_rules.Reading) -> list[tuple[str, str]]:
     """Premises and hypotheses. None if the words have settled it, or are not English, which is all the model reads."""
     if reading.settled or not all(re.search("[A-Za-z0-9]", own) for own in (reference, answer)):
         return []

@@ -1,39 +1,27 @@
 """The answer that is scored, found anew in what a run folder stores. No model is asked."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from backends.prompting.answers import CLOSES_THINKING, OPENS_THINKING, find_answer, visible
+from eval.grading.answer import Answer
 from eval.questions import Question
 from eval.records import Result, StepRecord
 from eval.runs.store import RunFolder
 
 
-@dataclass(frozen=True)
-class Found:
-    question: Question
-    answer: str = ""
-    rationale: str = ""
-    failed: bool = False
-    missing: bool = False
-    """There is a reply, and it holds no answer."""
-    cut: bool = False
-    """The reply ends while the model is thinking."""
-
-
-def found_answers(folder: RunFolder) -> Iterator[Found]:
+def extract_answers(folder: RunFolder) -> Iterator[Answer]:
     thinkers = _unannounced_thinkers(folder)
     for result in folder.results():
         question = Question.of(result)
         if result["error"]:
-            yield Found(question, failed=True)
+            yield Answer(question, error=result["error"])
             continue
         reply = _reply(result, thinkers)
         answer = find_answer(reply)
         # An imported reply holds its own rationale.
         rationale = result["rationale"] or (visible(reply) if answer != visible(reply) else "")
         missing = not answer and bool(result["answer"].strip())
-        yield Found(question, answer, rationale, missing=missing, cut=missing and not visible(reply))
+        yield Answer.of(question, answer, rationale=rationale, missing=missing)
 
 
 def _unannounced_thinkers(folder: RunFolder) -> set[str | None]:

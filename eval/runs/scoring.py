@@ -2,54 +2,66 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
-from typing import Any, cast
+from typing import Any
 
 from tqdm import tqdm
 
+from backends.budget import total
 from backends.errors import StopRun, UserError
-from backends.prompting.choices import read_choice
-from eval.files import write_json, write_lines
-from eval.grading import metrics
-from eval.grading.closed import settle_closed
-from eval.grading.judges import BEST_GRADE, Case, Judge, needs_judge
-from eval.records import Grade, Record, Score
-from eval.runs.answer_extraction import Found, found_answers
+from eval.files import replacing, write_json, write_lines
+from eval.grading import overlap
+from eval.grading.answer import SHORTFALLS, Answer, count_outcomes, needs_judge
+from eval.grading.judges import BEST_GRADE, Case, Judge
+from eval.grading.metrics import METRICS, Metric, is_settled, is_yes_or_no, kind_of, suited
+from eval.records import Grade, Record
+from eval.runs.answer_extraction import extract_answers
 from eval.runs.store import RunFolder
-from eval.runs.usage import COUNTED_OUTCOMES as COUNTED_OUTCOMES
-from eval.runs.usage import total, usage
+from eval.runs.usage import usage
 
 logger = logging.getLogger(__name__)
 
-SCORING_RULES = 2
+SCORING_RULES = 3
 """Raise it with any change that moves a score. Runs that were scored under different rules are not compared."""
-SCORES = ("accuracy", "paper_recall", "paper_recall_floor", "recall", "f1", "exact")
-_LOWEST_RIGHT_GRADE = 3
+_ALWAYS_WRITTEN = ("accuracy", "paper_recall", "paper_recall_floor", "recall", "f1", "exact")
 
 
 def score_run(folder: RunFolder, judge: Judge | None) -> dict[str, Any]:
-    """Only answers that this judge has not graded before go to it."""
-    answers = list(found_answers(folder))
-    judge = judge if any(needs_judge(found.question) for found in answers) else None
-    cases = [_cases(found, judge) if judge else [] for found in answers]
+    """Only answers that this judge has not graded before go to it. The old scores stay until the new are on disk."""
+    answers = list(extract_answers(folder))
+    judge = judge if any(needs_judge(answer.question) for answer in answers) else None
+    cases = [_cases(answer, judge) if judge else [] for answer in answers]
     grades = _grade(folder, judge, cases) if judge else {}
-    verdicts = [_best(own, grades) if judge else None for own in cases]
-    with_paper = any(found.question.references for found in answers) and _has_paper_tokenizer(folder)
-    scores = [_score(found, verdict, with_paper) for found, verdict in zip(answers, verdicts, strict=True)]
+    verdicts = [
+        _best(own, grades) if judge and needs_judge(it.question) else None
+        for it, own in zip(answers, cases, strict=True)
+    ]
+    answers = [
+        replace(it, grade=own["grade"], judged=True) if own else it for it, own in zip(answers, verdicts, strict=True)
+    ]
+    metrics = suited(METRICS, [answer.question for answer in answers])
+    if metrics and not _has_paper_tokenizer(folder):
+        metrics = [metric for metric in metrics if not metric.name.startswith("paper_recall")]
+    scores = [
+        score_line(answer, metrics) | ({"verdict": verdict["reply"]} if verdict else {})
+        for answer, verdict in zip(answers, verdicts, strict=True)
+    ]
     keys = {judge.key(case) for own in cases for case in own} if judge else set()
     measured = {
-        **_means(scores),
+        **_means(answers, scores, metrics),
         **usage(folder),
         "judge_cost": total(entry["cost"] for _, entry in folder.grades.entries() if entry["key"] in keys),
         "scoring_rules": SCORING_RULES,
         **folder.manifest.get("measures", {}),
     }
     if folder.manifest["imported"]:
-        measured["n_truncated"] = sum(found.cut for found in answers)
-    folder.forget_scores()
-    folder.update(judge=judge and judge.identity, scoring_rules=SCORING_RULES)
-    write_lines(folder.scores.file, scores)
-    write_json(folder.path / "metrics.json", measured)
+        measured["n_truncated"] = sum(answer.missing and not answer.rationale for answer in answers)
+    with replacing(folder.path / "metrics.json") as new_metrics, replacing(folder.scores.file) as new_scores:
+        write_lines(new_scores, scores)
+        write_json(new_metrics, measured)
+        folder.update(judge=judge and judge.identity, scoring_rules=SCORING_RULES)
+        folder.forget_scores()
     return measured
 
 
@@ -59,34 +71,52 @@ def is_scored(folder: RunFolder, judge: Judge | None) -> bool:
     if not all(file.is_file() for file in files):
         return False
     manifest, measured, written = folder.manifest, folder.metrics, [file.stat().st_mtime_ns for file in files]
-    wanted = {"scoring_rules": SCORING_RULES, **manifest.get("measures", {})}
+    wanted = {"scoring_rules": SCORING_RULES, "n_unjudged": 0, **manifest.get("measures", {})}
     return (
         written == sorted(written)
         and manifest["judge"] == (judge and judge.identity)
         and measured | wanted == measured
-        and not (judge and measured["n_unjudged"])
         and not (measured["n_scored"] and measured["paper_recall"] is None)
     )
 
 
+def score_line(answer: Answer, metrics: Iterable[Metric]) -> Record:
+    """An answer's line of scores.jsonl."""
+    question = answer.question
+    return {
+        "id": question.id,
+        "grade": answer.grade,
+        **dict.fromkeys(_ALWAYS_WRITTEN),
+        **{metric.name: metric.score(answer) for metric in metrics if metric.covers(question)},
+        "answer_words": len(answer.text.split()),
+        "scored_answer": answer.text,
+        "outcome": answer.outcome,
+        "unparsed": answer.outcome == "unparsed",
+        **(
+            {"choice": answer.choice}
+            if question.options
+            else {"said": answer.said}
+            if is_yes_or_no(question.reference)
+            else {}
+        ),
+    }
+
+
 def _has_paper_tokenizer(folder: RunFolder) -> bool:
     try:
-        metrics.paper_tokenizer()
+        overlap.paper_tokenizer()
     except UserError as error:
-        logger.warning(
-            "paper_recall is left out, and the other scores are written. %s Then: python -m eval.score %s",
-            error,
-            folder.path,
-        )
+        logger.warning("paper_recall is left out. %s Then: mccot score %s", error, folder.path)
         return False
     return True
 
 
-def _cases(found: Found, judge: Judge) -> list[Case]:
-    question = found.question
-    if not needs_judge(question) or not found.answer:
+def _cases(answer: Answer, judge: Judge) -> list[Case]:
+    """An answer that says nothing has grade 1 without asking, so it counts even where the judge fails."""
+    question = answer.question
+    if not needs_judge(question) or not answer.text or answer.declined:
         return []
-    return judge.cases(question.question, question.references, found.answer, found.rationale)
+    return judge.cases(question.question, question.references, answer.text, answer.rationale)
 
 
 def _grade(folder: RunFolder, judge: Judge, cases: Sequence[Sequence[Case]]) -> dict[Case, Grade]:
@@ -123,62 +153,39 @@ def _best(cases: Sequence[Case], grades: Mapping[Case, Grade]) -> Grade:
     return max(known, key=lambda entry: entry["grade"] or BEST_GRADE - 0.5, default=nothing)
 
 
-def _score(found: Found, verdict: Grade | None, with_paper: bool) -> Score:
-    question, answer = found.question, found.answer
-    score: Record = {"id": question.id, "grade": None, **dict.fromkeys(SCORES), "answer_words": len(answer.split())}
-    score.update(scored_answer=answer, unparsed=found.missing)
-    if question.options:
-        score["choice"] = choice = read_choice(answer, question.options)
-        score["unparsed"] = choice is None and not found.failed
-        answer = question.options[choice] if choice else ""
-    if not (references := question.references):
-        return cast(Score, score)
-    score.update(metrics.best_word_scores(references, answer))
-    if with_paper:
-        for name, text in (("paper_recall", answer), ("paper_recall_floor", "")):
-            score[name] = max(metrics.paper_recall(reference, text) for reference in references)
-    if question.options:
-        score["choice_accuracy"] = 100.0 * (score["choice"] in question.right_letters)
-        score["choice_chance"] = 100 * len(question.right_letters) / len(question.options)
-        return cast(Score, score)
-    grade = verdict["grade"] if verdict else None
-    if verdict:
-        score.update(grade=grade, verdict=verdict["reply"], accuracy=grade and 100 * (grade - 1) / 3)
-    if question.closed:
-        settled = {settle_closed(question.question, reference, answer) for reference in references}
-        left_open = True not in settled and None in settled
-        score["closed_accuracy"] = 100.0 * (True in settled or (left_open and (grade or 1) >= _LOWEST_RIGHT_GRADE))
-        score["unparsed"] |= left_open and grade is None
-    return cast(Score, score)
+def _mean(metric: Metric, scores: Sequence[Record], name: str) -> dict[str, float | None]:
+    """Where answers are unjudged, with the least and the most that it could be."""
+    values = [score[metric.name] for score in scores if score.get(metric.name) is not None]
+    mean = fmean(values) if values else None
+    unjudged = sum(score["outcome"] == "unjudged" and score.get(metric.name, 0) is None for score in scores)
+    if not unjudged or not metric.bounds:
+        return {name: mean}
+    least, most = ((sum(values) + end * unjudged) / (len(values) + unjudged) for end in metric.bounds)
+    return {name: mean if is_settled(mean or 0.0, (least, most)) else None, f"{name}_min": least, f"{name}_max": most}
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None
-
-
-def _means(scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    scored = [score for score in scores if score["f1"] is not None]
-    chosen, closed = ([score for score in scored if name in score] for name in ("choice_accuracy", "closed_accuracy"))
-    judged = sum(score["grade"] is not None for score in scored)
-    means = {
+def _means(answers: Sequence[Answer], scores: Sequence[Record], metrics: Sequence[Metric]) -> dict[str, Any]:
+    by_kind: dict[str, list[Record]] = {"choice": [], "closed": [], "open": []}
+    for answer, score in zip(answers, scores, strict=True):
+        by_kind[kind_of(answer.question)] += [score] * bool(answer.question.references)
+    outcomes = count_outcomes({**score, "error": answer.error} for answer, score in zip(answers, scores, strict=True))
+    means: dict[str, Any] = {
         "n": len(scores),
-        "n_scored": len(scored),
-        "n_judged": judged,
-        "n_unjudged": len(scored) - len(chosen) - judged,
-        "n_unparsed": sum(score["unparsed"] for score in scores),
-        **{name: _mean(score[name] for score in scores) for name in (*SCORES, "answer_words")},
+        "n_scored": sum(map(len, by_kind.values())),
+        "n_judged": sum(score["grade"] is not None for score in scores),
+        **{f"n_{name}": outcomes[name] for name in SHORTFALLS},
+        **dict.fromkeys(_ALWAYS_WRITTEN),
+        "answer_words": fmean(score["answer_words"] for score in scores) if scores else None,
     }
-    if chosen:
-        means["n_choice"] = len(chosen)
-        means |= {name: _mean(score[name] for score in chosen) for name in ("choice_accuracy", "choice_chance")}
-    if closed or 0 < len(chosen) < len(scored):
-        open_ = [score for score in scored if "closed_accuracy" not in score and "choice_accuracy" not in score]
-        means |= {
-            "n_open": len(open_),
-            "n_closed": len(closed),
-            **{f"open_{name}": _mean(score[name] for score in open_) for name in ("accuracy", "recall", "f1", "exact")},
-            "closed_accuracy": _mean(score["closed_accuracy"] for score in closed),
-            "overall": _mean(own.get("choice_accuracy", own.get("closed_accuracy", own["recall"])) for own in scored),
-        }
+    for metric in metrics:
+        means |= _mean(metric, scores, metric.name)
+    if by_kind["choice"]:
+        means["n_choice"] = len(by_kind["choice"])
+    if by_kind["closed"] or (by_kind["choice"] and by_kind["open"]):
+        means |= {"n_open": len(by_kind["open"]), "n_closed": len(by_kind["closed"])}
+        for name in ("accuracy", "recall", "f1", "exact"):
+            means |= _mean(METRICS[name], by_kind["open"], f"open_{name}")
+        names = {"choice": "choice_accuracy", "closed": "closed_accuracy", "open": "recall"}
+        parts = [{**score, "recall": score[names[kind]]} for kind, own in by_kind.items() for score in own]
+        means |= _mean(METRICS["recall"], parts, "overall")
     return means

@@ -12,29 +12,23 @@ from rich.table import Table
 from rich.text import Text
 
 from eval.command import NOTICE, printable
-from eval.records import Question
+from eval.grading.answer import SHORTFALLS
+from eval.grading.metrics import Metric, leading, metrics_of, suited
+from eval.questions import Question
 from eval.runs import estimate
 from eval.runs.plan import Plan
-from eval.runs.scoring import COUNTED_OUTCOMES
+from eval.runs.prompt_sources import marks_of
 from eval.runs.store import RunFolder
+from eval.runs.usage import COUNTED_OUTCOMES
 
 logger = logging.getLogger(__name__)
 
 _MOST_ANSWERS_SHOWN = 10
-_SCORES = {
-    "choice_accuracy": "choice_accuracy",
-    "choice_chance": "  its chance level",
-    "accuracy": "accuracy (judge)",
-    "f1": "f1",
-    "exact": "exact",
-    "recall": "recall",
-    "answer_words": "  words per answer",
-    "paper_recall": "paper_recall",
-    "paper_recall_floor": "  its floor (an empty answer)",
-    "open_recall": "open questions: recall",
-    "open_accuracy": "open questions: accuracy (judge)",
-    "closed_accuracy": "closed questions: accuracy",
-    "overall": "overall (open recall, closed accuracy)",
+_BY_KIND = {
+    "open_recall": ("open questions: recall", "n_open"),
+    "open_accuracy": ("open questions: accuracy", "n_open"),
+    "overall": ("overall (open recall, closed accuracy)", "n_scored"),
+    "answer_words": ("words per answer", "n"),
 }
 
 
@@ -58,58 +52,62 @@ def dollars(value: float | None) -> str:
 
 
 def print_run(folder: RunFolder) -> None:
-    metrics, scores = folder.metrics, folder.scores_by_id()
-    if metrics["n"] <= _MOST_ANSWERS_SHOWN:
+    measured, scores = folder.metrics, folder.scores_by_id()
+    questions = [Question.of(result) for result in folder.results()]
+    if len(questions) <= _MOST_ANSWERS_SHOWN:
         answers = [
             (
-                Question.of(result).question[:120],
-                Question.of(result).reference or "-",
-                "(failed)"
-                if result["error"]
-                else str(scores[result["id"]].get("scored_answer", result["answer"]))[:160],
-                _verdict(scores[result["id"]]),
+                own.question[:120],
+                own.reference or "-",
+                score["scored_answer"][:160],
+                score["grade"] or "-",
+                score["outcome"],
             )
-            for result in folder.results()
+            for own, score in ((own, dict[str, Any](scores[own.id])) for own in questions)
         ]
-        print_table(("Question", "Reference", "Answer", "Grade"), answers)
-    sizes = _sizes(list(scores.values()))
-    figures = [
-        (label, number(metrics[name]), sizes[name]) for name, label in _SCORES.items() if metrics.get(name) is not None
+        print_table(("Question", "Reference", "Answer", "Grade", "Outcome"), answers)
+    metrics = _in_order(folder, questions)
+    floors = [metric.floor for metric in metrics]
+    rows = [
+        (f"  {own.label}" if own in floors else own.name, _figure(measured, own.name), sum(map(own.covers, questions)))
+        for own in metrics
     ]
-    counts = [("questions", metrics["n"]), ("failed", metrics["n_failed"])]
-    if metrics.get("n_unparsed") or sizes["choice_accuracy"]:
-        counts.append(("unparsed, and counted as wrong", metrics.get("n_unparsed", 0)))
-    if "n_cases_left_out" in metrics:
-        counts.append(("solved cases left out (same image or cluster)", metrics["n_cases_left_out"]))
+    rows += [(label, _figure(measured, name), measured.get(size)) for name, (label, size) in _BY_KIND.items()]
+    counts = [("questions", measured["n"])]
+    counts += [(name, measured[f"n_{name}"]) for name in SHORTFALLS if measured[f"n_{name}"] or name == "failed"]
+    if "n_cases_left_out" in measured:
+        counts.append(("solved cases left out (same image or cluster)", measured["n_cases_left_out"]))
+    if measured.get("overlap_left_out"):
+        counts.append(("questions left out, since the prompts were tuned on them", measured["overlap_left_out"]))
     if folder.manifest["judge"]:
-        counts += [("unjudged", metrics["n_unjudged"]), ("cost of judging", dollars(metrics["judge_cost"]))]
-    if metrics["calls"] is not None:
-        counts += [("calls", metrics["calls"]), ("cost of answering", dollars(metrics["cost"]))]
+        counts.append(("cost of judging", dollars(measured["judge_cost"])))
+    if measured["calls"] is not None:
+        counts += [("calls", measured["calls"]), ("cost of answering", dollars(measured["cost"]))]
     counts += [
-        (f"calls marked {name}", metrics[f"n_{name}"])
+        (f"calls marked {name}", measured[f"n_{name}"])
         for name in ("cached", "truncated", "shortened", "sampled", *COUNTED_OUTCOMES)
-        if metrics.get(f"n_{name}")
+        if measured.get(f"n_{name}")
     ]
-    print_table((folder.name, "", "n"), [*figures, *((*count, "") for count in counts)])
-    if folder.manifest["labels"].get("cases"):
-        print("This run is not zero-shot: it draws on solved cases.")
+    print_table((folder.name, "", "n"), [*(row for row in rows if row[1] != "-"), *((*own, "") for own in counts)])
+    if any(measured[f"n_{name}"] for name in SHORTFALLS):
+        print("Failed, refused, abstained and unparsed answers count as wrong. A provider's refusal has also failed.")
+    if by := next(filter(None, (own.clustered_by for own in questions)), None):
+        groups = len({own.cluster or own.image for own in questions})
+        print(printable(f"Intervals and tuning splits are grouped by {by}: {groups} groups."))
+    if marks := marks_of(folder.manifest):
+        print(f"This run is {'; '.join(marks)}.")
 
 
-def _verdict(score: Mapping[str, Any]) -> str:
-    if score.get("choice_accuracy") is None:
-        return str(score["grade"] or "-")
-    return "unparsed" if score.get("unparsed") else "right" if score["choice_accuracy"] else "wrong"
+def _in_order(folder: RunFolder, questions: Sequence[Question]) -> list[Metric]:
+    """The leading metrics come first."""
+    metrics = metrics_of(folder.manifest)
+    return suited({own.name: own for own in leading(questions, bool(folder.manifest["judge"]))} | metrics, questions)
 
 
-def _sizes(scores: Sequence[Mapping[str, Any]]) -> Counter[str]:
-    """The number of questions behind each figure."""
-    sizes: Counter[str] = Counter()
-    for score in scores:
-        known = [name for name, value in score.items() if value is not None]
-        sizes.update(known + ["overall"] * ("f1" in known))
-        if "f1" in known and not {"choice_accuracy", "closed_accuracy"} & set(known):
-            sizes.update(f"open_{name}" for name in known)
-    return sizes
+def _figure(measured: Mapping[str, Any], name: str) -> str:
+    if measured.get(name) is None and f"{name}_min" in measured:
+        return f"{number(measured[f'{name}_min'])} to {number(measured[f'{name}_max'])}"
+    return number(measured.get(name))
 
 
 def log_shortfalls(folder: RunFolder, judged: bool) -> None:
@@ -124,7 +122,7 @@ def log_shortfalls(folder: RunFolder, judged: bool) -> None:
         )
     if judged and metrics["n_unjudged"]:
         logger.error(
-            "%d answers are unjudged. `verdict` in scores.jsonl says why. To try again: python -m eval.score %s",
+            "%d answers are unjudged. `verdict` in scores.jsonl says why. To try again: mccot score %s",
             metrics["n_unjudged"],
             path,
         )
@@ -137,22 +135,21 @@ def print_next_steps(folder: RunFolder, judged: bool) -> None:
     metrics, path = folder.metrics, shlex.quote(str(folder.path))
     if not metrics["n_scored"]:
         print("The questions have no references, so they are answered and not scored.")
-    print(f"Run folder:  {folder.path}\nRead it:     python -m eval.report {path}")
-    print(f"Export it:   python -m eval.export {path} out=answers.xlsx\n{NOTICE}")
+    print(f"Run folder:  {folder.path}\nRead it:     mccot report {path}")
+    print(f"Export it:   mccot export {path} out=answers.xlsx\n{NOTICE}")
 
 
 def print_sweep(folders: Sequence[RunFolder]) -> None:
-    names = ["accuracy", "f1", "paper_recall", "paper_recall_floor"]
-    if any(folder.metrics.get("choice_accuracy") is not None for folder in folders):
-        names[:0] = "choice_accuracy", "choice_chance"
+    asked = [[Question.of(result) for result in folder.results()] for folder in folders]
+    chief = (leading(own, bool(folder.manifest["judge"])) for folder, own in zip(folders, asked, strict=True))
+    metrics = dict.fromkeys(own for some in chief for metric in some for own in (metric, metric.floor) if own)
     rows = []
-    for folder in folders:
-        metrics, sizes = folder.metrics, _sizes(list(folder.scores_by_id().values()))
-        fewer = {name: f" (n={sizes[name]})" for name in names if 0 < sizes[name] < metrics["n"]}
-        figures = (number(metrics.get(name)) + fewer.get(name, "") for name in names)
-        rows.append((folder.name, metrics["n"], *figures, metrics["n_failed"]))
-    print_table(("Run", "n", *names, "failed"), rows)
-    print("Compare them: python -m eval.compare", shlex.join(str(folder.path) for folder in folders))
+    for folder, questions in zip(folders, asked, strict=True):
+        measured, sizes = folder.metrics, {own.name: sum(map(own.covers, questions)) for own in metrics}
+        figures = (_figure(measured, name) + f" (n={n})" * (0 < n < len(questions)) for name, n in sizes.items())
+        rows.append((folder.name, measured["n"], *figures, measured["n_failed"]))
+    print_table(("Run", "n", *(own.name for own in metrics), "failed"), rows)
+    print("Compare them: mccot compare", shlex.join(str(folder.path) for folder in folders))
 
 
 def print_dry_run(plans: Sequence[Plan]) -> None:

@@ -1,9 +1,9 @@
 """What a run's answers took: calls, tokens, time and money."""
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
+from backends.budget import total
 from eval.runs.store import RunFolder
 
 COUNTED_OUTCOMES = ("refusal", "content_filter", "empty", "unreadable")
@@ -15,13 +15,13 @@ def usage(folder: RunFolder) -> dict[str, Any]:
     counts: Counter[str] = Counter()
     left_out: set[str] | None = None
     for result in folder.results():
-        counts.update(n=1, n_failed=int(bool(result["error"])), calls=len(result["steps"]))
+        counts.update(n=1, calls=len(result["steps"]))
         if "cases_left_out" in result:
             left_out = (left_out or set()) | set(result["cases_left_out"])
         for step in result["steps"]:
             counts.update(f"n_{name}" for name in (*filter(step.get, _FLAGS), step["outcome"]))
             counts.update(input_tokens=step["input_tokens"], output_tokens=step["output_tokens"])
-    names = ("n_failed", "calls", "input_tokens", "output_tokens", *(f"n_{own}" for own in _FLAGS + COUNTED_OUTCOMES))
+    names = ("calls", "input_tokens", "output_tokens", *(f"n_{own}" for own in _FLAGS + COUNTED_OUTCOMES))
     used: dict[str, Any] = {name: counts[name] for name in names}
     if left_out is not None:
         used["n_cases_left_out"] = len(left_out)
@@ -35,13 +35,3 @@ def usage(folder: RunFolder) -> dict[str, Any]:
     if folder.manifest["imported"]:  # A file of predictions does not say what they took.
         used |= dict.fromkeys(("calls", "calls_per_question", "input_tokens", "output_tokens", "cost"))
     return used
-
-
-def total(costs: Iterable[float | None]) -> float | None:
-    """None if any is unknown."""
-    added = 0.0
-    for cost in costs:
-        if cost is None:
-            return None
-        added += cost
-    return added

@@ -89,8 +89,8 @@ def test_three_datasets_make_the_papers_table():
     mean = next(row for row in compare_runs(runs) if (row["dataset"], row["metric"]) == ("mean", "exact"))
     assert (mean["n"], mean["delta"]) == (15, pytest.approx((75 + 60 + 50) / 3)) and mean["low"] < mean["delta"]
     table = Path("t.md").read_text()
-    assert "| Method | PathVQA paper_recall | PathVQA f1 |" in table and "Mean paper_recall" in table
-    assert "| 49.90 | - |" in table and "| 58.93 |" in table and table.count("\n| mccot |") == 1
+    assert "| Method | PathVQA f1 | PathVQA paper_recall |" in table and "Mean paper_recall" in table
+    assert "| - | 49.90 |" in table and "| 58.93 |" in table and table.count("\n| mccot |") == 1
 
 
 def test_a_runs_own_input_is_never_overwritten(served):
@@ -108,30 +108,50 @@ def test_a_runs_own_input_is_never_overwritten(served):
         assert Path(file).read_bytes() == before
 
 
-def test_a_difference_that_unjudged_answers_turn_round_is_explained(capsys):
+def test_a_score_that_unjudged_answers_could_move_is_withheld_and_its_bounds_are_shown(capsys):
     asked = questions()
     first = scored("a", asked, range(6), grades={})
     second = scored("b", asked, range(5), grades=dict.fromkeys(range(8, 12)))
     row = row_of(first, second, metric="accuracy")
-    assert (row["score"], row["n_scored"], row["n"], row["n_unjudged"]) == (62.5, 8, 12, 4)
-    assert (row["delta"], row["paired_score"], row["paired_baseline"], row["n_paired"]) == (-12.5, 62.5, 75, 8)
-    assert capsys.readouterr().out == ""
-    call("eval.compare", first, second)
-    output = capsys.readouterr().out
-    assert "62.50 (n=8)" in output and "62.5 against 75.0 (n=8)" in output and "both runs have a score" in output
-    call("eval.compare", first, scored("c", asked, grades=dict.fromkeys(range(12))), "out=c.md")
-    assert "| c | 50.00 | - | 12 |" in Path("c.md").read_text()
+    assert [row[key] for key in ("score", "score_low", "delta", "p", "n_unjudged")] == [None, None, None, None, 4]
+    assert (row["score_min"], row["score_max"]) == pytest.approx((500 / 12, 75))
+    assert (row["delta_min"], row["delta_max"]) == pytest.approx((-100 / 12, 25))
+    call("eval.compare", first, second, scored("c", asked, grades=dict.fromkeys(range(12))), "out=c.md")
+    table = Path("c.md").read_text()
+    assert "| b | 41.67 to 75.00 |" in table and "| c | 0.00 to 100.00 |" in table and "-8.3 to +25.0" in table
+
+
+def test_a_score_stands_where_unjudged_answers_cannot_move_it_by_a_point():
+    asked = questions(100, 10)
+    row = row_of(scored("a", asked, grades={}), scored("b", asked, 50, grades={99: None}), metric="accuracy")
+    assert (row["score"], row["delta"], row["n_paired"]) == pytest.approx((5000 / 99, 5000 / 99, 99))
+
+
+def test_tuned_runs_are_marked_and_paired_on_the_questions_that_they_kept():
+    asked, shown = questions(), {"answer": {"instructions": "", "demos": [{"answer": "truth0"}]}}
+    stored = scored("stored", asked, measures={"overlap_questions": 4}, prompts=shown)
+    clean = scored("clean", asked[4:], measures={"overlap_questions": 4, "overlap_left_out": 4})
+    call("eval.compare", scored("plain", asked), stored, clean, "out=c.md")
+    table = Path("c.md").read_text()
+    assert "| stored (tuned on test questions, not zero-shot) |" in table and "| clean (tuned) |" in table
+    assert "leaves out the 4 questions" in table and not row_of("plain", stored)["zero_shot"]
 
 
 def test_the_terminal_gives_each_figure_its_n(capsys):
-    asked = questions(reference=lambda n: None if n > 9 else "yes" if n > 6 else f"truth{n}", closed=lambda n: n > 6)
+    asked = questions(
+        reference=lambda n: None if n > 9 else "yes" if n > 6 else f"truth{n}",
+        closed=lambda n: n > 6,
+        cluster=lambda n: f"p{n // 3}",
+        clustered_by="patient",
+    )
     folder = RunFolder(scored("a", asked, 3, labels={"cases": "archive"}, measures={"n_cases_left_out": 7}))
     print_run(folder)
     print_sweep([folder])
     output = " ".join(capsys.readouterr().out.split())
-    for words in ("f1 30.00 10", "open questions: recall 42.86 7", "closed questions: accuracy 0.00 3", "cluster) 7"):
+    for words in ("f1 30.00 10", "open questions: recall 42.86 7", "closed_accuracy 0.00 3", "cluster) 7"):
         assert words in output
-    assert "This run is not zero-shot" in output and "not zero-shot 12 - 30.00 (n=10)" in output
+    assert "This run is not zero-shot" in output and "not zero-shot 12 30.00 (n=10)" in output
+    assert "grouped by patient: 4 groups" in output
 
 
 def test_runs_of_different_sizes_are_refused_or_compared_on_what_they_share(caplog):
@@ -173,7 +193,7 @@ def test_scores_by_other_rules_are_refused():
     old.update()
     new.update(scoring_rules=2)
     for command in ("eval.compare", "eval.report"):
-        with pytest.raises(UserError, match=r"version 1 against 2(.|\n)*eval.score 'old one'$"):
+        with pytest.raises(UserError, match=r"version 1 against 2(.|\n)*mccot score 'old one'$"):
             call(command, "new", "old one")
 
 
@@ -239,7 +259,7 @@ def test_options_their_control_and_repeats_from_the_command_to_the_tables(provid
     provider.reply = lambda request: "I wonder." if "number 0" in request.prompt else "(C)"
     run(*asked, "out=plain")
     output = " ".join(capsys.readouterr().out.split())
-    assert "choice_accuracy 87.50 8 its chance level 33.33 8" in output and "counted as wrong 1" in output
+    assert "choice_accuracy 87.50 8 a random choice (chance) 33.33 8" in output and "unparsed 1" in output
     run(*asked, "--multirun", "dataset.shuffle_options=true", "model.temperature=0.7", "repeat=0,1", "out=turned")
     call("eval.compare", "plain", *Path("turned").iterdir(), "out=c.md")
     table = Path("c.md").read_text(encoding="utf-8")

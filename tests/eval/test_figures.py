@@ -31,7 +31,13 @@ def test_figures_show_differences_and_calls_with_their_n(runs):
     for suffix in ("svg", "pdf", "png"):
         assert call("eval.compare", *runs, f"out=fig.{suffix}")
     text = " ".join(" ".join(ElementTree.parse("fig.svg").getroot().itertext()).split())
-    for words in ("direct, baseline, n=12", "vote (not zero-shot), n=12", "$a_1^2$", "n=11", "Calls per question"):
+    for words in (
+        "direct, baseline, n=12",
+        "vote (not zero-shot), n=12",
+        "$a_1^2$",
+        "only its bounds",
+        "Calls per question",
+    ):
         assert words in text
     assert "Accuracy: difference from the baseline" in text
     assert Path("fig.pdf").read_bytes().startswith(b"%PDF") and Image.open("fig.png").width == 2700

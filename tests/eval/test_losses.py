@@ -12,7 +12,15 @@ from tests.commands import call, make_questions, run, write_rows
 
 def result(reference, answer, *steps, question="Which organ?"):
     steps = [{"stage": stage, "reply": reply} for stage, reply in steps]
-    return {"question": question, "reference": reference, "answer": answer, "steps": steps}
+    return {
+        "id": "",
+        "image": "",
+        "path": "",
+        "question": question,
+        "reference": reference,
+        "answer": answer,
+        "steps": steps,
+    }
 
 
 def test_a_stage_counts_once_a_question_and_needs_every_word():

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
-from eval import calibrate
+from eval.grading.closed import settle_closed
 from eval.grading.judges import Case, open_judge
-from eval.grading.metrics import closed_is_right, paper_recall, word_scores
+from eval.grading.overlap import paper_recall, word_scores
 from eval.settings import compose
 from tests.commands import QUIET, call, lines, make_questions, metrics, run, write_rows
 from tests.fakes import Failure
@@ -46,7 +46,7 @@ def test_known_scores():
     ],
 )
 def test_closed_questions(reference, answer, right):
-    assert closed_is_right("Is it left or right?", reference, answer) == right
+    assert bool(settle_closed("Is it left or right?", reference, answer)) == right
 
 
 def test_predictions_become_a_scored_run_with_open_closed_and_overall():
@@ -68,7 +68,8 @@ def test_an_unreadable_verdict_stays_unjudged_and_alone_is_asked_again(provider)
     provider.reply = lambda request: verdicts[int(request.question[-2])] if request.model == "judge" else None
     assert not run(*provider.plays("model", "judge"), *make_questions(), "method=direct", "cache=false")
     assert [score["grade"] for score in lines("run/scores.jsonl")] == [4, 4, 1, None, None, 3]
-    assert (metrics()["n_unjudged"], metrics()["accuracy"]) == (2, pytest.approx(200 / 3))
+    assert (metrics()["n_unjudged"], metrics()["accuracy"]) == (2, None)
+    assert (metrics()["accuracy_min"], metrics()["accuracy_max"]) == pytest.approx((400 / 9, 700 / 9))
     assert not any(request.images for request in provider.requests if request.model == "judge")
     provider.requests.clear()
     provider.reply = lambda request: "2"
@@ -101,12 +102,16 @@ def test_predictions_do_not_overwrite_a_run(served):
         call("eval.score", "p.csv", "out=run", *QUIET)
 
 
-def test_the_nli_judge_agrees_with_the_shipped_pairs():
-    pairs = calibrate.read_pairs("report")
-    grades = calibrate.grades_of(open_judge(compose("score", []), Budget()), pairs)
-    assert len(pairs) == 100 and calibrate.agreement(pairs, grades)[0] >= 97
+@pytest.mark.slow
+def test_the_nli_judge_agrees_with_the_shipped_pairs(capsys):
+    assert call("eval.calibrate")
+    _, answers, agreed, *_ = next(
+        line.split() for line in capsys.readouterr().out.splitlines() if line.split()[:1] == ["all"]
+    )
+    assert int(answers) == 200 and int(agreed) >= 194
 
 
+@pytest.mark.slow
 def test_entailment_decides_paraphrases_and_closed_questions_that_words_cannot():
     cases = {
         Case("What device is seen?", "pacemaker", "An implanted cardiac pacing device"): 4,

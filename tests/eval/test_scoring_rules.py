@@ -10,8 +10,7 @@ import pytest
 from backends.budget import Budget
 from backends.errors import UserError
 from eval.files import write_lines
-from eval.grading import judges
-from eval.grading import metrics as grading
+from eval.grading import judges, overlap
 from eval.losses import count_losses
 from eval.questions import Question
 from eval.runs.runner import blank_result
@@ -108,7 +107,7 @@ def test_without_the_papers_tokenizer_the_other_scores_are_written(monkeypatch, 
     def offline():
         raise UserError("It could not be downloaded.")
 
-    monkeypatch.setattr(grading, "paper_tokenizer", offline)
+    monkeypatch.setattr(overlap, "paper_tokenizer", offline)
     found = score_run(folder_of({"answer": "CT"}), None)
     assert (found["f1"], found["paper_recall"]) == (100, None) and "paper_recall is left out" in caplog.text
 
@@ -140,7 +139,15 @@ def test_the_best_alternative_counts_in_every_score(provider):
     example = dspy.Example(question="What?", answer="lung", alternatives=["chest", "pulmo"])
     assert Metric(None)(example, dspy.Prediction(answer="pulmo")) == 1
     assert Metric(judge_on(provider))(example, dspy.Prediction(answer="other words")) == 1
-    result = {"question": "What?", **asked, "answer": "no", "steps": [step("The pulmo")]}
+    result = {
+        "id": "",
+        "image": "",
+        "path": "",
+        "question": "What?",
+        **asked,
+        "answer": "no",
+        "steps": [step("The pulmo")],
+    }
     assert count_losses([result])["direct"]["named"] == 1
 
 

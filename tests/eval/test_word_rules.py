@@ -2,11 +2,12 @@
 
 import pytest
 
+from backends.prompting.words import words
 from eval.grading import terms
 from eval.grading.closed import settle_closed
-from eval.grading.metrics import word_scores, words
 from eval.grading.nli_judge import weigh
-from eval.grading.wording import read
+from eval.grading.overlap import word_scores
+from eval.grading.word_rules import read
 
 
 def table(text):

@@ -8,7 +8,7 @@ from itertools import pairwise
 from backends.prompting.parsing import is_refusal
 from backends.prompting.words import words
 from eval.grading import closed
-from eval.grading.claims import Clause, clauses, is_denial, is_unsure
+from eval.grading.clauses import Clause, clauses, is_denial, is_unsure
 from eval.grading.terms import LISTED, are_rivals, broader, content, family, terms
 
 _VAGUE = set(
