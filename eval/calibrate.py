@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from backends.budget import Budget
 from backends.errors import StopRun, UserError
 from backends.preflight import announce
 from backends.prompting.answers import find_answer
 from eval.command import parser, run_command
 from eval.grading.judges import BEST_GRADE, Judge, open_judge
 from eval.questions import Question
-from eval.records import Settings
 from eval.runs.summary import print_table
+from eval.score import ScoreConfig
 from eval.settings import compose
 
 _HELP = """Measures how often a judge agrees with labels. judge= names it.
 
   labels=FILE   A file of predictions with a further column: `right` (true or false) or `grade` (1 to 4).
-  grades=FILE   Grades that people saved from the page of eval.review: one file or several. Also key=FILE, out=FILE.
+  grades=FILE   Grades that people saved from the page of mccot review: one file or several. Also key=FILE, out=FILE.
 
 With neither, it uses the model-labelled pairs that come with MC-CoT."""
 _SHIPPED = Path(__file__).parent / "grading" / "judge_pairs.tsv"
@@ -74,9 +73,9 @@ def _label(question: Question, file: Path) -> bool:
     raise UserError(f"{file}: answer {question.id} needs a reference, and `right` (true or false) or `grade` (1 to 4).")
 
 
-def _judge(settings: Settings) -> Judge:
-    announce(settings, ["judge"])
-    judge = open_judge(settings, Budget(settings["max_calls"], settings["max_cost"]))
+def _judge(config: ScoreConfig) -> Judge:
+    announce(config, ["judge"])
+    judge = open_judge(config, config.budget())
     if judge is None:
         raise UserError("judge=none has nothing to measure. Choose another judge.")
     return judge
@@ -97,7 +96,7 @@ def main() -> bool:
             paths[key] = value
         else:
             overrides.append(word)
-    settings = compose("score", overrides)
+    config = compose(ScoreConfig, overrides)
     if misplaced := paths.keys() & ({"labels"} if files else {"key", "out"}):
         raise UserError(f"{min(misplaced)}= does not go {'with' if files else 'without'} grades=. See --help.")
     if files:
@@ -105,10 +104,10 @@ def main() -> bool:
 
         # The runs hold their judge's grades. A judge is opened only to try another.
         named = any(word.lstrip("+").startswith("judge") for word in overrides)
-        again = partial(regrade, _judge(settings)) if named else None
+        again = partial(regrade, _judge(config)) if named else None
         out = Path(paths["out"]).expanduser() if "out" in paths else None
         return print_agreement(files, key=paths.get("key"), regrade=again, out=out)
-    return print_labelled(_judge(settings), Path(paths.get("labels", _SHIPPED)).expanduser(), settings["columns"])
+    return print_labelled(_judge(config), Path(paths.get("labels", _SHIPPED)).expanduser(), config.columns)
 
 
 if __name__ == "__main__":

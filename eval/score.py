@@ -2,13 +2,16 @@
 
 import re
 from pathlib import Path
+from typing import ClassVar
 
-from backends.budget import Budget
 from backends.errors import UserError
+from backends.validation import Text
 from eval.command import parser, run_command
+from eval.config import Config
 from eval.files import write_lines
+from eval.loaders.settings import Columns
 from eval.questions import Question, essences
-from eval.records import Settings, fingerprint
+from eval.records import fingerprint
 from eval.runs.store import RunFolder
 from eval.settings import compose
 
@@ -17,6 +20,16 @@ _HELP = """Scores a run again and logs it to MLflow, or makes a scored run from 
 A run keeps its judge unless judge= names another. A file has the columns question, answer (the reference) and pred,
 and perhaps id, image, options and alternatives. Its settings: out=FOLDER, name=LABEL, columns.pred=HEADING,
 sheet=NAME, encoding=NAME, cluster=HEADING."""
+
+
+class ScoreConfig(Config, frozen=True):
+    yaml: ClassVar[str] = "score"
+
+    name: Text | None
+    columns: Columns
+    sheet: Text | None
+    encoding: Text | None
+    cluster: Text | None
 
 
 def main() -> bool:
@@ -33,65 +46,58 @@ def main() -> bool:
         raise UserError(f"{source} does not exist. Name a run folder or a file of predictions.")
     if source.name in ("answers.jsonl", "run.json") and RunFolder(source.parent).exists:
         source = source.parent
-    settings = _settings_for_run(RunFolder(source), overrides) if source.is_dir() else compose("score", overrides)
+    config = _config_of_run(RunFolder(source), overrides) if source.is_dir() else compose(ScoreConfig, overrides)
 
     from backends.preflight import announce
-    from eval.grading.judges import needs_judge, open_judge
+    from eval.grading.answer import needs_judge
+    from eval.grading.judges import open_judge
+    from eval.loaders.question_file import read_predictions
     from eval.runs.experiment import conclude
 
-    folder = RunFolder(source if source.is_dir() else str(settings["out"] or Path("runs") / source.stem))
-    rows = [] if source.is_dir() else _read(source, settings)
+    folder = RunFolder(source if source.is_dir() else config.out or Path("runs") / source.stem)
+    rows = (
+        []
+        if source.is_dir()
+        else read_predictions(source, config.columns, config.sheet, config.encoding, config.cluster)
+    )
     questions = map(Question.of, folder.results()) if source.is_dir() else (question for question, _ in rows)
     judge = None
     if any(map(needs_judge, questions)):
-        announce(settings, ["judge"])
-        judge = open_judge(settings, Budget(settings["max_calls"], settings["max_cost"]))
+        announce(config, ["judge"])
+        judge = open_judge(config, config.budget())
     with folder.locked():
         if source.is_dir():
             folder.repair()
         else:
-            _store(rows, source, folder, settings)
-        return conclude(folder, judge, settings)
+            _store(rows, source, folder, config)
+        return conclude(folder, judge, config)
 
 
-def _settings_for_run(folder: RunFolder, overrides: list[str]) -> Settings:
+def _config_of_run(folder: RunFolder, overrides: list[str]) -> ScoreConfig:
     """The run's own judge, tracking and `local_only`, under whatever the command line says of them."""
     stored = folder.manifest["settings"]
     named = {word.partition("=")[0].lstrip("+~") for word in overrides}
-    own_judge = "judge" not in named
-    settings = compose("score", [f"judge={stored['choices']['judge']}"] * own_judge + overrides)
-    if settings["out"]:
+    config: ScoreConfig = compose(ScoreConfig, [f"judge={stored['choices']['judge']}", *overrides])
+    if config.out:
         raise UserError(
             "A run is scored in its own folder, so out= is only for a file of predictions. To keep the old scores, "
             "copy the folder first."
         )
-    for group in ["judge"] * own_judge + ["tracking"]:
-        changed = {name.split(".")[1] for name in named if name.startswith(f"{group}.")} | {"enabled"}
-        settings[group] |= {key: value for key, value in stored[group].items() if key not in changed}
-    if "local_only" not in named:
-        settings["local_only"] = stored["local_only"]
-    return settings
+    kept = {f"{group}.{key}": value for group in {"judge", "tracking"} - named for key, value in stored[group].items()}
+    kept["local_only"] = stored["local_only"]
+    changed = {".".join(name.split(".")[:2]) for name in named} | {"tracking.enabled"}
+    return config.changed({key: value for key, value in kept.items() if key not in changed})
 
 
-def import_predictions(file: Path, folder: RunFolder, settings: Settings) -> None:
+def _store(rows: list[tuple[Question, str]], file: Path, folder: RunFolder, config: ScoreConfig) -> None:
     """Each prediction is stored whole. Scoring finds the answer in it."""
-    _store(_read(file, settings), file, folder, settings)
-
-
-def _read(file: Path, settings: Settings) -> list[tuple[Question, str]]:
-    from eval.loaders.question_file import read_predictions
-
-    return read_predictions(file, settings["columns"], *map(settings.get, ("sheet", "encoding", "cluster")))
-
-
-def _store(rows: list[tuple[Question, str]], file: Path, folder: RunFolder, settings: Settings) -> None:
     from eval.runs.runner import blank_result
 
     digest = fingerprint(essences(question for question, _ in rows))
-    labels = {"method": str(settings["name"] or file.stem), "dataset": None, "swapped": False}
+    labels = {"method": config.name or file.stem, "dataset": None, "swapped": False}
     folder.begin(
         {"predictions": fingerprint([digest, [answer for _, answer in rows]])},
-        settings=settings,
+        settings=config.resolved,
         labels={**dict.fromkeys(("prompts", "model", "llm", "split")), **labels},
         imported=True,
         inputs=[str(file.absolute())],

@@ -8,6 +8,7 @@ from PIL import Image
 
 from backends.imaging.images import View
 from backends.steps import Step
+from eval.config import RunConfig
 from eval.files import write_lines
 from eval.grading.answer import Answer, needs_judge
 from eval.grading.metrics import METRICS, suited
@@ -20,7 +21,7 @@ from eval.settings import compose
 
 @cache
 def settings():
-    return compose("run", ["dataset=file", "dataset.path=questions.csv", "judge=none"])
+    return compose(RunConfig, ["dataset=file", "dataset.path=questions.csv", "judge=none"]).resolved
 
 
 def paint(name, seed, size=(32, 24)):

@@ -1,9 +1,9 @@
 """Judges grade an answer from 1 to 4. They are given question, reference and answer, and never the image."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from backends.budget import Budget
 from backends.cache import ReplyCache
@@ -11,14 +11,17 @@ from backends.errors import CallFailed, StopRun
 from backends.local.weights import choose_device, choose_precision, resolve_revision
 from backends.prompting.parsing import read_form
 from backends.roles import open_model
+from backends.settings import LocalModel, RoutedModel
 from backends.steps import recording
-from backends.validation import parse
 from eval.grading import nli_judge, terms, word_rules
 from eval.grading.answer import needs_judge as needs_judge
 from eval.grading.overlap import word_scores
-from eval.grading.settings import EntailmentConfig, JudgeConfig, NoJudge, YesNoConfig
+from eval.grading.settings import EntailmentConfig, NoJudge, YesNoConfig
 from eval.records import fingerprint
 from eval.threads import concurrently
+
+if TYPE_CHECKING:
+    from eval.config import Config
 
 BEST_GRADE = 4
 _NLI_CHUNK = 128
@@ -70,18 +73,11 @@ class Judge(ABC):
 
 
 class EntailmentJudge(Judge):
-    def __init__(self, name: str, revision: str | None, device: str, dtype: str, covers: float, follows: float) -> None:
-        self._thresholds = covers, follows
-        revision, device = resolve_revision(name, revision), choose_device(device)
-        self._model = name, revision, device, choose_precision(dtype, device)
-        self.identity = {
-            "kind": "nli",
-            "name": name,
-            "revision": revision,
-            **_rules(),
-            "covers": covers,
-            "follows": follows,
-        }
+    def __init__(self, config: EntailmentConfig) -> None:
+        self._thresholds = {"covers": config.covers, "follows": config.follows}
+        revision, device = resolve_revision(config.name, config.revision), choose_device(config.device)
+        self._model = config.name, revision, device, choose_precision(config.dtype, device)
+        self.identity = {"kind": "nli", "name": config.name, "revision": revision, **_rules(), **self._thresholds}
 
     def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
         from backends.local.entailment import entailment
@@ -94,16 +90,18 @@ class EntailmentJudge(Judge):
                 # The other direction is asked only where it can count.
                 follows = f", and follows from it at {evidence.follows:.2f}" * evidence.shares_words
                 reason = f"The answer entails the reference at {evidence.covers:.2f}{follows}."
-                yield Verdict(case, evidence.grade(*self._thresholds), _BY_WORDS if evidence.settled else reason)
+                yield Verdict(case, evidence.grade(**self._thresholds), _BY_WORDS if evidence.settled else reason)
 
 
 class ChatJudge(Judge):
-    def __init__(self, config: Mapping[str, Any], cache: ReplyCache | None, budget: Budget, concurrency: int) -> None:
+    def __init__(
+        self, config: LocalModel | RoutedModel, cache: ReplyCache | None, budget: Budget, concurrency: int
+    ) -> None:
         import dspy
 
         from signatures.judge import GradeAnswer
 
-        self.reads_rationale = config.get("reads_rationale", False)
+        self.reads_rationale = config.reads_rationale
         self._model = open_model("judge", config, cache, budget)
         self._predict = dspy.Predict(GradeAnswer, stage="grade", keep_whole=("question", "reference", "answer"))
         self._concurrency = concurrency
@@ -139,12 +137,14 @@ class ChatJudge(Judge):
 class YesNoJudge(ChatJudge):
     """A local model that is too small to grade. It says yes or no where the words leave an answer open."""
 
-    def __init__(self, config: Mapping[str, Any], cache: ReplyCache | None, budget: Budget, concurrency: int) -> None:
+    def __init__(
+        self, config: LocalModel | RoutedModel, cache: ReplyCache | None, budget: Budget, concurrency: int
+    ) -> None:
         import dspy
 
         from signatures.judge import CheckAnswer
 
-        super().__init__({**config, "backend": "local"}, cache, budget, concurrency)
+        super().__init__(config, cache, budget, concurrency)
         self._predict = dspy.Predict(CheckAnswer, stage="grade", keep_whole=("question", "reference"))
         self.identity |= {"kind": "yes_no", "prompt": fingerprint(CheckAnswer.instructions), **_rules()}
 
@@ -166,12 +166,11 @@ def _rules() -> dict[str, Any]:
     return {"rules": nli_judge.RULES_VERSION, "terms": fingerprint(terms.TABLE.read_text(encoding="utf-8"))}
 
 
-def open_judge(settings: Mapping[str, Any], budget: Budget) -> Judge | None:
+def open_judge(config: "Config", budget: Budget) -> Judge | None:
     """The judge that the `judge` setting names. Its model loads only when there is something to grade."""
-    config: JudgeConfig = parse(JudgeConfig, settings["judge"], "judge")  # type: ignore[arg-type]
-    if isinstance(config, NoJudge):
+    if isinstance(config.judge, NoJudge):
         return None
-    if isinstance(config, EntailmentConfig):
-        return EntailmentJudge(**{name: value for name, value in settings["judge"].items() if name != "backend"})
-    kind = YesNoJudge if isinstance(config, YesNoConfig) else ChatJudge
-    return kind(settings["judge"], ReplyCache() if settings["cache"] else None, budget, settings["concurrency"])
+    if isinstance(config.judge, EntailmentConfig):
+        return EntailmentJudge(config.judge)
+    kind = YesNoJudge if isinstance(config.judge, YesNoConfig) else ChatJudge
+    return kind(config.judge, ReplyCache() if config.cache else None, budget, config.concurrency)

@@ -12,6 +12,7 @@ from backends.errors import StopRun, UserError
 from eval.grading.closed import settle_closed
 from eval.grading.judges import Case, open_judge
 from eval.grading.overlap import paper_recall, word_scores
+from eval.score import ScoreConfig
 from eval.settings import compose
 from tests.commands import QUIET, call, lines, make_questions, metrics, run, write_rows
 from tests.fakes import Failure
@@ -119,14 +120,16 @@ def test_entailment_decides_paraphrases_and_closed_questions_that_words_cannot()
         Case("Is there a fracture?", "no", "The bones are intact."): 4,
         Case("Is there a fracture?", "no", "The fracture is not displaced."): 1,
     }
-    verdicts = list(open_judge(compose("score", []), Budget()).grade(list(cases)))
+    verdicts = list(open_judge(compose(ScoreConfig, []), Budget()).grade(list(cases)))
     assert {verdict.case: verdict.grade for verdict in verdicts} == cases
     assert all("entails" in verdict.reply for verdict in verdicts)
 
 
 def test_a_local_model_says_yes_or_no_only_where_words_leave_it_open(tiny_models):
     budget = Budget()
-    judge = open_judge(compose("score", ["judge=smollm3", "judge.name=HuggingFaceTB/SmolLM2-135M-Instruct"]), budget)
+    judge = open_judge(
+        compose(ScoreConfig, ["judge=smollm3", "judge.name=HuggingFaceTB/SmolLM2-135M-Instruct"]), budget
+    )
     plain, open_ = (Case("Which device?", "pacemaker", answer) for answer in ("A pacemaker.", "A pacing implant"))
     verdicts = {verdict.case: verdict for verdict in judge.grade([plain, open_])}
     assert verdicts[plain].grade == 4 and budget.calls == 1

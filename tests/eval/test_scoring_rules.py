@@ -16,6 +16,7 @@ from eval.questions import Question
 from eval.runs.runner import blank_result
 from eval.runs.scoring import SCORING_RULES, score_run
 from eval.runs.store import RunFolder
+from eval.score import ScoreConfig
 from eval.settings import compose
 from optimize.feedback import Metric
 from tests.commands import QUIET, answers, call, lines, make_questions, metrics, run, write_rows
@@ -46,7 +47,7 @@ def column(name):
 
 def judge_on(provider, *overrides):
     priced = ("judge.input_price=1", "judge.output_price=1", "cache=false")
-    return judges.open_judge(compose("score", [*provider.plays("judge"), *priced, *overrides]), Budget())
+    return judges.open_judge(compose(ScoreConfig, [*provider.plays("judge"), *priced, *overrides]), Budget())
 
 
 def test_an_imported_reply_is_stored_whole_and_only_its_answer_is_scored():
@@ -81,7 +82,7 @@ def test_a_stored_verdict_is_read_again_and_not_asked_for_again(provider):
 
 
 def test_the_keyless_judges_older_grades_are_not_reused():
-    judge = judges.open_judge(compose("score", []), Budget())
+    judge = judges.open_judge(compose(ScoreConfig, []), Budget())
     folder, identity = folder_of({"answer": "Computed tomography"}), judge.identity
     judge.identity = {**identity, "rules": 1}
     old = judge.key(judge.case("What is 0?", "CT", "Computed tomography", ""))
