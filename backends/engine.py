@@ -112,7 +112,7 @@ class Engine(ABC):
             # DSPy logs a warning for each reply that ends in "length". The step is marked instead.
             finish_reason="stop",
             usage=Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens),
-            provider_data=asdict(reply),
+            provider_data=json.loads(json.dumps(asdict(reply))),
         )
 
     def reply(self, call: Call, usable: Callable[[Reply], bool] = lambda reply: True) -> Reply:
