@@ -1,7 +1,6 @@
 """Reads the CSV files that the review page saves, also after a spreadsheet has saved them."""
 
 import glob
-import logging
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -10,8 +9,6 @@ from pathlib import Path
 
 from backends.errors import UserError
 from eval.loaders.tables import read_table
-
-logger = logging.getLogger(__name__)
 
 _CODE = re.compile(r"R([0-9a-f]{8})-(\d+)", re.IGNORECASE)
 _GRADE = re.compile(r"([1-4])([.,]0*)?")
@@ -54,7 +51,7 @@ def grade_files(words: Sequence[str | Path]) -> list[Path]:
 
 
 def read_graders(files: Sequence[Path]) -> dict[str, Marks]:
-    """A grader goes by the name in the file, or else by the file's. Their files are joined, unless these disagree."""
+    """A grader goes by the name in the file, or else by the file's. Their files are joined, and must agree."""
     graders: dict[str, Marks] = {}
     for file in files:
         alike = sum(own.stem == file.stem for own in files) > 1
@@ -63,12 +60,10 @@ def read_graders(files: Sequence[Path]) -> dict[str, Marks]:
             earlier = graders.get(name, {})
             both = [(earlier[code].grade, marks[code].grade) for code in earlier.keys() & marks.keys()]
             if changed := sum(None not in pair and pair[0] != pair[1] for pair in both):
-                logger.warning(
-                    "%s gives %d answers another grade in %s than in an earlier file, so the two count as two graders. "
-                    "If one replaces the other, name only that.",
-                    *(name, changed, file),
+                raise UserError(
+                    f"{name} gives {changed} answers another grade in {file} than in an earlier file. If one replaces "
+                    "the other, name only that. If they are two people, give each a name of their own under `grader`."
                 )
-                name, earlier = f"{name} ({file})", {}
             graders[name] = earlier | {code: own for code, own in marks.items() if own.grade or code not in earlier}
     return graders
 

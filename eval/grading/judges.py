@@ -64,7 +64,7 @@ class Judge(ABC):
         nearest = sorted(dict.fromkeys(references), key=lambda reference: -word_scores(reference, answer)["f1"])
         return [self.case(question, reference, answer, rationale) for reference in nearest]
 
-    def reread(self, grade: int, reply: str) -> int | None:
+    def reread(self, case: Case, grade: int, reply: str) -> int | None:
         """What a stored verdict says under the present rules."""
         return grade
 
@@ -79,6 +79,9 @@ class EntailmentJudge(Judge):
         self._model = config.name, revision, device, choose_precision(config.dtype, device)
         self.identity = {"kind": "nli", "name": config.name, "revision": revision, **_rules(), **self._thresholds}
 
+    def reread(self, case: Case, grade: int, reply: str) -> int | None:
+        return grade if nli_judge.in_one_script(case.reference, case.answer) else None
+
     def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
         from backends.local.entailment import entailment
 
@@ -90,6 +93,11 @@ class EntailmentJudge(Judge):
                 # The other direction is asked only where it can count.
                 follows = f", and follows from it at {evidence.follows:.2f}" * evidence.shares_words
                 reason = f"The answer entails the reference at {evidence.covers:.2f}{follows}."
+                if evidence.unreadable:
+                    yield Verdict(
+                        case, None, "The answer and the reference are in different scripts. Use an LLM judge."
+                    )
+                    continue
                 yield Verdict(case, evidence.grade(**self._thresholds), _BY_WORDS if evidence.settled else reason)
 
 
@@ -115,7 +123,7 @@ class ChatJudge(Judge):
     def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
         return concurrently(self._grade, cases, self._concurrency, lambda verdict: verdict.stopped)
 
-    def reread(self, grade: int, reply: str) -> int | None:
+    def reread(self, case: Case, grade: int, reply: str) -> int | None:
         from backends.prompting.prompts import form_of
 
         values = read_form(reply, form_of(self._predict.signature))
@@ -148,7 +156,7 @@ class YesNoJudge(ChatJudge):
         self._predict = dspy.Predict(CheckAnswer, stage="grade", keep_whole=("question", "reference"))
         self.identity |= {"kind": "yes_no", "prompt": fingerprint(CheckAnswer.instructions), **_rules()}
 
-    def reread(self, grade: int, reply: str) -> int | None:
+    def reread(self, case: Case, grade: int, reply: str) -> int | None:
         return grade
 
     def _grade(self, case: Case) -> Verdict:

@@ -12,6 +12,7 @@ RULES_VERSION = 2
 Entailment = Callable[[list[tuple[str, str]]], list[float]]
 
 _OPENING = re.compile(r"\A(?:(is|are|was|were) (there|this|it|these)|is|are|was|were|does|do|can) ", re.IGNORECASE)
+_ENGLISH = re.compile("[A-Za-z0-9]")
 _WITHOUT_SHARED_TERMS = 2
 """An answer that has no term of the reference needs this many times the probability `covers`."""
 _FOR_A_PART = 1 / 6
@@ -31,6 +32,7 @@ class Evidence:
     hedged: bool = False
     shares_words: bool = False
     """Without a word of the reference, an answer that follows from it is merely vague, such as "a disease"."""
+    unreadable: bool = False
 
     def grade(self, covers: float, follows: float) -> int:
         """The grade under these thresholds."""
@@ -50,10 +52,12 @@ def weigh(items: Sequence[tuple[str, str, str]], entailment: Entailment) -> list
     pairs = [_pairs(*item, reading) for item, reading in zip(items, readings, strict=True)]
     probabilities = iter(entailment([pair for own in pairs for pair in own]))
     evidence = []
-    for (_, reference, _), reading, own in zip(items, readings, pairs, strict=True):
+    for (_, reference, answer), reading, own in zip(items, readings, pairs, strict=True):
         first, second, *_ = *(next(probabilities) for _ in own), 0.0, 0.0
         if not own:
-            evidence.append(Evidence(reading.settled or 1))
+            evidence.append(
+                Evidence(reading.settled or 1, unreadable=not reading.settled and not in_one_script(reference, answer))
+            )
         elif closed.polarity(reference) is not None:
             evidence.append(Evidence(covers=max(first - second, 0.0)))
         else:
@@ -61,9 +65,14 @@ def weigh(items: Sequence[tuple[str, str, str]], entailment: Entailment) -> list
     return evidence
 
 
+def in_one_script(reference: str, answer: str) -> bool:
+    """Otherwise the words cannot match, and the model, which reads only English, cannot say either."""
+    return bool(_ENGLISH.search(reference)) == bool(_ENGLISH.search(answer))
+
+
 def _pairs(question: str, reference: str, answer: str, reading: word_rules.Reading) -> list[tuple[str, str]]:
     """Premises and hypotheses. None if the words have settled it, or are not English, which is all the model reads."""
-    if reading.settled or not all(re.search("[A-Za-z0-9]", own) for own in (reference, answer)):
+    if reading.settled or not all(_ENGLISH.search(own) for own in (reference, answer)):
         return []
     if (wanted := closed.polarity(reference)) is not None:
         claim = _OPENING.sub(_as_claim, question[:400].strip(" ?"))

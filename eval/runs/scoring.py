@@ -127,7 +127,7 @@ def _grade(folder: RunFolder, judge: Judge, cases: Sequence[Sequence[Case]]) -> 
         for own in cases
         for case in own
         if (entry := stored.get(judge.key(case))) and entry["grade"]
-        if (grade := judge.reread(entry["grade"], entry["reply"]))
+        if (grade := judge.reread(case, entry["grade"], entry["reply"]))
     }
     for turn in range(max(map(len, cases), default=0)):
         open_ = (own for own in cases if not any(grades[case]["grade"] == BEST_GRADE for case in own if case in grades))

@@ -142,3 +142,8 @@ def test_the_vocabulary_gives_each_phrase_one_meaning():
         for phrase in (term, *filter(None, synonyms.split(", "))):
             assert terms.terms(phrase) == term.split(), phrase
         assert all(terms.terms(wider) == words(wider) == [wider] for wider in f"{kind_of} {part_of}".split()), term
+
+
+def test_an_answer_in_another_script_than_its_reference_is_not_guessed_to_be_wrong():
+    found = weigh([("图中有什么病?", "肺炎", answer) for answer in ("Pneumonia", "肺癌")], lambda pairs: [])
+    assert [evidence.unreadable for evidence in found] == [True, False]
