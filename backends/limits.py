@@ -1,5 +1,6 @@
 """The largest input that is accepted. Each limit is checked before the input is decoded."""
 
+import math
 from pathlib import Path
 
 from backends.errors import UserError
@@ -9,6 +10,8 @@ MAX_CONTEXT_CHARACTERS = 100_000
 MAX_IMAGE_BYTES = 2 * 2**30
 MAX_PIXELS = 100_000_000
 """Of one frame. The largest mammograms have about 30 million."""
+MAX_VOXELS = 2**32
+"""Of a whole file, which may have to be unpacked to reach its last slice."""
 MAX_TABLE_BYTES = 200 * 2**20
 MAX_WORKBOOK_BYTES = 100 * 2**20
 """Unpacked. Reading takes about ten times that in memory."""
@@ -31,6 +34,12 @@ def check_size(size: int, subject: str, max_bytes: int) -> None:
 def check_pixels(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ValueError(f"{width:,} x {height:,} pixels is over the limit of {MAX_PIXELS:,}. Crop it or scale it down")
+
+
+def check_voxels(width: int, height: int, *further: int) -> None:
+    check_pixels(width, height)
+    if width * height * math.prod(further) > MAX_VOXELS:
+        raise ValueError(f"it is over the limit of {MAX_VOXELS:,} voxels. Crop it or scale it down")
 
 
 def check_question(question: str, context: str = "") -> None:

@@ -8,10 +8,23 @@ import numpy as np
 import pydicom
 from pydicom.dataset import Dataset, FileMetaDataset
 
+from backends.imaging.images import View, render_slices
+
 AXIAL, CORONAL, SAGITTAL = (1, 0, 0, 0, 1, 0), (1, 0, 0, 0, 0, -1), (0, 1, 0, 0, 0, -1)
 
 HEAD = np.random.default_rng(0).integers(-1000, 1000, (12, 10, 8)).astype(np.int16)
 """Hounsfield units. The axes run to the top of the head, to its back and to its left, as axial slices are shown."""
+
+
+def drawn(source, **settings):
+    """The pixels of each picture that these settings choose."""
+    return np.stack(render_slices(source, View(**settings))[0]).astype(int)
+
+
+def edit(file, **tags):
+    dataset = pydicom.dcmread(file)
+    dataset.update(tags)
+    dataset.save_as(file)
 
 
 def item(**tags):

@@ -26,6 +26,10 @@ def is_nifti(head: bytes) -> bool:
     return head[344:348] == b"n+1\0" or head[4:8] == b"n+2\0"
 
 
+def is_tiff(head: bytes) -> bool:
+    return head.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"))
+
+
 def dicom_files(folder: Path) -> list[Path]:
     """Those in and below a folder, and those that only their name calls DICOM, so that a damaged slice is noticed."""
     files: list[Path] = [folder] if folder.is_file() else []

@@ -1,88 +1,68 @@
-"""Renders ordinary image files, PIL images and arrays as a viewer would."""
+"""Ordinary image files, PIL images and arrays, as a viewer would show them."""
 
 import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageOps
 
-from backends.imaging.dicom import choose_frame
-from backends.imaging.windows import Pixels, Window, misfit, stretched, through_window, value_range
+from backends.imaging.view import View
+from backends.imaging.volumes import Volume
+from backends.imaging.windows import AS_STORED, Pixels, stretched, to_levels
 from backends.limits import check_pixels
 
-Rendered = tuple[Image.Image, dict[str, Any]]
-
-FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF")
-TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF")
 _ORIENTATION = 274
-_PNG_DEPTH_AND_TYPE = slice(24, 26)
 
 
-def read_raster(file: Path, head: bytes, window: Window, frame: int | None) -> Rendered:
-    """`head` is the file's first bytes. Pillow cuts deep colour to its top byte, so other readers take those files."""
-    if head.startswith(TIFF_SIGNATURES) and (deep := _read_deep_tiff(file, window, frame)):
-        return deep
+@contextmanager
+def open_raster(file: Path, head: bytes, view: View) -> Iterator[Volume]:
+    with Image.open(file, formats=_FORMATS) as image:
+        check_pixels(*image.size)
+
+        def read(index: int) -> Pixels:
+            if image.format == "PNG" and head[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):
+                import imagecodecs  # Pillow cuts 16-bit colour to its top byte.
+
+                values = from_array(imagecodecs.png_decode(file.read_bytes()))
+                return _upright(values, image.getexif().get(_ORIENTATION, 1))
+            image.seek(index)
+            return from_pil(image)
+
+        # A JPEG's further frames are previews.
+        yield _stack(1 if image.format == "MPO" else getattr(image, "n_frames", 1), read, view)
+
+
+@contextmanager
+def open_tiff(file: Path, view: View) -> Iterator[Volume]:
     # Given a path, Pillow maps an uncompressed TIFF into memory, and then scrambles one that is rotated.
-    with file.open("rb") as stream, Image.open(stream, formats=FORMATS) as image:
-        check_pixels(*image.size)
-        frames = getattr(image, "n_frames", 1)
-        frame = choose_frame(frame, frames, default=1)
-        image.seek(frame - 1)
-        check_pixels(*image.size)
-        if image.format == "PNG" and head[_PNG_DEPTH_AND_TYPE] in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):
-            import imagecodecs
-
-            shown, used = from_array(imagecodecs.png_decode(file.read_bytes()), window)
-            shown = _upright(shown, image.getexif().get(_ORIENTATION, 1))
-        else:
-            shown, used = from_pil(image, window)
-    return shown, {**used, "frame": frame, "frames": frames}
+    with tifffile.TiffFile(file) as tiff, file.open("rb") as stream:
+        pages: list[Any] = [page for page in tiff.pages if not (page.index and page.keyframe.is_reduced)]
+        sizes = {axis: size for axis, size in tiff.series[0].sizes.items() if axis not in ("height", "width", "sample")}
+        if len(sizes) > 1 and math.prod(sizes.values()) == len(pages) and not view.frame:  # Channels or times as well.
+            depth = list(sizes).index("depth" if "depth" in sizes else next(iter(sizes)))
+            stacks = np.moveaxis(np.arange(len(pages)).reshape(*sizes.values()), depth, -1)
+            stacks = stacks.reshape(-1, stacks.shape[-1])
+            pages = [pages[index] for index in stacks[view.chosen_volume(len(stacks)) - 1]]
+        if len({page.shape for page in pages}) > 1 and not view.frame:
+            raise ValueError(f"its {len(pages)} pages differ in size. Choose one, such as image.frame=1")
+        yield _stack(len(pages), lambda index: _tiff_page(pages[index].aspage(), stream), view)
 
 
-def read_pages(file: Path, head: bytes, window: Window, numbers: list[int]) -> tuple[list[Image.Image], dict[str, Any]]:
-    """Several frames of one file, under one window."""
-    shared: dict[str, Any] = {}
-    if window is None and head.startswith(TIFF_SIGNATURES):
-        import tifffile
-
-        with tifffile.TiffFile(file) as tiff:
-            pages: list[Any] = [tiff.pages[number - 1] for number in numbers]
-            if all(page.dtype.itemsize > 1 for page in pages):
-                check_pixels(1, sum(page.size for page in pages))
-                low, high = value_range(np.concatenate([page.asarray().ravel() for page in pages]))
-                window = (low + high + 1) / 2, high - low + 1  # DICOM's window is one wider than its range.
-                shared = {"window": f"stretched from {low:g} to {high:g}", "warnings": []}
-    read = [read_raster(file, head, window, number) for number in numbers]
-    return [image for image, _ in read], {**read[0][1], **shared}
+def as_flat(values: Pixels) -> Volume:
+    return _stack(1, lambda _: values, View())
 
 
-def _read_deep_tiff(file: Path, window: Window, frame: int | None) -> Rendered | None:
-    import tifffile
-
-    with tifffile.TiffFile(file) as tiff:
-        frames = len(tiff.pages)
-        frame = choose_frame(frame, frames, default=1)
-        page: Any = tiff.pages[frame - 1]
-        check_pixels(page.imagewidth, page.imagelength * page.imagedepth * max(1, page.samplesperpixel // 4))
-        if page.dtype in (np.uint8, np.bool_) or page.photometric == tifffile.PHOTOMETRIC.PALETTE:
-            return None
-        values = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
-        if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
-            inks = Image.frombytes("CMYK", values.shape[1::-1], stretched(values)[0].tobytes())
-            shown, used = from_pil(inks, None)
-        else:
-            shown, used = from_array(values, window)
-        if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
-            shown = ImageOps.invert(shown)
-        return _upright(shown, page.tags.valueof(_ORIENTATION, 1)), {**used, "frame": frame, "frames": frames}
-
-
-def from_pil(image: Image.Image, window: Window) -> Rendered:
+def from_pil(image: Image.Image) -> Pixels:
     check_pixels(*image.size)
     image = ImageOps.exif_transpose(image)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        return from_array(np.asarray(image), window)
+        return np.asarray(image)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         from PIL import ImageCms
 
@@ -91,30 +71,49 @@ def from_pil(image: Image.Image, window: Window) -> Rendered:
     if image.has_transparency_data:
         # On white, as a browser shows it. The colours under transparent pixels are often leftovers.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("L" if image.mode in ("1", "L") else "RGB"), {"window": None}
+    return np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGB"))
 
 
-def from_array(values: Pixels, window: Window) -> Rendered:
+def from_array(values: Pixels) -> Pixels:
     if values.ndim == 3 and values.shape[2] == 1:
         values = values[..., 0]
-    if not (
-        values.size
-        and values.dtype.kind in "buif"
-        and (values.ndim == 2 or (values.ndim == 3 and values.shape[2] <= 4))
-    ):
+    if not (values.size and values.dtype.kind in "buif" and values.shape[2:] in ((), (2,), (3,), (4,))):
         raise ValueError(f"an array of shape {values.shape} and type {values.dtype} is not height x width (x channels)")
-    check_pixels(*values.shape[1::-1])
-    if values.dtype in (np.uint8, np.bool_):
-        return from_pil(Image.fromarray(values), None)
-    has_alpha = values.ndim == 3 and values.shape[2] in (2, 4)
-    colours = values[..., :-1] if has_alpha else values
-    levels, used = through_window(colours, *window) if window else stretched(colours)
-    if has_alpha:
-        opacity = values[..., -1] / max(float(values[..., -1].max()), 1e-9)
-        levels = np.dstack([levels, (opacity * 255).round().astype(np.uint8)])
-    return from_pil(Image.fromarray(levels), None)[0], {"window": used, **misfit(colours, window)}
+    check_pixels(*np.atleast_2d(values).shape[1::-1])
+    if values.dtype not in (np.uint8, np.bool_):
+        if values.shape[2:] not in ((2,), (4,)):
+            return np.atleast_2d(values)
+        colours, opacity = values[..., :-1], values[..., -1]
+        values = np.dstack([stretched([colours]).draw(colours), to_levels(opacity, 0, float(opacity.max()))])
+    return from_pil(Image.fromarray(values))
 
 
-def _upright(image: Image.Image, orientation: int) -> Image.Image:
-    image.getexif()[_ORIENTATION] = int(orientation)
-    return ImageOps.exif_transpose(image)
+def _stack(count: int, read: Any, view: View) -> Volume:
+    frame = view.chosen(count)[0] if view.frame else 1
+    first = read(frame - 1)
+    is_picture = first.dtype == np.uint8
+    volume = Volume((count, *first.shape[:2]), read, display=AS_STORED if is_picture else None, is_picture=is_picture)
+    if count == 1 or view.frame:
+        volume.shape, volume.read = (1, *first.shape[:2]), lambda _: first
+        volume.kind, volume.details = "image", {"frame": frame, "frames": count}
+    return volume
+
+
+def _tiff_page(page: Any, stream: Any) -> Pixels:
+    check_pixels(page.imagewidth, page.imagelength * page.imagedepth * max(1, page.samplesperpixel // 4))
+    if page.dtype in (np.uint8, np.bool_) or page.photometric == tifffile.PHOTOMETRIC.PALETTE:
+        with Image.open(stream, formats=["TIFF"]) as image:
+            image.seek(page.index)
+            return from_pil(image)
+    values = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
+    if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
+        values = from_pil(Image.frombytes("CMYK", values.shape[1::-1], stretched([values]).draw(values).tobytes()))
+    elif page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
+        values = -values.astype(np.float32)
+    return _upright(from_array(values), page.tags.valueof(_ORIENTATION, 1))
+
+
+def _upright(values: Pixels, orientation: int) -> Pixels:
+    """EXIF's orientations 5 to 8 are 1 to 4 of the transposed picture."""
+    values = values.swapaxes(0, 1) if orientation > 4 else values
+    return np.flip(values, ((), 1, (0, 1), 0)[(max(orientation, 1) - 1) % 4])

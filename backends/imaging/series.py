@@ -4,10 +4,11 @@ highdicom gives the geometry. Its `get_volume_from_series` is not used: it holds
 gaps, tilts and missing tags that real series have.
 """
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -17,72 +18,192 @@ import numpy as np
 import pydicom
 
 from backends.errors import UserError
-from backends.imaging import dicom
-from backends.imaging.volumes import Volume
-from backends.imaging.windows import Pixels, Window
+from backends.imaging.dicom import DicomFile, Tags, count_frames
+from backends.imaging.view import View
+from backends.imaging.volumes import FROM_LPS, Volume
+from backends.imaging.windows import Pixels
 
 _LISTED = 20
 _SAME_PLACE = 0.01
 """Millimetres."""
-_REPEATS = ("EchoNumbers", "TemporalPositionIdentifier", "TriggerTime", "DiffusionBValue", "AcquisitionNumber")
-"""What tells apart slices that were taken at one place."""
+_CONTRAST = "ImageType FrameType ComplexImageComponent EchoNumbers EffectiveEchoTime DiffusionBValue StackID".split()
+"""Frames that differ in one of these never belong together."""
+_PASS = "TemporalPositionIdentifier TemporalPositionIndex AcquisitionNumber FrameAcquisitionNumber".split()
+"""These count the passes over the body, but on some scanners the steps of one pass."""
+_ANCILLARY = re.compile(r"locali[sz]er|scout|topogram|surview|screen ?save|dose.(report|info|record)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class _Frame:
+class Frame:
     file: Path
     index: int
     uid: str
-    position: tuple[float, ...] | None
-    orientation: tuple[float, ...] | None
-    location: float | None
-    repeat: tuple[float, ...]
+    series_uid: str
+    number: int
+    modality: str
+    description: str
+    alike: tuple[str, ...]
+    """What the frames of a volume share: patient, study, size and contrast."""
+    orientation: tuple[float, ...]
+    position: tuple[float, ...]
+    location: tuple[float, ...]
+    acquisition: tuple[float, ...]
+    time: tuple[float, ...]
+    ancillary: bool
+    """A scout, a dose screen, a segmentation or a private object."""
+    burned_in: bool
+    place: float | None = None
+    """How far along its stack it lies."""
 
 
 @dataclass
 class Series:
-    """Slices of one size and orientation, each at a place of its own."""
+    """Frames in order: of place or, in a film, of time."""
 
     label: str
     """What `image.series` calls it: its number, with a letter where that number has several."""
-    uid: str = field(repr=False)
-    modality: str
-    description: str
-    size: tuple[int, int]
-    frames: list[_Frame] = field(repr=False)
-    places: list[float] = field(default_factory=list, repr=False)
-    """How far along the stack each frame lies, in rising order. Empty if the frames do not say."""
+    frames: list[Frame]
 
     def __str__(self) -> str:
-        named = f' "{self.description}"' if self.description else ""
-        count = f"{len(self.frames)} slice{'s' * (len(self.frames) > 1)}"
-        return f"{self.label}: {f'{self.modality}{named}'.strip() or 'unnamed'}, {count}"
+        first, count = self.frames[0], len(self.frames)
+        name = f'{first.modality} "{first.description}"' if first.description else first.modality
+        return f"{self.label}: {name.strip() or 'unnamed'}, {count} slice{'s' * (count > 1)}"
+
+    @property
+    def is_stack(self) -> bool:
+        return len(self.frames) > 1 and self.frames[0].place is not None
+
+
+def open_dicom(file: Path, view: View) -> Volume:
+    opened = DicomFile(file)
+    count = count_frames(opened.dataset)
+    if count > 1 and (view.slices or view.plane):
+        return open_series([file], view, file)
+    number = view.chosen(count)[0] if view.frame else count // 2 + 1
+    volume = as_volume([frame_of(file, opened.dataset, number - 1)], lambda _: opened)
+    return replace(volume, kind="image", details={"frame": number, "frames": count})
+
+
+def open_series(files: Sequence[Path], view: View, path: Path) -> Volume:
+    series = chosen_series(files, view, path)
+    if not series.is_stack and len(files := [*{frame.file for frame in series.frames}]) > 1:
+        if not series.frames[0].position:
+            raise ValueError(f"its {len(files)} images do not say where they lie. List the files as several images")
+    return replace(as_volume(series.frames), details={"series": series.label})
+
+
+def chosen_series(files: Sequence[Path], view: View, path: Path) -> Series:
+    found = find_series(files)
+    # A file that is one series ignores the choice. In a folder, the wrong series would go unnoticed.
+    return _choose(found, None if list(files) == [path] and len(found) == 1 else view.series, path)
 
 
 def find_series(files: Sequence[Path]) -> list[Series]:
-    groups: dict[tuple[Any, ...], list[Series]] = defaultdict(list)
+    frames = []
     for file in files:
         with _naming(file, len(files)):
-            _add(file, groups)
-    found = [own for group in groups.values() for series in group for own in _by_place(series)]
-    found.sort(key=lambda series: (int(series.label), series.uid, -len(series.frames)))
-    counts, seen = Counter(series.label for series in found), Counter[str]()
-    for series in found:
-        if counts[number := series.label] > 1:
-            series.label += chr(ord("a") + seen[number] % 26) * (seen[number] // 26 + 1)
-            seen[number] += 1
-    return found
+            frames += _frames_in(file)
+    uses = Counter(frame.series_uid for frame in frames)
+
+    def series_of(frame: Frame) -> Hashable:
+        # Some anonymisers give each slice a series UID of its own.
+        lone = uses[frame.series_uid] == 1 and frame.position
+        return frame.number, frame.description if lone else frame.series_uid, frame.alike
+
+    stacks = [stack for group in _grouped(frames, series_of) for own in _parallel(group) for stack in _stacks(own)]
+    stacks.sort(key=lambda stack: (stack[0].number, -len(stack), stack[0].series_uid, stack[0].alike))
+    return [
+        Series(f"{stack[0].number}{chr(ord('a') + at % 26) * (at // 26 + 1) if len(shared) > 1 else ''}", stack)
+        for shared in _grouped(stacks, lambda stack: stack[0].number)
+        for at, stack in enumerate(shared)
+    ]
 
 
-def choose_series(found: Sequence[Series], wanted: str | int | None, path: Path) -> Series:
+def as_volume(frames: Sequence[Frame], open_file: Callable[[Path], DicomFile] = DicomFile) -> Volume:
+    opened, files = lru_cache(1)(open_file), len({frame.file for frame in frames})
+    # Either way round, the same slice lends its window to all.
+    middle = sorted(frames, key=lambda frame: frame.position)[len(frames) // 2]
+    with _naming(middle.file, files):
+        file = opened(middle.file)
+    tags = Tags(file.dataset, middle.index)
+
+    def read(index: int) -> Pixels:
+        with _naming(frames[index].file, files):
+            values = opened(frames[index].file).values(frames[index].index)
+        return values.astype(np.float32) if values.dtype.kind == "f" and len(frames) > 1 else values
+
+    gaps = np.diff([frame.place for frame in frames if frame.place is not None])
+    gap = float(np.median(gaps)) if gaps.size else 1.0
+    volume = Volume(
+        (len(frames), tags.get("Rows"), tags.get("Columns")),
+        read,
+        kind="volume" if gaps.size or len(frames) == 1 else "film",
+        affine=_affine(middle.orientation or (1, 0, 0, 0, 1, 0), tags.pixel_size(), gap),
+        oriented=bool(middle.orientation and (len(frames) == 1 or middle.position)),
+        modality=middle.modality,
+        display=file.display(middle.index),
+        # A file that says both means one inversion.
+        inverted=tags.get("PhotometricInterpretation") == "MONOCHROME1"
+        or tags.get("PresentationLUTShape") == "INVERSE",
+    )
+    if gaps.size and gaps.max() > 1.5 * gaps.min():
+        volume.warnings.append(f"The slices lie from {gaps.min():.3g} to {gaps.max():.3g} mm apart.")
+    return volume
+
+
+def frame_of(file: Path, header: pydicom.Dataset, index: int) -> Frame:
+    tags, kind = Tags(header, index), pydicom.uid.UID(header.get("SOPClassUID") or "")
+    position, turned = tags.numbers("ImagePositionPatient"), tags.numbers("ImageOrientationPatient")
+    orientation = turned if len(turned) == 6 and any(turned[:3]) and any(turned[3:]) else ()
+    modality, description = str(tags.get("Modality") or "")[:8], str(tags.get("SeriesDescription") or "")
+    shared = ("PatientID", "StudyDate", "StudyTime", "Rows", "Columns", "PhotometricInterpretation", *_CONTRAST)
+    return Frame(
+        file,
+        index,
+        uid=str(tags.get("SOPInstanceUID") or file),
+        series_uid=str(tags.get("SeriesInstanceUID")),
+        number=int(tags.number("SeriesNumber", 1)),
+        modality=modality,
+        description=" ".join(description.split())[:64],
+        alike=tuple(str(tags.get(name)) for name in shared),
+        orientation=orientation,
+        position=position if len(position) == 3 else (),
+        location=tags.numbers("SliceLocation"),
+        acquisition=tuple(map(tags.number, _PASS)),
+        time=(tags.number("TriggerTime"), tags.number("InstanceNumber"), index),
+        ancillary=bool(_ANCILLARY.search(f"{tags.get('ImageType')} {description}"))
+        or ("Secondary Capture" in kind.name and not position and count_frames(header) == 1)
+        or not re.search("Image|Volume|Map|^$", kind.name),
+        burned_in=str(tags.get("BurnedInAnnotation")).upper() == "YES",
+    )
+
+
+def _frames_in(file: Path) -> list[Frame]:
+    header = pydicom.dcmread(file, force=True, stop_before_pixels=True)
+    if header.get("Rows") and header.get("Columns"):
+        return [frame_of(file, header, index) for index in range(count_frames(header))]
+    kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+    if kind and "Image Storage" not in kind.name:  # A report, a plan or a DICOMDIR.
+        return []
+    raise ValueError("this is no DICOM image, or is cut short")
+
+
+def _diagnostic(found: Sequence[Series]) -> list[Series]:
+    """A single picture beside a stack of its modality is a scout, whatever its tags say."""
+    left = [series for series in found if not series.frames[0].ancillary]
+    stacked = {series.frames[0].modality for series in left if series.is_stack}
+    return [series for series in left if len(series.frames) > 1 or series.frames[0].modality not in stacked]
+
+
+def _choose(found: Sequence[Series], wanted: str | int | None, path: Path) -> Series:
     if not found:
         raise ValueError("it holds no DICOM image. A folder is read as a DICOM series; list other images one by one")
     name = " ".join(str(wanted).split()).casefold()
     most = max(len(series.frames) for series in found)
     matches = (
-        (list(found) if wanted is None else [])
-        or [series for series in found if name in (series.label, series.uid)]
-        or [series for series in found if name == series.description.casefold()]
+        ((_diagnostic(found) or list(found)) if wanted is None else [])
+        or [series for series in found if name in (series.label, series.frames[0].series_uid)]
+        or [series for series in found if name == series.frames[0].description.casefold()]
         or [series for series in found if name == "largest" and len(series.frames) == most]
     )
     if len(matches) == 1:
@@ -95,43 +216,6 @@ def choose_series(found: Sequence[Series], wanted: str | int | None, path: Path)
     )
 
 
-def as_volume(series: Series) -> Volume:
-    frames = series.frames
-    files = len({frame.file for frame in frames})
-    if files > 1 and not series.places:
-        raise ValueError(
-            f"its {files} images do not say where they lie, so they are no volume. List the files as several images"
-        )
-    opened = lru_cache(1)(dicom.open_dicom)
-    # Either way round, the same slice lends its window to all.
-    middle = sorted(frames, key=lambda frame: frame.position or ())[len(frames) // 2]
-    with _naming(middle.file, files):
-        header = opened(middle.file)
-
-    def read(index: int) -> Pixels:
-        frame = frames[index]
-        with _naming(frame.file, files):
-            values, valid = dicom.read_values(frame.file, opened(frame.file), frame.index)
-        if valid is not None and not valid.all():
-            values = np.where(valid, values, np.nan)
-        return values.astype(np.float32) if values.dtype.kind == "f" else values
-
-    def draw(values: Pixels, window: Window) -> tuple[Pixels, dict[str, Any]]:
-        valid = np.isfinite(values)  # Padding counts for no range, and is drawn as the lowest value.
-        return dicom.draw(np.where(valid, values, values[valid].min(initial=0)), valid, header, middle.index, window)
-
-    gaps = np.diff(series.places) if len(series.places) > 1 else np.ones(1)
-    gap, orientation = float(np.median(gaps)), middle.orientation
-    affine = _affine(orientation or (1, 0, 0, 0, 1, 0), dicom.pixel_size(header, middle.index), gap)
-    oriented = bool(orientation and (len(frames) == 1 or (series.places and middle.position)))
-    volume = Volume((len(frames), *series.size), affine, read, draw, oriented, details={"series": series.label})
-    if gaps.max() > 1.5 * gaps.min():
-        volume.warnings.append(
-            f"The slices lie from {gaps.min():.3g} to {gaps.max():.3g} mm apart, so some may be missing."
-        )
-    return volume
-
-
 @contextmanager
 def _naming(file: Path, among: int) -> Iterator[None]:
     try:
@@ -142,78 +226,68 @@ def _naming(file: Path, among: int) -> Iterator[None]:
         raise ValueError(f"in {file.name}, {error}") from error
 
 
-def _add(file: Path, groups: dict[tuple[Any, ...], list[Series]]) -> None:
-    """Puts a file's frames with those of the same series, size and orientation."""
-    header = pydicom.dcmread(file, force=True, stop_before_pixels=True)
-    if not (header.get("Rows") and header.get("Columns")):
-        kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
-        if kind and "Image Storage" not in kind.name:  # A report, a plan or a DICOMDIR.
-            return
-        raise ValueError("this is no DICOM image, or is cut short")
-    uid, number = str(header.get("SeriesInstanceUID") or ""), header.get("SeriesNumber")
-    label, size = str(int(number) if isinstance(number, int) else 1), (header.Rows, header.Columns)
-    group = groups[uid, label, size, header.get("PhotometricInterpretation")]
-    for index in range(dicom.count_frames(header)):
-        frame = _frame(file, header, index)
-        series = next((own for own in group if _parallel(own.frames[0], frame)), None)
-        if series is None:
-            description = " ".join(str(header.get("SeriesDescription") or "").split())[:64]
-            group.append(series := Series(label, uid, str(header.get("Modality") or "")[:8], description, size, []))
-        series.frames.append(frame)
+def _grouped(items: Iterable[Any], key: Callable[[Any], Hashable]) -> list[list[Any]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
 
 
-def _frame(file: Path, header: pydicom.Dataset, index: int) -> _Frame:
-    position = dicom.for_frame(header, index, "PlanePositionSequence").get("ImagePositionPatient")
-    turned = dicom.for_frame(header, index, "PlaneOrientationSequence").get("ImageOrientationPatient")
-    orientation, location = dicom.numbers(turned, 6), header.get("SliceLocation")
-    repeat = [header.get(name) for name in (*_REPEATS, "InstanceNumber")]
-    return _Frame(
-        file,
-        index,
-        str(header.get("SOPInstanceUID") or file),
-        dicom.numbers(position, 3),
-        orientation if orientation and np.cross(orientation[:3], orientation[3:]).any() else None,
-        float(location) if isinstance(location, float) else None,
-        (*(float(value) if isinstance(value, (int, float)) else 0.0 for value in repeat), index),
-    )
+def _parallel(frames: Sequence[Frame]) -> list[list[Frame]]:
+    groups: list[list[Frame]] = []
+    for same in _grouped(frames, lambda frame: frame.orientation):
+        own = same[0].orientation
+        near = (group for group in groups if len(group[0].orientation) == len(own))
+        if group := next((group for group in near if np.allclose(group[0].orientation, own, atol=0.01)), None):
+            group += same
+        else:
+            groups.append(same)
+    return groups
 
 
-def _parallel(one: _Frame, other: _Frame) -> bool:
-    if one.orientation and other.orientation:
-        return all(abs(a - b) < 0.01 for a, b in zip(one.orientation, other.orientation, strict=True))
-    return one.orientation == other.orientation
+def _stacks(frames: Sequence[Frame]) -> list[list[Frame]]:
+    """The frames in order, without copies. Each pass over the same stretch of the body is a stack of its own."""
+    frames = list({(frame.uid, frame.time, frame.acquisition, frame.position): frame for frame in frames}.values())
+    places = _places(frames)
+    if not places or np.ptp(places) < _SAME_PLACE:  # Films, or single pictures.
+        return _grouped(sorted(frames, key=lambda own: (own.acquisition, own.time)), lambda own: own.series_uid)
+    placed = [
+        replace(frame, place=place) for place, frame in sorted(zip(places, frames, strict=True), key=lambda own: own[0])
+    ]
+    passes = [own for group in _grouped(placed, lambda frame: frame.acquisition) for own in _visits(group)]
+    if not any(_overlap(*pair) for pair in pairwise(sorted(passes, key=lambda own: own[0].place))):
+        return [placed]
+    stacks: list[list[Frame]] = []
+    for own in sorted(passes, key=lambda own: own[0].acquisition):
+        if stack := next((stack for stack in stacks if not _overlap(stack, own)), None):
+            stack[:] = sorted(stack + own, key=lambda frame: frame.place)
+        else:
+            stacks.append(own)
+    return stacks
 
 
-def _by_place(series: Series) -> list[Series]:
-    """The frames in order. Echoes or phases, which visit each place again, become a series each."""
-    places = _places(series.frames)
-    in_one_file = len({frame.file for frame in series.frames}) == 1
-    if not places or (in_one_file and max(places) - min(places) < _SAME_PLACE):
-        return [series]  # A film keeps its order.
-    ordered = sorted(zip(places, series.frames, strict=True), key=lambda pair: pair[0])
-    at_place = [[ordered[0]]]
-    for before, pair in pairwise(ordered):
-        if pair[0] - before[0] >= _SAME_PLACE:
+def _overlap(one: Sequence[Any], other: Sequence[Any]) -> bool:
+    return bool(max(one[0].place, other[0].place) < min(one[-1].place, other[-1].place) + _SAME_PLACE)
+
+
+def _visits(frames: Sequence[Any]) -> list[list[Any]]:
+    """The first frame at each place, then the second, and so on."""
+    at_place = [[frames[0]]]
+    for before, frame in pairwise(frames):
+        if frame.place - before.place >= _SAME_PLACE:
             at_place.append([])
-        at_place[-1].append(pair)
-    stacks: dict[int, Series] = {}
-    for pairs in at_place:
-        copies_once = {(frame.uid, frame.repeat): (place, frame) for place, frame in pairs}
-        for visit, (place, frame) in enumerate(sorted(copies_once.values(), key=lambda pair: pair[1].repeat)):
-            stack = stacks.setdefault(visit, Series(**{**vars(series), "frames": [], "places": []}))
-            stack.frames.append(frame)
-            stack.places.append(place)
-    return list(stacks.values())
+        at_place[-1].append(frame)
+    numbered = (pair for own in at_place for pair in enumerate(sorted(own, key=lambda frame: frame.time)))
+    return [[frame for _, frame in visit] for visit in _grouped(numbered, lambda pair: pair[0])]
 
 
-def _places(frames: Sequence[_Frame]) -> list[float]:
-    positions, orientation = [frame.position for frame in frames if frame.position], frames[0].orientation
-    if len(positions) == len(frames):
-        normal = _affine(orientation, (1, 1), 1)[:3, 0] * (-1, -1, 1) if orientation else None
-        along = np.eye(3)[np.ptp(positions, axis=0).argmax()] if normal is None else normal
-        return list(np.array(positions) @ along)
-    locations = [frame.location for frame in frames if frame.location is not None]
-    return locations if len(locations) == len(frames) else []
+def _places(frames: Sequence[Frame]) -> list[float]:
+    if not all(frame.position for frame in frames):
+        return [frame.location[0] for frame in frames] if all(frame.location for frame in frames) else []
+    positions, orientation = np.array([frame.position for frame in frames]), frames[0].orientation
+    if not orientation:
+        return list(positions[:, np.ptp(positions, axis=0).argmax()])
+    return list(positions * FROM_LPS @ _affine(orientation, (1, 1), 1)[:3, 0])
 
 
 def _affine(orientation: Sequence[float], pixel: Sequence[float], gap: float) -> Pixels:
@@ -222,4 +296,4 @@ def _affine(orientation: Sequence[float], pixel: Sequence[float], gap: float) ->
     affine = create_affine_matrix_from_attributes(
         (0, 0, 0), orientation, pixel, gap, index_convention="DR", slices_first=True
     )
-    return np.diag([-1, -1, 1, 1]) @ affine  # DICOM counts towards the left and the back, NIfTI the other way.
+    return np.diag([*FROM_LPS, 1]) @ affine

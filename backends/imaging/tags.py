@@ -22,10 +22,9 @@ def patient_id(path: str) -> str | None:
 def burned_in(path: str, view: View) -> bool:
     """Whether the series that would be shown declares identifying text in its pixels."""
     with suppress(Exception), quietly():
-        for file in formats.dicom_files(Path(path)):
-            import pydicom
+        if files := formats.dicom_files(Path(path)):
+            from backends.imaging.series import chosen_series, find_series
 
-            header = pydicom.dcmread(file, force=True, stop_before_pixels=True)
-            if str(header.get("BurnedInAnnotation")).strip().upper() == "YES":
-                return True
+            found = find_series(files) if Path(path).is_file() else [chosen_series(files, view, Path(path))]
+            return any(frame.burned_in for series in found for frame in series.frames)
     return False

@@ -48,9 +48,21 @@ class View:
         """The slices to show of a volume with `count`, from 1 up. A single slice ignores the choice."""
         wanted = [self.frame] if self.frame else self.slices or DEFAULT_SLICES
         if isinstance(wanted, int) or count == 1:
-            parts = min(wanted, count) if isinstance(wanted, int) else 1
-            # The middles of equal parts, since a volume's ends are mostly air.
-            return [(2 * part + 1) * count // (2 * parts) + 1 for part in range(parts)]
+            return evenly(range(1, count + 1), wanted if isinstance(wanted, int) else 1)
         if max(wanted) > count:
-            raise ValueError(f"it has {count} slices, so there is no slice {max(wanted)}")
+            raise ValueError(f"it has {count} slices or frames, so there is no number {max(wanted)}")
         return sorted(set(wanted))
+
+    def chosen_volume(self, count: int) -> int:
+        """Of a file with `count` volumes, from 1 up."""
+        if count == 1:
+            return 1
+        if not (str(self.series).isdecimal() and 1 <= int(str(self.series)) <= count):
+            raise ValueError(f"it holds {count} volumes. Choose one, from image.series=1 to image.series={count}")
+        return int(str(self.series))
+
+
+def evenly(items: Sequence[int], count: int) -> list[int]:
+    """The middles of `count` equal parts, since a volume's ends are mostly air."""
+    count = min(count, len(items))
+    return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]

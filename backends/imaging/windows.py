@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,17 @@ Window = tuple[float, float] | None
 
 NAMED_WINDOWS = {"lung": (-600.0, 1500.0), "bone": (400.0, 1800.0), "brain": (40.0, 80.0), "soft_tissue": (50.0, 400.0)}
 """Centre and width, in Hounsfield units."""
+
+
+@dataclass(frozen=True)
+class Display:
+    """A way from values to levels, and what a record calls it."""
+
+    name: str | None
+    draw: Callable[[Pixels], Pixels]
+
+
+AS_STORED = Display(None, lambda values: values if values.dtype == np.uint8 else to_levels(values, 0, 255))
 
 
 def parse_window(window: str | Sequence[float] | None) -> Window:
@@ -37,40 +49,18 @@ def parse_window(window: str | Sequence[float] | None) -> Window:
     return centre, width
 
 
-def through_window(values: Pixels, centre: float, width: float) -> tuple[Pixels, str]:
-    """DICOM's linear window (PS3.3 C.11.2.1.2), and its description."""
+def linear(centre: float, width: float) -> Display:
+    """DICOM's linear window (PS3.3 C.11.2.1.2)."""
     low = centre - width / 2
-    return to_levels(values, low, low + max(width - 1, 1e-6)), f"centre {centre:g}, width {width:g}"
+    high = low + max(width - 1, 1e-6)
+    return Display(f"centre {centre:g}, width {width:g}", lambda values: to_levels(values, low, high))
 
 
-def misfit(values: Pixels, window: Window, modality: str = "") -> dict[str, list[str]]:
-    """The `warnings` of a scan's details, if the user's window does not suit these values."""
-    if not window:
-        return {}
-    centre, width = window
-    # Where the file does not say what it is, air gives a CT away.
-    unknown = modality in ("", "OT", "SC")
-    is_ct = modality == "CT" or (unknown and (values < -200).mean() > 0.01)
-    white, black = (values > centre + width / 2).mean(), (values < centre - width / 2).mean()
-    if not is_ct and window in NAMED_WINDOWS.values():
-        what = "has no sign of Hounsfield units" if unknown else f"is {modality[:8]}"
-        problem = f"is for CT, and this image {what}"
-    elif white > (0.99 if is_ct else 1 / 3) or black > 0.99:
-        problem = f"leaves much of this image {'white' if white > black else 'black'}"
-    else:
-        return {}
-    return {"warnings": [f"The window {centre:g}/{width:g} {problem}. Without image.window, it gets its own."]}
-
-
-def stretched(values: Pixels, valid: Pixels | None = None) -> tuple[Pixels, str]:
-    """The image over its own range of values, and its description. `valid` leaves padding out of that range."""
-    low, high = value_range(values if valid is None else values[valid])
-    return to_levels(values, low, high), f"stretched from {low:g} to {high:g}"
-
-
-def value_range(values: Pixels) -> tuple[float, float]:
-    counted = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-    return (float(counted.min()), float(counted.max())) if counted.size else (0.0, 0.0)
+def stretched(slices: Iterable[Pixels]) -> Display:
+    """Over the range of these values, without NaN and without the padding around a CT's field of view."""
+    ranges = [(float(own.min()), float(own.max())) for own in map(_measured, slices) if own.size] or [(0.0, 0.0)]
+    low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
+    return Display(f"stretched from {low:g} to {high:g}", lambda values: to_levels(values, low, high))
 
 
 def to_levels(values: Pixels, low: float, high: float) -> Pixels:
@@ -79,3 +69,11 @@ def to_levels(values: Pixels, low: float, high: float) -> Pixels:
     levels *= 255 / (high - low) if high > low else 0
     np.nan_to_num(levels, copy=False)
     return levels.clip(0, 255, out=levels).round(out=levels).astype(np.uint8)
+
+
+def _measured(values: Pixels) -> Pixels:
+    values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+    # Converted CTs declare no padding. It is one value far below air, with nothing in between.
+    if (lowest := values.min(initial=0)) <= -1500 and (rest := values[values > lowest]).min(initial=0) >= -1100:
+        return rest
+    return values

@@ -11,10 +11,12 @@ import pytest
 from pydicom import pixels, uid
 from pydicom.encaps import encapsulate
 
-from backends.imaging import dicom as reader
-from backends.imaging.images import View, describe, load_scan, render
+from backends.errors import UserError
+from backends.imaging import series as reader
+from backends.imaging.images import View, load_scan
+from backends.imaging.tags import burned_in, patient_id
 from eval.loaders.demo import demo_image
-from tests.scans import dicom, item, nifti
+from tests.scans import dicom, drawn, item, nifti, series
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (16, 1))
 DEEP = RAMP.astype(np.uint16) * 16
@@ -59,7 +61,7 @@ MEASURES = [item(PixelMeasuresSequence=[item(PixelSpacing=[0.2, 0.1])])]
 
 @pytest.mark.parametrize("kind", RAMPS)
 def test_a_ramp_is_drawn_as_a_ramp(kind):
-    assert np.abs(np.asarray(render(RAMPS[kind](), View())[0]) - RAMP.astype(int)).max() <= 1
+    assert np.abs(drawn(RAMPS[kind]()) - RAMP).max() <= 1
 
 
 @pytest.mark.parametrize(
@@ -73,19 +75,30 @@ def test_a_ramp_is_drawn_as_a_ramp(kind):
     ids=lambda tags: next(iter(tags)),
 )
 def test_oblong_pixels_are_drawn_oblong(tags):
-    assert render(dicom(DEEP, **tags), View())[0].size == (256, 32)
+    assert drawn(dicom(DEEP, **tags)).shape == (1, 32, 256)
 
 
-def test_a_window_that_does_not_suit_the_image_is_warned_of(caplog):
-    def said(path, window):
-        return describe(load_scan(path, View(window)).details)
+def test_a_ct_window_applies_to_ct_alone():
+    for path in (demo_image("MR_small.dcm"), nifti("mr.nii", head=DEEP[None]), dicom(DEEP, Modality="DX")):
+        assert load_scan(path, View("lung")) == load_scan(path)
+    for path in (demo_image("CT_small.dcm"), nifti()):
+        assert load_scan(path, View("lung")).details["window"] == "centre -600, width 1500"
 
-    mr, ct = demo_image("MR_small.dcm"), demo_image("CT_small.dcm")
-    assert "is for CT, and this image is MR" in said(mr, "lung") and "is for CT" in caplog.text
-    assert "much of this image white" in said(mr, [40, 400]) and "black" in said(ct, [9000, 10])
-    assert "no sign of Hounsfield units" in said(nifti(head=DEEP[None]), "brain")
-    for path, window in ((ct, "lung"), (ct, "brain"), (mr, [600, 1600]), (mr, None), (nifti(), "bone")):
-        assert "warnings" not in load_scan(path, View(window)).details
+
+def test_a_window_in_numbers_that_blanks_an_image_is_refused():
+    mr = demo_image("MR_small.dcm")
+    for window, colour in (([40, 400], "white"), ([9000, 10], "black")):
+        with pytest.raises(UserError, match=f"leaves it {colour}"):
+            load_scan(mr, View(window))
+    assert load_scan(mr, View([600, 1600])).details["window"] == "centre 600, width 1600"
+
+
+def test_patient_and_burned_in_text_are_read_from_the_headers():
+    series("study", PatientID="P7")
+    dicom(RAMP, "study/dose", SeriesNumber=999, PatientID="P7", BurnedInAnnotation="YES")
+    assert [patient_id(path) for path in ("study", "study/IM0", nifti(), "missing")] == ["P7", "P7", None, None]
+    assert burned_in("study/dose", View()) and burned_in("study", View(series=999))
+    assert not burned_in("study", View()) and not burned_in(nifti(), View())
 
 
 @pytest.fixture
@@ -107,7 +120,7 @@ def permissive_only(monkeypatch):
     ],
 )
 def test_each_kind_of_jpeg_decodes_without_the_gpl_library(permissive_only, name, twin, error):
-    one, other = (np.asarray(render(demo_image(own), View((128, 256)))[0]).astype(int) for own in (name, twin))
+    one, other = (drawn(demo_image(own), window=None if "MR" in own else (128, 256)) for own in (name, twin))
     assert np.abs(one - other).mean() <= error
 
 
@@ -124,7 +137,7 @@ def test_signed_lossless_jpeg_gives_the_stored_values(permissive_only, bits):
 def test_warnings_work_during_and_after_loading_on_two_threads(monkeypatch):
     """The first in is the first out, which is the order in which `catch_warnings` leaves its filter behind."""
     inside, may_leave = ({name: threading.Event() for name in "ab"} for _ in range(2))
-    opened = reader.open_dicom
+    opened = reader.DicomFile
 
     def held(file):
         warnings.warn("Secret^Name is no valid value", stacklevel=1)
@@ -132,7 +145,7 @@ def test_warnings_work_during_and_after_loading_on_two_threads(monkeypatch):
         assert may_leave[file.name].wait(60)
         return opened(file)
 
-    monkeypatch.setattr(reader, "open_dicom", held)
+    monkeypatch.setattr(reader, "DicomFile", held)
     with warnings.catch_warnings(record=True) as caught, ThreadPoolExecutor(2) as pool:
         warnings.simplefilter("always")
         loads = {}

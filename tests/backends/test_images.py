@@ -1,5 +1,7 @@
 """The pixels that arrive at the model, for each kind of image."""
 
+import base64
+import io
 import warnings
 from pathlib import Path
 
@@ -11,11 +13,10 @@ import tifffile
 from PIL import Image
 
 from backends.errors import UserError
-from backends.imaging.images import View, render
+from backends.imaging.images import View, load_scan, render_slices
 from eval.loaders.demo import demo_image
-from programs.build import load
 from tests.commands import answers, run, write_rows
-from tests.scans import dicom
+from tests.scans import dicom, drawn
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (16, 1))
 DEEP = RAMP.astype(np.uint16) * 16
@@ -23,13 +24,8 @@ COLOURS = np.dstack([RAMP, RAMP[:, ::-1], np.full_like(RAMP, 40)])
 SAMPLES = sorted(file for file in Path(demo_image("")).rglob("*") if file.is_file())
 
 
-@pytest.fixture
-def seen(provider):
-    def send(image, *words):
-        load(*provider.plays("model"), "method=direct", "cache=false", *words)(image, "What is it?")
-        return np.asarray(provider.requests[-1].images[0]).astype(int)
-
-    return send
+def seen(source, **settings):
+    return drawn(source, **settings)[0]
 
 
 def saved(image, name, **options):
@@ -84,48 +80,50 @@ COLOURED = {
 
 
 @pytest.mark.parametrize("kind", RAMPS)
-def test_a_grey_ramp_arrives_as_a_ramp(seen, kind):
+def test_a_grey_ramp_arrives_as_a_ramp(kind):
     assert np.abs(seen(RAMPS[kind]()) - RAMP).max() <= 1
 
 
 @pytest.mark.parametrize("kind", COLOURED)
-def test_colours_arrive(seen, kind):
+def test_colours_arrive(kind):
     assert np.abs(seen(COLOURED[kind]()) - COLOURS).max() <= 2
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
-def test_orientation_is_applied_and_no_exif_is_sent(provider, seen, suffix):
+def test_orientation_is_applied_and_no_exif_is_sent(suffix):
     exif = Image.Exif()
     exif.update({274: 6, 270: "Secret"})
-    assert (
-        np.abs(
-            seen(saved(Image.fromarray(RAMP), f"a.{suffix}", exif=exif, quality=100, lossless=True))
-            - np.rot90(RAMP, -1)
-        ).max()
-        <= 1
-    )
-    assert not provider.requests[-1].images[0].info
+    url = load_scan(saved(Image.fromarray(RAMP), f"a.{suffix}", exif=exif, quality=100, lossless=True)).url
+    sent = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+    assert np.abs(np.asarray(sent) - np.rot90(RAMP, -1).astype(int)).max() <= 1 and not sent.info
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_deep_tiff_is_turned_as_an_ordinary_one(orientation):
+    corner, tags = np.array([[0, 51, 102], [153, 204, 255]], np.uint8), [(274, "H", 1, orientation)]
+    assert np.array_equal(seen(tiff(corner.astype(np.uint16), extratags=tags)), seen(tiff(corner, extratags=tags)))
 
 
 @pytest.mark.parametrize(
     ("window", "levels"), [("lung", [60, 230, 236, 255]), ("brain", [0, 0, 129, 255]), ("[40,400]", [0, 102, 128, 255])]
 )
-def test_the_users_window_overrides_the_files(seen, window, levels):
+def test_the_users_window_overrides_the_files(window, levels):
     units = np.array([[-1000, 0, 40, 1000]], dtype=np.int16)
-    assert seen(dicom(units, WindowCenter=0, WindowWidth=10), f"image.window={window}").tolist() == [levels]
+    assert seen(dicom(units, WindowCenter=0, WindowWidth=10), window=window).tolist() == [levels]
 
 
-def test_frames(seen):
+def test_frames():
     series = dicom(np.stack([np.full((4, 4), level, np.uint8) for level in (10, 20, 30)]))
-    assert (seen(series)[0, 0], seen(series, "image.frame=3")[0, 0]) == (20, 30)
-    with pytest.raises(UserError, match="3 frames"):
-        seen(series, "image.frame=4")
+    assert (seen(series)[0, 0], seen(series, frame=3)[0, 0]) == (20, 30)
+    with pytest.raises(UserError, match="3 slices or frames"):
+        seen(series, frame=4)
 
 
-def test_a_large_image_is_scaled(seen):
+def test_a_large_image_is_scaled():
     assert seen(saved(Image.new("L", (6000, 3000)), "a.png")).shape == (1024, 2048)
 
 
+@pytest.mark.slow
 def test_bad_images_fail_their_own_questions_by_name(provider):
     whole = Path(saved(Image.effect_noise((200, 200), 60), "good.png")).read_bytes()
     scan = Path(dicom(DEEP, WindowCenter=40, WindowWidth=400)).read_bytes()
@@ -146,6 +144,7 @@ def test_bad_images_fail_their_own_questions_by_name(provider):
     assert len(provider.requests) == 2 and "Secret" not in Path("run/answers.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_each_pydicom_sample_loads_or_is_refused_with_its_cause():
     loaded, refused = [], {}
     for file in SAMPLES:
@@ -154,12 +153,11 @@ def test_each_pydicom_sample_loads_or_is_refused_with_its_cause():
             if b"\xe0\x7f\x10\x00" not in file.read_bytes() and b"\x7f\xe0\x00\x10" not in file.read_bytes():
                 continue
         try:
-            loaded.append(render(file, View())[0].mode)
+            loaded.append(render_slices(file, View())[0][0].mode)
         except UserError as error:
             refused[file.name] = str(error)
     assert set(loaded) == {"L", "RGB"} and len(loaded) >= 80
     assert all(
         name in message and len(message.partition("cannot be read: ")[2]) > 10 for name, message in refused.items()
     )
-    print(len(loaded), refused)
-    assert len(refused) <= 8
+    assert len(refused) <= 8, refused

@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from backends.errors import UserError
-from backends.imaging.images import View, describe, load_scan, render, render_slices, source_digest
-from backends.imaging.windows import through_window
+from backends.imaging.images import View, describe, load_scan, render_slices, source_digest
+from backends.imaging.windows import linear
 from eval.loaders.demo import demo_image
-from tests.scans import AXIAL, CORONAL, HEAD, SAGITTAL, dicom, enhanced, nifti, series
+from tests.scans import AXIAL, CORONAL, HEAD, SAGITTAL, dicom, drawn, edit, enhanced, nifti, series
 
 WINDOW = (0, 2000)
-DRAWN = through_window(HEAD, *WINDOW)[0]
+DRAWN = linear(*WINDOW).draw(HEAD)
 EXPECTED = {"axial": DRAWN, "coronal": DRAWN[::-1].transpose(1, 0, 2), "sagittal": DRAWN[::-1].transpose(2, 0, 1)}
 STORED = {
     "axial series": series,
@@ -65,7 +65,7 @@ def test_by_default_dicom_and_nifti_give_the_same_few_slices_in_the_plane_taken(
 def test_the_record_says_which_slices_series_and_window():
     details = load_scan(series(WindowCenter=40, WindowWidth=400)).details
     assert describe(details) == "series 2; axial slices 2, 5, 8, 11 of 12; window: centre 40, width 400 (the file's)"
-    assert shown("series", frame=3)[1]["slices"] == [3] and render("series", View())[0].size == (16, 20)
+    assert shown("series", frame=3)[1]["slices"] == [3]
     Image.new("L", (4, 4)).save("a.jpg")
     assert describe(load_scan("a.jpg", View(slices=3, series=9, plane="axial")).details) == ""
 
@@ -88,10 +88,16 @@ def test_all_slices_share_one_window():
     assert np.ptp(np.diff(shown("series", window=None)[0][:, 0, 0].astype(int))) <= 1
 
 
-def test_padding_is_black_and_outside_the_range():
-    head = np.tile(np.array([-3000, 100, 200], np.int16), (2, 1, 1))
-    levels, details = shown(dicom(head, PixelPaddingValue=-3000), window=None, slices=2)
-    assert levels[0].tolist() == [[0, 0, 255]] and details["window"] == "stretched from 100 to 200"
+def test_padding_and_nan_are_black_and_outside_the_range():
+    def row(*values, kind=np.int16):
+        return np.tile(np.array([*values, 100, 150, 200], kind), (2, 2, 1))
+
+    dicom(row(-900, -800), "range", PixelPaddingValue=-900, PixelPaddingRangeLimit=-800)
+    high = dicom(row(4095, 4095), "high", PixelPaddingValue=4095)
+    for path in ("range", high, nifti("nan.nii", head=row(np.nan, -np.inf, kind="f4")), nifti(head=row(-3024, -3024))):
+        levels, details = shown(path, window=None, slices=2, plane=None)
+        assert details["window"] == "stretched from 100 to 200" and levels.max() == 255, path
+        assert not levels[..., :2].any(), path
 
 
 def test_a_multi_frame_file_shows_its_middle_frame_until_slices_are_asked_for():
@@ -100,12 +106,6 @@ def test_a_multi_frame_file_shows_its_middle_frame_until_slices_are_asked_for():
     assert load_scan(film, View(slices=[3, 16])).urls[1] == load_scan(film).url
     with pytest.raises(UserError, match="no coronal plane"):
         load_scan(film, View(plane="coronal"))
-
-
-def edit(file, **tags):
-    dataset = pydicom.dcmread(file)
-    dataset.update(tags)
-    dataset.save_as(file)
 
 
 def test_several_series_are_listed_and_one_is_chosen():
@@ -120,13 +120,30 @@ def test_several_series_are_listed_and_one_is_chosen():
         load_scan("study/a", View(series=7))
 
 
-def test_echoes_and_a_localiser_inside_a_series_are_never_mixed_in():
-    series(head=-HEAD, prefix="A", EchoNumbers=2)
-    series(EchoNumbers=1)
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"EchoNumbers": 1}, {"EchoNumbers": 2}),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "M"]}, {"ImageType": ["ORIGINAL", "PRIMARY", "P"]}),
+        ({"AcquisitionNumber": 1}, {"AcquisitionNumber": 2, "spacing": (1, 1, 0.7)}),
+        ({"TriggerTime": 0}, {"TriggerTime": 400}),
+    ],
+    ids=["echoes", "magnitude and phase", "acquisitions", "heart phases"],
+)
+def test_two_passes_and_a_localiser_inside_a_series_are_never_mixed(first, second):
+    series(head=-HEAD, prefix="A", **second)
+    series(**first)
     series(orientation=SAGITTAL, head=HEAD[..., :1], prefix="L")
     with pytest.raises(UserError, match="2a: CT, 12 slices; 2b: CT, 12 slices; 2c: CT, 1 slice"):
         load_scan("series")
     assert np.array_equal(shown("series", series="2a", slices=12)[0], DRAWN)
+
+
+@pytest.mark.parametrize("tag", ["AcquisitionNumber", "SeriesInstanceUID"])
+def test_slices_with_an_acquisition_or_series_of_their_own_are_one_volume(tag):
+    for number, file in enumerate(Path(series()).iterdir(), 1):
+        edit(file, **{tag: str(number)})
+    assert np.array_equal(shown("series", slices=12)[0], DRAWN)
 
 
 def test_a_folder_as_exported_is_the_same_volume():
@@ -140,16 +157,16 @@ def test_a_folder_as_exported_is_the_same_volume():
     assert load_scan("series") == before and source_digest("series") != digest
 
 
-def test_a_real_study_is_listed_and_its_series_load():
+def test_a_real_studys_scouts_are_passed_over():
     study = demo_image("dicomdirtests/98892001")
     with pytest.raises(UserError, match="4a: CT.*4b: CT.*5: CT.*5 slices"):
-        load_scan(study)
-    assert len(load_scan(study, View(series=5)).urls) == 4
+        load_scan(study, View(series=9))
+    assert load_scan(study) == load_scan(study, View(series=5))
 
 
-def test_a_missing_slice_is_said(caplog):
+def test_a_missing_slice_is_said():
     next(file for file in Path(series()).iterdir() if pydicom.dcmread(file).ImagePositionPatient[2] == 5).unlink()
-    assert "from 1 to 2 mm apart" in describe(load_scan("series").details) and "may be missing" in caplog.text
+    assert "from 1 to 2 mm apart" in describe(load_scan("series").details)
 
 
 @pytest.mark.parametrize("kept", [0, 140, 400, -20])
@@ -169,11 +186,41 @@ def test_images_without_a_position_are_not_put_in_order_by_guess():
     assert np.array_equal(shown("series", slices=12)[0], DRAWN)
 
 
+@pytest.mark.parametrize("orientation", [(-1, 0, 0, 0, 1, 0), (0, 1, 0, 1, 0, 0), (1, 0, 0, 0, -1, 0)])
+def test_one_file_is_drawn_as_its_folder_is(orientation):
+    series(orientation=orientation, head=HEAD[:1])
+    assert np.array_equal(drawn("series/IM0", window=WINDOW), DRAWN[:1])
+    assert np.array_equal(drawn("series/IM0"), drawn("series"))
+
+
+def test_faint_values_in_8_bits_are_as_visible_as_in_16():
+    labels = (HEAD > 0).astype(np.uint8) * 3
+    tifffile.imwrite("stack.tif", labels)
+    expected = drawn(nifti(head=labels.astype(np.int16)), slices=12)
+    assert expected.max() == 255
+    for path in (nifti(head=labels), dicom(labels), "stack.tif"):
+        assert np.array_equal(drawn(path, slices=12), expected), path
+
+
+def test_a_tiff_stack_is_a_volume_and_one_with_channels_needs_a_choice():
+    with tifffile.TiffWriter("stack.tif") as tiff:
+        for page in HEAD:
+            tiff.write(page)
+        tiff.write(HEAD[0, :2, :2], subfiletype=1)
+    assert describe(load_scan("stack.tif").details).startswith("slices 2, 5, 8, 11 of 12")
+    assert np.array_equal(shown("stack.tif", frame=3)[0], DRAWN[2:3])
+    tifffile.imwrite("two.tif", np.stack([-HEAD, HEAD], 1), imagej=True, metadata={"axes": "ZCYX"})
+    with pytest.raises(UserError, match="2 volumes"):
+        load_scan("two.tif")
+    assert np.array_equal(shown("two.tif", series=2, slices=12)[0], DRAWN)
+
+
 def test_nifti_of_two_and_four_dimensions_scaled_and_without_orientation():
     both = np.stack([HEAD.transpose(), -HEAD.transpose()], axis=-1)
     image = nibabel.Nifti1Image(both[..., ::-1] / 1.0, np.diag([-1, -1, 1, 1]), dtype=np.int16)
     image.to_filename("four.nii.gz")
-    assert "2 volumes" in describe(shown("four.nii.gz")[1])
+    with pytest.raises(UserError, match="2 volumes.*image.series=1 to image.series=2"):
+        shown("four.nii.gz")
     assert np.abs(shown("four.nii.gz", series=2, slices=12)[0] - DRAWN.astype(int)).max() <= 1
     nibabel.Nifti1Image(HEAD[0].transpose(), None).to_filename("flat.nii")
     levels, details = shown("flat.nii")
@@ -187,7 +234,7 @@ def test_what_is_no_volume_gets_its_cause():
     for path, cause in {"empty": "no DICOM image", "notes.gz": "not NIfTI", "cut.nii.gz": "ended before"}.items():
         with pytest.raises(UserError, match=f"{path} cannot be read.*{cause}"):
             load_scan(path)
-    with pytest.raises(UserError, match="12 slices, so there is no slice 13"):
+    with pytest.raises(UserError, match="12 slices or frames, so there is no number 13"):
         load_scan("head.nii.gz", View(slices=[13]))
 
 
