@@ -71,6 +71,7 @@ def scored(name, asked, right=(), *, grades=None, results=None, labels=None, ide
         for n, question in enumerate(asked)
     ]
     folder = RunFolder(name)
+    folder.path.mkdir(parents=True, exist_ok=True)
     own = {"method": name, "prompts": "paper", "model": "eye", "llm": None, "dataset": "scans", "split": None}
     folder.begin(
         identity or {"method": {"_target_": name}},

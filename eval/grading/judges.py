@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.errors import CallFailed, StopRun
-from backends.local.weights import choose_device, choose_precision, resolve_revision
+from backends.local.devices import choose_device, choose_precision
+from backends.local.weights import resolve_revision
 from backends.prompting.parsing import read_form
 from backends.roles import open_model
 from backends.settings import LocalModel, RoutedModel
@@ -83,7 +84,7 @@ class EntailmentJudge(Judge):
         return grade if nli_judge.in_one_script(case.reference, case.answer) else None
 
     def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
-        from backends.local.entailment import entailment
+        from backends.local.encoders import entailment
 
         for start in range(0, len(cases), _NLI_CHUNK):
             chunk = cases[start : start + _NLI_CHUNK]

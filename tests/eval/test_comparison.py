@@ -200,7 +200,10 @@ def test_scores_by_other_rules_are_refused():
 def test_patients_group_the_intervals(capsys):
     widths = []
     for name, cluster in (("image", None), ("patient", lambda n: f"p{n // 4}")):
-        asked, stored = questions(48, 48, cluster=cluster), {**settings(), "dataset": {"cluster": "patient_id"}}
+        asked, stored = (
+            questions(48, 48, cluster=cluster),
+            {**settings(), "dataset": settings()["dataset"] | {"cluster": "patient_id"}},
+        )
         runs = scored(f"{name}-a", asked), scored(f"{name}-b", asked, 24, settings=stored)
         widths.append(row_of(*runs)["high"] - row_of(*runs)["low"])
     call("eval.compare", *runs)

@@ -21,6 +21,7 @@ from eval.settings import compose
 from optimize.feedback import Metric
 from tests.commands import QUIET, answers, call, lines, make_questions, metrics, run, write_rows
 from tests.fakes import cut
+from tests.studies import settings
 
 OPTIONS = {"A": "Pneumonia", "B": "Vitamin D deficiency", "C": "Normal", "D": "Fracture"}
 
@@ -35,7 +36,7 @@ def folder_of(*rows):
     folder = RunFolder("run")
     folder.path.mkdir()
     ids = [str(number) for number in range(len(rows))]
-    folder.begin({}, imported=False, question_ids=ids)
+    folder.begin({}, settings=settings(), imported=False, question_ids=ids)
     blanks = (blank_result(Question(id_, "a.png", "a.png", f"What is {id_}?", "CT")) for id_ in ids)
     write_lines(folder.answers.file, ({**blank, **row} for blank, row in zip(blanks, rows, strict=True)))
     return folder
