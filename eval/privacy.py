@@ -126,10 +126,6 @@ def check_share(share: Names, questions: Iterable[Question]) -> None:
         )
 
 
-def check_keep_out(keep_out: Names, questions: Iterable[Question]) -> None:
-    """Until its caller has moved to `check_share`."""
-
-
 def _plain_names(names: Names) -> set[str]:
     return set(map(_plain, [names] if isinstance(names, str) else names or ()))
 

@@ -171,12 +171,6 @@ def _place(path: Path, screen: Screen) -> str:
     return str(path.absolute())
 
 
-def track_run(folder: RunFolder, config: Any) -> bool:
-    from eval.tracking import sync
-
-    return sync.track_run(folder, TrackingConfig(**config))
-
-
 def track_compilation(config: Any, *rest: Any) -> bool:
     from eval.tracking import sync
 

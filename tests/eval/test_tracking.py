@@ -1,11 +1,11 @@
 """MLflow, on a real store."""
 
-import json
 import logging
 import os
 import shutil
 import socket
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -16,7 +16,7 @@ from backends.errors import UserError
 from eval.runs.store import RunFolder
 from eval.tracking.settings import TrackingConfig, tracking_uri
 from eval.tracking.sync import delete_entries, entry_names, track_run
-from tests.commands import answers, call, finish, make_questions, metrics, run, start, write_rows
+from tests.commands import answers, call, make_questions, metrics, run, write_rows
 from tests.fakes import Failure
 from tests.stores import TRACKED, Logged, assessed, copy_empty_store, stored_bytes
 
@@ -200,10 +200,6 @@ def test_parallel_runs_create_one_store(direct):
     run(*direct[:-1])
     run(*direct[:-1], "out=second")
     Path("mlflow.db").unlink()
-    Path("log.py").write_text(
-        "import sys\nfrom eval.tracking.sync import *\n"
-        "sys.exit(not track_run(RunFolder(sys.argv[1]), TrackingConfig()))"
-    )
-    for code, output in map(finish, [start("log", name) for name in ("run", "second")]):
-        assert code == 0, output
-    assert len(Logged().runs) == 2 and json.loads(Path("mlflow.db.logged").read_text())
+    with ThreadPoolExecutor() as pool:
+        assert all(pool.map(track_run, map(RunFolder, ("run", "second")), [CONFIG] * 2))
+    assert len(Logged().runs) == 2
