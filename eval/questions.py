@@ -83,9 +83,8 @@ class Question:
 
     def inputs(self) -> dict[str, Any]:
         """What a method is given besides the image. Never the reference."""
-        return {"question": self.question, "context": self.context} | (
-            {"options": self.options} if self.options else {}
-        )
+        further = {"options": self.options, "related": self.related}
+        return {"question": self.question, "context": self.context} | {key: own for key, own in further.items() if own}
 
     def columns(self) -> dict[str, Any]:
         """What a person is shown of it, as flat cells. `extra` is apart, since its names are the user's."""

@@ -6,13 +6,13 @@ from statistics import fmean
 
 import dspy
 
-from backends.errors import UserError
 from backends.prompting.parsing import is_refusal
 from backends.prompting.sampling import SAMPLING_TEMPERATURE
 from backends.roles import LLM, MLLM
 from backends.steps import recording, side_by_side
 from backends.validation import Amount, Count
 from programs.mccot import MCCoT
+from programs.query import Query
 from programs.stage import Stage
 from signatures.adaptive import FirstLook, WeighFirstAnswer
 
@@ -39,31 +39,27 @@ class AdaptiveMCCoT(MCCoT):
         samples: Count = 2,
     ) -> None:
         super().__init__(specialists, without, caption, guide)
-        if samples < 1:
-            raise UserError("method.samples must be at least 1.")
         self.threshold = threshold
         self.samples = samples
-        self.first_look = Stage("first_look", FirstLook, MLLM, (1, 1 + samples))
+        self.first_look = Stage("first_look", FirstLook, MLLM, (1, 1 + samples), sees_history=False)
         self.synthesize = Stage("synthesize", WeighFirstAnswer, LLM)
         for stage in (self.caption, self.assign, self.synthesize):
             if stage is not None:
                 stage.times = (0, 1)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         first, confidence = self.look(image, question)
-        # The first look has not read the patient's history, so with one it never has the last word.
-        if confidence >= self.threshold and not context:
+        # A history is for the LLM to weigh, so with one the first look never has the last word.
+        if confidence >= self.threshold and not question.history:
             return dspy.Prediction(
                 answer=first, rationale="The vision model was sure of its first answer.", confidence=confidence
             )
-        caption, findings = self.investigate(image, question, context)
-        final = self.synthesize(
-            question=question, caption=caption, findings=findings, patient_history=context, first_answer=first
-        )
+        caption, findings = self.investigate(image, question)
+        final = self.synthesize(question=question, caption=caption, findings=findings, first_answer=first)
         final.confidence = confidence * (1 + agreement(first, final.answer)) / 2
         return final
 
-    def look(self, image: dspy.Image, question: str) -> tuple[str, float]:
+    def look(self, image: dspy.Image, question: Query) -> tuple[str, float]:
         """The first answer, and how sure the MLLM is of it: by token probabilities, or else by agreement."""
         with recording() as steps:
             first = self.first_look(image=image, question=question, config={"confidence": True}).answer

@@ -6,17 +6,19 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from backends.budget import Budget
 from backends.errors import UserError
-from backends.imaging.images import View
 from backends.preflight import announce
 from backends.roles import Models, source_of
-from eval.records import Recipe, Settings, fingerprint
+from eval.command import nearest
+from eval.config import Config
+from eval.records import fingerprint
+from eval.runs.recipe import Recipe
 from eval.settings import compose, method_config
-from programs.cases.opening import open_archive, suited
+from programs.cases.loading import load_archive, with_size_defaults
+from programs.custom.identity import identity_of
+from programs.custom.method import CustomMethod
+from programs.follow_up import FOLLOW_UPS
 from programs.method import Method
-from programs.custom.code import makeup_of
-from programs.custom.method import OwnMethod
 from programs.specialists import load_specialists
 from programs.targets import arguments_of, as_method, instantiate, is_shipped, locate
 from programs.variants import Variant, read_variant, stage_prompts
@@ -34,120 +36,134 @@ def load(*overrides: str, method: AnyMethod | None = None) -> Method:
     >>> program = load("model=smolvlm", "llm=smollm_small")
     >>> program("scan.dcm", "Which organ is shown?").answer
     """
-    return ready_program(compose("ask", overrides), method)
+    return ready_program(compose(Config, overrides), method)
 
 
-def ready_program(settings: Settings, method: AnyMethod | None = None) -> Method:
-    recipe = recipe_of(settings, method)
+def ready_program(config: Config, method: AnyMethod | None = None) -> Method:
+    config = Config.of(config)
+    recipe = recipe_of(config, method)
     program: Method = recipe.build()  # type: ignore[assignment]
     for note in recipe.notes:
         logger.warning("%s", note)
-    announce(settings, [source_of(role, settings) for role in program.roles()], with_cases=program.shows_cases)
-    program.models = Models.open(settings, program.roles(), Budget(settings["max_calls"], settings["max_cost"]))
-    program.view = View(**settings["image"])
+    announce(config, [source_of(role, config) for role in program.roles()], with_cases=program.shows_cases)
+    program.models, program.view = Models.open(config, program.roles(), config.budget()), config.image
     return program
 
 
-def recipe_of(settings: Settings, method: AnyMethod | None = None) -> Recipe:
+def recipe_of(config: Config, method: AnyMethod | None = None) -> Recipe:
     """The user's files are read here, once, so that Ray workers need none of them. `method` replaces the setting."""
-    variant = read_variant(settings["choices"]["prompts"], settings["prompts"])
-    recipe = _from_settings(settings, variant) if method is None else _from_object(method, variant)
-    program: Method = recipe.build()  # type: ignore[assignment]
+    config = Config.of(config)
+    variant = read_variant(str(config.choices["prompts"]), config.prompts)
+    recipe = _from_settings(config) if method is None else _from_object(method)
+    build = partial(_prepared, recipe.build, variant, bool(recipe.code or method))
+    program = build()
+    _check_limits(config, program)
     idle = bool(variant.instructions) and not variant.instructions.keys() & program.stages().keys()
-    name = recipe.label or settings["choices"]["method"]
-    notes = [f"The prompt variant {variant.name} changes no stage of {name}."] * idle
-    return replace(recipe, prompts=stage_prompts(program), tuned_on=variant.tuned_on, notes=[*recipe.notes, *notes])
+    notes = [
+        f"The prompt variant {variant.name} changes no stage of {recipe.label or config.choices['method']}."
+    ] * idle
+    return replace(
+        recipe,
+        build=build,
+        variant=variant.name,
+        prompts=stage_prompts(program),
+        tuned_on=variant.tuned_on,
+        notes=[*recipe.notes, *notes],
+    )
 
 
-def settings_of(recipe: Recipe, settings: Settings) -> Settings:
-    """As they are recorded: with a user's own method in place of the one that was chosen."""
+def settings_of(recipe: Recipe, settings: Any) -> Any:
     if "attributes" not in recipe.options:
         return settings
     return {**settings, "method": recipe.options, "choices": {**settings["choices"], "method": recipe.label}}
 
 
-def build_program(options: dict[str, Any], variant: Variant, handed: dict[str, Any] | None = None) -> Method:
-    """A program without models, from a `method` config. `handed` holds arguments that are no settings."""
-    return _with_prompts(as_method(_made(options, handed or {})), variant)
+def _prepared(make: Callable[[], Any], variant: Variant, has_user_code: bool) -> Method:
+    program: Method = make()
+    variant.apply(program, _known_stages)
+    if has_user_code:
+        program.has_user_code = True
+    return program
 
 
-def _from_settings(settings: Settings, variant: Variant) -> Recipe:
-    choice, inherited = settings["choices"]["method"], settings["method"]
+def _check_limits(config: Config, program: Method) -> None:
+    """A token limit for a stage that nothing has would never apply."""
+    if getattr(program, "needs_all_roles", False):  # Its predictors are only made, and named, while it answers.
+        return
+    own = {"default", "answer", "field", "reflect", *FOLLOW_UPS, *program.stages()}
+    for setting in {source_of(role, config) for role in program.roles()}:
+        for stage in config.model_named(setting).max_tokens or ():
+            if stage not in own and stage not in _known_stages():
+                guess = nearest(stage, own | _known_stages())
+                raise UserError(f"{setting}.max_tokens.{stage} names a stage that no method has.{guess}")
+
+
+def _from_settings(config: Config) -> Recipe:
+    choice, inherited = str(config.choices["method"]), config.method
     replaced = choice in _shipped() and _target_of(choice) != inherited["_target_"]
-    label = _short(inherited) if replaced or choice == inherited["_target_"] else None
-    innermost = options = _options(inherited, settings, choice if replaced else None)
+    label = inherited["_target_"].rpartition(".")[2] if replaced or choice == inherited["_target_"] else None
+    innermost = options = _options(inherited, config, choice if replaced else None)
     if _wraps(options):
         if inherited["wraps"] != "direct":
             label = f"{label or choice}_{inherited['wraps'].rpartition('.')[2]}"
         innermost = innermost["wraps"]
-    archive = open_archive(settings, "archive" in (arguments_of(locate(innermost["_target_"])) or ()))
-    recipe = Recipe(partial(build_program, options, variant), options, variant.name, {}, label=label)
-    if archive:
-        build = partial(build_program, options, variant, {"archive": archive.cases})
-        recipe = replace(
-            recipe, build=build, depends={"cases": archive.identity}, cases=archive.name, notes=archive.notes
-        )
+    recipe = Recipe(partial(_program, options), options, "", {}, label=label)
+    if "archive" in (arguments_of(locate(innermost["_target_"])) or ()):
+        archive = load_archive(config)
+        build, depends = partial(_program, options, archive=archive.cases), {"cases": archive.identity}
+        recipe = replace(recipe, build=build, depends=depends, cases=archive.name, notes=archive.notes)
     if not is_shipped(innermost["_target_"]):
-        makeup = makeup_of(_made(innermost, {"archive": None}))
-        recipe = replace(recipe, code=makeup.code | {"its attributes": makeup.state})
+        identity = identity_of(_made(innermost, archive=None))
+        recipe = replace(recipe, code=identity.code | {"its attributes": identity.state})
     return recipe
 
 
-def _from_object(method: AnyMethod, variant: Variant) -> Recipe:
+def _from_object(method: AnyMethod) -> Recipe:
     if not callable(method):
         raise UserError(f'method= takes a DSPy module or a function, not {method!r}. Name others as "method=direct".')
     made = instantiate(method, {})
     named = method.func if isinstance(method, partial) else method
     named = named if hasattr(named, "__qualname__") else type(named)
-    makeup, label = makeup_of(made), named.__name__.strip("<>")
+    identity, label = identity_of(made), named.__name__.strip("<>")
     # Edited code meets its old folder, and is refused there. Lambdas have no name by which to tell edits from others.
-    state = fingerprint([makeup.state, makeup.code if label == "lambda" else None])
+    state = fingerprint([identity.state, identity.code if label == "lambda" else None])
     options = {"_target_": f"{named.__module__}.{named.__qualname__}", "attributes": state}
-    return Recipe(partial(_wrapped, made, variant), options, variant.name, {}, label=label, code=makeup.code)
+    return Recipe(partial(CustomMethod, made), options, "", {}, label=label, code=identity.code)
 
 
-def _wrapped(made: AnyMethod, variant: Variant) -> Method:
-    return _with_prompts(OwnMethod(made), variant)
-
-
-def _with_prompts(program: Method, variant: Variant) -> Method:
-    variant.apply(program, _known_stages)
-    return program
-
-
-def _options(config: dict[str, Any], settings: Settings, replaced: str | None = None) -> dict[str, Any]:
+def _options(method: dict[str, Any], config: Config, replaced: str | None = None) -> dict[str, Any]:
     """`replaced` is the shipped method whose `_target_` was overridden. Its settings stay if they still fit."""
-    options = dict(config)
+    options = dict(method)
     if replaced and (taken := arguments_of(locate(options["_target_"]))) is not None:
-        for name in method_config(replaced, settings).keys() - taken - {"_target_"}:
+        for name in method_config(replaced, config).keys() - taken - {"_target_"}:
             options.pop(name, None)
     if "specialists" in options:
-        sources = [*_as_list(options["specialists"]), *_as_list(settings["add_specialists"])]
+        sources = [*_as_list(options["specialists"]), *_as_list(config.add_specialists)]
         options["specialists"] = load_specialists(sources)
     if _wraps(options):
-        inner = method_config(str(options["wraps"]), settings)
+        inner = method_config(str(options["wraps"]), config)
         if _wraps(inner):
             raise UserError(f"method.wraps={options['wraps']} would vote on votes. Raise method.samples instead.")
-        options["wraps"] = _options(inner, settings)
-    return suited(options, settings)
+        options["wraps"] = _options(inner, config)
+    return with_size_defaults(options, config)
 
 
-def _made(options: dict[str, Any], handed: dict[str, Any]) -> AnyMethod:
+def _program(options: dict[str, Any], **handed: Any) -> Method:
+    """`handed` holds arguments that are no settings."""
+    return as_method(_made(options, **handed))
+
+
+def _made(options: dict[str, Any], **handed: Any) -> AnyMethod:
     target = locate(options["_target_"])
     arguments = {key: value for key, value in options.items() if key != "_target_"}
     if _wraps(options):
-        arguments["wraps"] = as_method(_made(arguments["wraps"], handed))
-    return instantiate(
-        target, arguments, {name: own for name, own in handed.items() if name in (arguments_of(target) or ())}
-    )
+        arguments["wraps"] = _program(arguments["wraps"], **handed)
+    taken = arguments_of(target) or ()
+    return instantiate(target, arguments, {name: own for name, own in handed.items() if name in taken})
 
 
 def _wraps(options: dict[str, Any]) -> bool:
     return "wraps" in options and is_shipped(options["_target_"])
-
-
-def _short(config: dict[str, Any]) -> str:
-    return str(config["_target_"]).rpartition(".")[2]
 
 
 @cache

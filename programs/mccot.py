@@ -8,6 +8,7 @@ from backends.errors import UserError
 from backends.roles import LLM, MLLM
 from backends.steps import annotate, side_by_side
 from programs.method import Method
+from programs.query import Query
 from programs.specialists import load_specialists
 from programs.stage import Stage
 from signatures.mccot import (
@@ -34,8 +35,6 @@ class MCCoT(Method):
         synthesizer: The role that concludes. `mllm` is shown the image.
     """
 
-    reads_context = True
-
     def __init__(
         self,
         specialists: Mapping[str, str] | None = None,
@@ -55,28 +54,28 @@ class MCCoT(Method):
         per_specialist = (0, len(self.specialists))
         self.caption = Stage("caption", DescribeImage, MLLM, sees_options=False) if caption else None
         self.assign = Stage("assign", with_tasks(AssignTasks, self.specialists), LLM, leads=ASSIGN_LEADS)
-        self.guide = Stage("guide", WriteGuide, LLM, per_specialist, GUIDE_LEADS) if guide else None
+        self.guide = Stage("guide", WriteGuide, LLM, per_specialist, GUIDE_LEADS, sees_history=False) if guide else None
         self.observe = Stage("observe", ObserveImage, MLLM, per_specialist)
         self.synthesize = Stage(
             "synthesize", SynthesizeAnswer if synthesizer == LLM else SynthesizeWithImage, synthesizer
         )
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
-        caption, findings = self.investigate(image, question, context)
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
+        caption, findings = self.investigate(image, question)
         seen = {"image": image} if self.synthesize.role == MLLM else {}
-        return self.synthesize(question=question, caption=caption, findings=findings, patient_history=context, **seen)
+        return self.synthesize(question=question, caption=caption, findings=findings, **seen)
 
-    def investigate(self, image: dspy.Image, question: str, context: str) -> tuple[str, dict[str, str]]:
+    def investigate(self, image: dspy.Image, question: Query) -> tuple[str, dict[str, str]]:
         """The caption, and the finding of each specialist that was given a task."""
         caption = self.caption(image=image, question=question).caption if self.caption else ""
-        tasks = self.assign(question=question, caption=caption, specialists=self.specialists, patient_history=context)
+        tasks = self.assign(question=question, caption=caption, specialists=self.specialists)
         active = [name for name in self.specialists if tasks[name]]
         if not active:
             annotate("No specialist was chosen, so the answer rests on the caption.")
         findings = side_by_side(lambda name: self.consult(name, image, question, tasks[name]), active)
         return caption, dict(zip(active, findings, strict=True))
 
-    def consult(self, specialist: str, image: dspy.Image, question: str, task: str) -> str:
+    def consult(self, specialist: str, image: dspy.Image, question: Query, task: str) -> str:
         label = {"specialist": specialist}
         guide = self.guide(question=question, task=task, config=label).guide if self.guide else ""
         finding: str = self.observe(image=image, task=task, guide=guide, config=label).finding

@@ -1,15 +1,19 @@
 """One signature, called on one model role."""
 
-import copy
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import dspy
 
-from backends.roles import MLLM, model_for
-from programs.asked import Asked
+from backends.roles import model_for
+from programs.query import Query
 
 _NEVER_SHORTENED = ("question", "task", "specialist", "specialists", "options")
+_CHOOSE = "\nAnswer with the letter of one option."
+
+
+class ForwardingAdapter(dspy.Adapter):
+    """An adapter that hands each call on to a stage. A stage that is called under it leaves it in place."""
 
 
 class Stage(dspy.Predict):
@@ -21,11 +25,10 @@ class Stage(dspy.Predict):
         role: `llm` or `mllm`.
         times: The fewest and most calls that a question makes to this stage. None means no cap.
         leads: For small local models, words that open an output, by the output's name.
-        sees_options: Whether a question's options come with it. A stage that only describes is not swayed by them.
+        sees_options: Whether the options come with the question. A stage that only describes is not swayed by them.
+        sees_history: Whether the patient's history comes with it as well.
         concludes: Whether its `answer` to the question can be the method's. Such a stage chooses an option.
     """
-
-    sees_options = concludes = True
 
     def __init__(
         self,
@@ -36,42 +39,32 @@ class Stage(dspy.Predict):
         leads: Mapping[str, str] | None = None,
         *,
         sees_options: bool = True,
+        sees_history: bool = True,
         concludes: bool = True,
     ) -> None:
         super().__init__(signature)
-        self.name = name
-        self.role = role
-        self.times = times
-        self.leads = dict(leads or {})
-        self.sees_options = sees_options
-        self.concludes = concludes
-
-    def seeing(self) -> Self:
-        """A copy for a call that turns out to hold an image."""
-        stage = copy.copy(self)
-        stage.role = MLLM
-        return stage
+        self.name, self.role, self.times, self.leads = name, role, times, dict(leads or {})
+        self.sees_options, self.sees_history, self.concludes = sees_options, sees_options and sees_history, concludes
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        if (stand_ins := dspy.settings.get("stand_ins")) is not None:
-            return stand_ins.ask(self, inputs)  # Inside a user's own method: see programs.custom.method.
-        labels = {"stage": self.name, "role": self.role, "leads": self.leads, "keep_whole": _NEVER_SHORTENED}
-        inputs["config"] = {**labels, **self._put_question(inputs), **inputs.get("config", {})}
-        with model_for(self.role).active():
+        if isinstance(dspy.settings.adapter, ForwardingAdapter):
             return super().forward(**inputs)
+        config = {"stage": self.name, "role": self.role, "leads": self.leads, "keep_whole": _NEVER_SHORTENED}
+        for name in [name for name, value in inputs.items() if isinstance(value, Query)]:
+            config |= self._write_question(name, inputs)
+        with model_for(self.role).active():
+            return super().forward(**{**inputs, "config": config | inputs.get("config", {})})
 
-    def _put_question(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Add the options to the input that holds the main question. Returns what the adapter must know of it."""
-        asked = Asked.now()
-        holders = [name for name, text in inputs.items() if isinstance(text, str) and asked.question in text]
-        # A user's predictor may take the question under any name.
-        holder = "question" if "question" in holders else holders[0] if holders and "describe" in self.config else None
-        if holder is None or not asked.question:
-            return {}
+    def _write_question(self, name: str, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Put the question's text in its place among the inputs. Returns what the adapter must know of it."""
+        query: Query = inputs[name]
         answer = self.signature.output_fields.get("answer")
         final = self.concludes and answer is not None and answer.annotation is str
-        if not (asked.options and self.sees_options):
-            return {"final": final}
-        if "options" not in inputs:
-            inputs[holder] = asked.with_options(inputs[holder], final)
-        return {"final": final, "choices": asked.options if final else None, "bare_question": asked.question}
+        choices = query.options if final and self.sees_options else {}
+        lists_options = self.sees_options and "options" not in inputs
+        has_field = "patient_history" in self.signature.input_fields
+        if has_field:
+            inputs["patient_history"] = inputs.get("patient_history") or query.history
+        text = query.written(options=lists_options, history=self.sees_history and not has_field)
+        inputs[name] = text + _CHOOSE * bool(choices and lists_options)
+        return {"bare_question": query.text} | ({"final": True, "choices": choices} if final else {})

@@ -12,8 +12,8 @@ from pydantic import PydanticSchemaGenerationError
 
 from backends.errors import UserError
 from backends.validation import parse
+from programs.custom.method import CustomMethod
 from programs.method import Method
-from programs.custom.method import OwnMethod
 from programs.stage import Stage
 
 
@@ -68,7 +68,7 @@ def instantiate(
 def as_method(made: Callable[..., Any]) -> Method:
     if isinstance(made, Method) and all(isinstance(predictor, Stage) for predictor in made.predictors()):
         return made
-    return OwnMethod(made)
+    return CustomMethod(made)
 
 
 def _maker(target: Any) -> Any:

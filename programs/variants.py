@@ -1,6 +1,5 @@
 """Prompt variants: instructions by stage, written by a user or compiled by an optimiser."""
 
-import difflib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,11 +10,13 @@ from pydantic_core import to_jsonable_python
 from backends.errors import UserError
 from backends.prompting.message_images import groups_in
 from backends.prompting.prompts import image_fields
+from eval.command import nearest
+from eval.runs.overlap import TunedOn
 from programs.method import Method
 from programs.yaml_files import read_mapping
 
 FORMAT_VERSION = 1
-"""Of prompts.json. docs/prompts.md describes it."""
+"""Of prompts.json. docs/tuning.md describes it."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,7 @@ class Variant:
     name: str
     instructions: dict[str, str] = field(default_factory=dict)
     demos: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    tuned_on: frozenset[str] = frozenset()
-    """Hashes of the images that it was compiled on."""
+    tuned_on: TunedOn = TunedOn()
 
     def apply(self, program: Method, known_stages: Callable[[], Collection[str]]) -> None:
         """Give `program` these prompts. Stages of other methods are passed over, and any other name is an error."""
@@ -34,10 +34,7 @@ class Variant:
                 stages[name].signature = stages[name].signature.with_instructions(instructions)
                 stages[name].demos = list(self.demos.get(name, []))
             elif name not in known_stages():
-                guess = "".join(
-                    f" Did you mean {close}?"
-                    for close in difflib.get_close_matches(name, [*stages, *known_stages()], 1)
-                )
+                guess = nearest(name, [*stages, *known_stages()])
                 raise UserError(
                     f"The prompt variant {self.name} names a stage {name}, which no method has.{guess} This method's "
                     f"stages are: {', '.join(stages)}."
@@ -91,7 +88,7 @@ def _compiled(file: Path, content: dict[str, Any]) -> Variant:
             f"compiled_{content['optimizer']}",
             {name: stage["instructions"].strip() for name, stage in stages.items()},
             {name: [dict(demo) for demo in stage["demos"]] for name, stage in stages.items()},
-            frozenset(content["tuned_on"]["images"]),
+            TunedOn.read(file, content),
         )
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise UserError(f"{file} is not laid out like compiled prompts ({error!r}). Compile them again.") from error

@@ -12,7 +12,7 @@ from backends.prompting.parsing import is_refusal
 from backends.prompting.sampling import sample
 from backends.prompting.words import words
 from backends.steps import side_by_side
-from programs.asked import Asked
+from programs.query import Query
 
 _FRAME = frozenset(
     words(
@@ -24,14 +24,14 @@ _FRAME = frozenset(
 _NEGATIONS = {"no", "not", "without", "none"}
 
 
-def meaning(answer: str, asked: Asked) -> Hashable:
+def meaning(answer: str, query: Query) -> Hashable:
     """Equal for "The largest organ is the liver." and "liver". None for a reply that gives no answer."""
-    if asked.options:
-        return read_choice(answer, asked.options)
+    if query.options:
+        return read_choice(answer, query.options)
     said = words(find_answer(answer))
     if not said or is_refusal(answer):
         return None
-    question = words(asked.question)
+    question = words(query.text)
     if said[0] in ("yes", "no") and (len(said) == 1 or find_answer(answer)[len(said[0]) :].lstrip()[:1] in ",.!;:-—"):
         return (said[0],)
     content = [word for word in said if word not in _FRAME] or said
@@ -41,7 +41,9 @@ def meaning(answer: str, asked: Asked) -> Hashable:
     return tuple([word for word in content if word not in question or word in _NEGATIONS] or content)
 
 
-def drawn(ask: Callable[[int], dspy.Prediction], count: int, temperature: float | None) -> dict[int, dspy.Prediction]:
+def draw_samples(
+    ask: Callable[[int], dspy.Prediction], count: int, temperature: float | None
+) -> dict[int, dspy.Prediction]:
     """Independent samples by their number. One that fails is left out, and its step says so, unless all do."""
 
     def draw(number: int) -> dspy.Prediction | CallFailed:
@@ -59,9 +61,9 @@ def drawn(ask: Callable[[int], dspy.Prediction], count: int, temperature: float 
     return {number: own for number, own in enumerate(outcomes) if not isinstance(own, CallFailed)}
 
 
-def commonest(predictions: Sequence[dspy.Prediction], asked_for: int) -> dspy.Prediction:
+def commonest(predictions: Sequence[dspy.Prediction], query: Query, asked_for: int) -> dspy.Prediction:
     """The first prediction of the commonest meaning, with its share of the votes as `confidence`."""
-    meanings = [meaning(prediction.answer, Asked.now()) for prediction in predictions]
+    meanings = [meaning(prediction.answer, query) for prediction in predictions]
     winner, votes = (Counter(own for own in meanings if own is not None).most_common(1) or [(None, 0)])[0]
     chosen = predictions[meanings.index(winner)]
     tally = f"{votes} of {asked_for} answers agree: {' | '.join(prediction.answer for prediction in predictions)}"

@@ -62,6 +62,13 @@ def find_answer(reply: str) -> str:
     return next((own for own in as_written if own in shown and own.replace("\r\n", "\n") == text), text)
 
 
+def has_concluded(reply: str, answer: str) -> bool:
+    """Whether a reply that was cut off had declared `answer`, and gone on to something else."""
+    shown = visible(reply)
+    declared = _answer_label(shown) or wrapped(shown) or _CONCLUSION.search(shown) or re.search(r'"\w+"\s*:', shown)
+    return bool(declared) and not re.sub(r"\W", "", shown).endswith(re.sub(r"\W", "", answer))
+
+
 def _narrowed(text: str) -> str:
     if label := _answer_label(text):
         return _after(label, text)

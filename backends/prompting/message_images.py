@@ -20,7 +20,7 @@ Groups = Sequence[Sequence[str]]
 
 
 class Images(dspy.Image):
-    """Several images, or a volume's slices. They go wherever one image does, so a method needs no second path."""
+    """A question's images or slices, however many. They go wherever one image does, so a method needs one path."""
 
     groups: tuple[tuple[str, ...], ...]
 
@@ -28,16 +28,14 @@ class Images(dspy.Image):
         return [_part(url) for group in self.groups for url in group]
 
     def each(self) -> list[dspy.Image]:
-        return [dspy.Image(url) for group in self.groups for url in group]
+        return [as_image([[url]]) for group in self.groups for url in group]
 
     def to_pil(self) -> Image.Image:
         """All of them on one sheet."""
-        return _sheet(self.groups)
+        return _sheet(self.groups) if sum(map(len, self.groups)) > 1 else super().to_pil()
 
 
 def as_image(groups: Groups) -> dspy.Image:
-    if sum(map(len, groups)) == 1:
-        return dspy.Image(groups[0][0])
     return Images(groups[0][0], groups=tuple(map(tuple, groups)))
 
 

@@ -31,6 +31,24 @@ _GOES_ON = re.compile(
     r"consistent|shows?|(?:this|it|there) is an?)\b|[.;:] +(?:it|this|the \w+) (?:is (?:most )?likely|appears|shows)\b",
     re.IGNORECASE,
 )
+_CANNOT_TELL = re.compile(
+    r"\b(?:(?:can(?:not|['’]t| not)|could(?: not|n['’]t)|unable to|not able to|(?:im|not )possible to|hard to"
+    r"|difficult to|no way to) (?:\w+ly )?(?:be )?(?:\w+ly )?"
+    r"(?:determin|tell|say|assess|answer|conclud|judg|decid|know|evaluat|ascertain|make a|provide an?|give an?)"
+    r"|(?:do not|don['’]t) (?:know|have (?:enough|sufficient))|no idea|not (?:sure|certain)|unsure"
+    r"|(?:insufficient|not (?:\w+ )?(?:enough|sufficient)) (?:\w+ )?(?:information|data|detail|context)"
+    r"|(?:unknown|uncertain|unclear|not clear|indeterminate|undetermined|inconclusive)"
+    r"(?=\W*$| (?:from|if|whether|without|based)))|不确定|不知道|不清楚|无法(?:确定|判断|回答)",
+    re.IGNORECASE,
+)
+_PREAMBLE = re.compile(
+    r"(?:i(?:['’]m| am) )?sorry|i apologi[sz]e|unfortunately|(?:based on|from|with|without|given|as an ai)\b|$", re.I
+)
+_OFFERS = re.compile(
+    r"\b(?:likel[yi]|probabl|(?:best )?guess|suggest(?:s|ive)|consistent with|appears to|looks like|favou?rs?\b)"
+    r"|\b(?:but|however|though)\b[^.]*\b(?:is|are|shows?|think|say|see)\b|(?:^|[.:] )(?:yes|no)(?:[,.]|$)",
+    re.IGNORECASE,
+)
 _OTHER_LABELS = {"result": r"(?:final |overall )?(?:grade|score|rating|verdict)"}
 """What models write in place of an output's own label."""
 
@@ -39,6 +57,15 @@ def is_refusal(reply: str) -> bool:
     text = visible(reply)
     declined = _REFUSAL.match(text) if len(text) <= _LONGEST_REFUSAL else None
     return declined is not None and not _GOES_ON.search(text, declined.end())
+
+
+def is_abstention(answer: str) -> bool:
+    """Whether it opens by saying that it cannot tell, and offers no answer after all."""
+    text = visible(answer)
+    clauses = (own.strip(" *\"'") for own in re.split(r"[,.;!\n，。]|\b(?:but|and|with|although)\b", text))
+    first = next((own for own in clauses if _CANNOT_TELL.search(own) or not _PREAMBLE.match(own)), "")
+    said = _CANNOT_TELL.search(first)
+    return said is not None and not _OFFERS.search(text.partition(first)[2])
 
 
 def read_prose(reply: str, label: str) -> str:

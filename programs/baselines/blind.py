@@ -4,6 +4,7 @@ import dspy
 
 from backends.roles import LLM
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.blind import AnswerBlind
 
@@ -13,5 +14,5 @@ class Blind(Method):
         super().__init__()
         self.answer = Stage("blind", AnswerBlind, LLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         return self.answer(question=question)

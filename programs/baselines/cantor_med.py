@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 import dspy
 
-from backends.prompting.adapter import Unreadable
+from backends.prompting.replies import Unreadable
 from backends.roles import MLLM
 from backends.steps import annotate, side_by_side
 from programs.method import Method
+from programs.query import Query
 from programs.specialists import load_specialists
 from programs.stage import Stage
 from signatures.baselines.cantor_med import Decide, Execute, Synthesize
@@ -25,7 +26,7 @@ class CantorMed(Method):
         self.execute = Stage("cantor_med_execute", Execute, MLLM, (0, len(self.specialists)))
         self.synthesize = Stage("cantor_med_synthesize", Synthesize, MLLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         try:
             decision = dict(self.decide(image=image, question=question, specialists=self.specialists).items())
         except Unreadable as unreadable:

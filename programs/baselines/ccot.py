@@ -4,6 +4,7 @@ import dspy
 
 from backends.roles import MLLM
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.ccot import AnswerFromGraph, WriteSceneGraph
 
@@ -14,7 +15,7 @@ class CCoT(Method):
         self.graph = Stage("ccot_graph", WriteSceneGraph, MLLM, sees_options=False)
         self.answer = Stage("ccot_answer", AnswerFromGraph, MLLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         graph = self.graph(image=image, question=question).scene_graph
         answer = self.answer(image=image, question=question, scene_graph=graph).answer
         return dspy.Prediction(answer=answer, rationale=graph)

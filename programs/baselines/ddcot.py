@@ -9,6 +9,7 @@ from backends.prompting.replies import Unreadable, read
 from backends.roles import LLM, MLLM
 from backends.steps import annotate, side_by_side
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.ddcot import Decompose, Integrate, Look
 
@@ -22,7 +23,7 @@ class DDCoT(Method):
         self.look = Stage("ddcot_look", Look, MLLM, (0, None))
         self.integrate = Stage("ddcot_integrate", Integrate, LLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         def resolve(pair: tuple[str, str]) -> str:
             sub_question, sub_answer = pair
             if not sub_answer.strip() or any(marker in sub_answer.lower() for marker in _UNRESOLVED):

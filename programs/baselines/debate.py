@@ -7,8 +7,9 @@ import dspy
 from backends.roles import MLLM
 from backends.validation import Amount, Count
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
-from programs.voting import commonest, drawn
+from programs.voting import commonest, draw_samples
 from signatures.baselines.debate import OpenDebate, ReviseAnswer
 
 
@@ -27,7 +28,7 @@ class Debate(Method):
         self.open = Stage("debate_open", OpenDebate, MLLM, (agents, agents))
         self.revise = Stage("debate_revise", ReviseAnswer, MLLM, (agents * (rounds - 1),) * 2)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         views: dict[int, dspy.Prediction] = {}
 
         def speak(agent: int, round_: int) -> dspy.Prediction:
@@ -41,5 +42,5 @@ class Debate(Method):
             )
 
         for round_ in range(self.rounds):
-            views = drawn(partial(speak, round_=round_), self.agents, self.temperature)
-        return commonest(list(views.values()), self.agents)
+            views = draw_samples(partial(speak, round_=round_), self.agents, self.temperature)
+        return commonest(list(views.values()), question, self.agents)

@@ -4,6 +4,7 @@ import dspy
 
 from backends.roles import MLLM
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.direct import AnswerDirectly
 
@@ -13,5 +14,5 @@ class Direct(Method):
         super().__init__()
         self.answer = Stage("direct", AnswerDirectly, MLLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         return self.answer(image=image, question=question)

@@ -7,6 +7,7 @@ import dspy
 from backends.roles import LLM, MLLM
 from backends.steps import side_by_side
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.fccot import CheckFacts, CheckReasoning, Draft, Revise
 
@@ -19,7 +20,7 @@ class FCCoT(Method):
         self.check_reasoning = Stage("fccot_check_reasoning", CheckReasoning, LLM)
         self.revise = Stage("fccot_revise", Revise, MLLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         draft = self.draft(image=image, question=question).draft
         checks: list[Callable[[], str]] = [
             lambda: self.check_facts(image=image, question=question, draft=draft).fact_check,

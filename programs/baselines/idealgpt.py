@@ -2,11 +2,11 @@
 
 import dspy
 
-from backends.errors import UserError
 from backends.roles import LLM, MLLM
 from backends.steps import side_by_side
 from backends.validation import Count
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.idealgpt import AskSubQuestions, Conclude, Look, Reason, Summarize
 
@@ -16,8 +16,6 @@ _SUB_QUESTIONS_PER_ROUND = 5
 class IdealGPT(Method):
     def __init__(self, rounds: Count = 4) -> None:
         super().__init__()
-        if rounds < 1:
-            raise UserError("method.rounds must be at least 1.")
         self.rounds = rounds
         self.caption = Stage("idealgpt_caption", Summarize, MLLM)
         self.ask = Stage("idealgpt_ask", AskSubQuestions, LLM, (1, rounds))
@@ -25,7 +23,7 @@ class IdealGPT(Method):
         self.reason = Stage("idealgpt_reason", Reason, LLM, (min(1, rounds - 1), rounds - 1))
         self.conclude = Stage("idealgpt_conclude", Conclude, LLM, (int(rounds == 1), 1))
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         def look(sub_question: str) -> str:
             return f"{sub_question} Answer: {self.look(image=image, question=sub_question).answer}"
 

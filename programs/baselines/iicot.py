@@ -4,6 +4,7 @@ import dspy
 
 from backends.roles import LLM, MLLM
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.iicot import Analyse, AnswerFromAnalysis, WriteLayGuide
 from signatures.mccot import GUIDE_LEADS
@@ -19,7 +20,7 @@ class IICoT(Method):
         self.analyse = Stage("iicot_analyse", Analyse, MLLM)
         self.answer = Stage("iicot_answer", AnswerFromAnalysis, MLLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         guide = self.guide(question=question, your_role=self.expert).guide
         analysis = self.analyse(image=image, question=question, guide=guide).analysis
         answer = self.answer(image=image, question=question, analysis=analysis).answer

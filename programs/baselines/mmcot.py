@@ -4,6 +4,7 @@ import dspy
 
 from backends.roles import MLLM
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.mmcot import AnswerFromRationale, WriteRationale
 
@@ -14,7 +15,7 @@ class MMCoT(Method):
         self.reason = Stage("mmcot_rationale", WriteRationale, MLLM)
         self.answer = Stage("mmcot_answer", AnswerFromRationale, MLLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         rationale = self.reason(image=image, question=question).rationale
         answer = self.answer(image=image, question=question, rationale=rationale).answer
         return dspy.Prediction(answer=answer, rationale=rationale)

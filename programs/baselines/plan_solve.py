@@ -4,6 +4,7 @@ import dspy
 
 from backends.roles import MLLM
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.plan_solve import ExtractAnswer, PlanAndSolve
 
@@ -14,7 +15,7 @@ class PlanSolve(Method):
         self.plan = Stage("plan_solve_plan", PlanAndSolve, MLLM)
         self.extract = Stage("plan_solve_extract", ExtractAnswer, MLLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         reasoning = self.plan(image=image, question=question).reasoning
         answer = self.extract(image=image, question=question, reasoning=reasoning).answer
         return dspy.Prediction(answer=answer, rationale=reasoning)

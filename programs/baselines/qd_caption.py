@@ -4,6 +4,7 @@ import dspy
 
 from backends.roles import LLM, MLLM
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.qd_caption import AnswerFromCaption, CaptionFromKeywords
 
@@ -17,7 +18,7 @@ class QDCaption(Method):
         self.caption = Stage("qd_caption_describe", CaptionFromKeywords, MLLM)
         self.answer = Stage("qd_caption_answer", AnswerFromCaption, LLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         caption = self.caption(image=image, keywords=", ".join(self.keywords(question))).caption
         answer = self.answer(question=question, caption=" ".join(caption.splitlines())).answer
         return dspy.Prediction(answer=answer, rationale=caption)

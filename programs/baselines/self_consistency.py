@@ -5,7 +5,8 @@ import dspy
 from backends.validation import Amount, Count
 from programs.baselines.direct import Direct
 from programs.method import Method
-from programs.voting import commonest, drawn
+from programs.query import Query
+from programs.voting import commonest, draw_samples
 
 
 class SelfConsistency(Method):
@@ -22,7 +23,7 @@ class SelfConsistency(Method):
         self.wraps = Direct() if wraps is None else wraps
         self.samples = samples
         self.temperature = temperature
-        self.reads_context, self.shows_cases = self.wraps.reads_context, self.wraps.shows_cases
+        self.shows_cases = self.wraps.shows_cases
         for stage in self.predictors():
             fewest, most = stage.times
             stage.times = fewest * samples, most and most * samples
@@ -30,6 +31,6 @@ class SelfConsistency(Method):
     def roles(self) -> set[str]:
         return self.wraps.roles()
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
-        answers = drawn(lambda _: self.wraps(image, question, context), self.samples, self.temperature)
-        return commonest(list(answers.values()), self.samples)
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
+        answers = draw_samples(lambda _: self.wraps(image, question), self.samples, self.temperature)
+        return commonest(list(answers.values()), question, self.samples)

@@ -6,10 +6,11 @@ import dspy
 from PIL import Image
 
 from backends.imaging.images import png_url
-from backends.prompting.message_images import Images, named
+from backends.prompting.message_images import groups_in, named
 from backends.roles import MLLM
 from backends.steps import annotate
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.visual_cot import BOX_LEADS, AnswerFromCrop, LocateRegion
 
@@ -25,10 +26,10 @@ class VisualCoT(Method):
         self.locate = Stage("visual_cot_locate", LocateRegion, MLLM, leads=BOX_LEADS, sees_options=False)
         self.answer = Stage("visual_cot_answer", AnswerFromCrop, MLLM)
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         whole = image.to_pil()
         # One box needs one canvas, so several images are located on their sheet.
-        canvas = dspy.Image(png_url(whole)) if isinstance(image, Images) else image
+        canvas = dspy.Image(png_url(whole)) if sum(map(len, groups_in(image))) > 1 else image
         box = self.locate(image=canvas, question=named(question) if canvas is not image else question).box
         region = crop_region(box, *whole.size)
         annotate(f"Cropped to pixels {region}." if region else "The box is unusable, so the whole image is the crop.")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -14,9 +14,10 @@ import numpy as np
 from backends.errors import StopRun, UserError
 from backends.imaging.images import View, load_scan
 from backends.prompting.message_images import as_image, groups_in
+from programs.cases.embedding_cache import stored_or_computed
 from programs.cases.index import Index, Rows, Vector
-from programs.cases.memo import remembered
 from programs.cases.vote import Thresholds, Vote
+from programs.query import Query
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,8 @@ class Case:
     question: str
     answer: str
     cluster: str | None = None
+    related: tuple[str, ...] = ()
+    """See `Query.related`."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +64,15 @@ class Archive:
         self._thresholds: dict[tuple[float, ...], Thresholds] = {}
         self._lock = threading.RLock()
 
-    def nearest(self, image: dspy.Image, question: str, count: int, image_weight: float = 1.0) -> Neighbours:
-        """Never a case on the same pixels, nor one that the runner's `kin` marks as the same patient's."""
+    def nearest(self, image: dspy.Image, question: Query, count: int, image_weight: float = 1.0) -> Neighbours:
+        """Never a case on the same pixels, nor one of the same patient or cluster."""
         index = self._index(image_weight)
         urls = [url for group in groups_in(image) for url in group]
-        barred = index.barred([*map(_digest, urls), *(dspy.settings.get("kin") or ())])
-        found = index.nearest(self._image_vector(urls), self._text_vectors([question])[0], barred, count)
-        return Neighbours([(self.cases[case], near) for case, near in found], [self.cases[case].id for case in barred])
+        excluded = index.excluded([*map(_digest, urls), *question.related])
+        found = index.nearest(self._image_vector(urls), self._text_vectors([question.text])[0], excluded, count)
+        return Neighbours(
+            [(self.cases[case], near) for case, near in found], [self.cases[case].id for case in excluded]
+        )
 
     def thresholds(self, count: int, image_weight: float, bar: float) -> Thresholds:
         with self._lock:
@@ -85,9 +90,9 @@ class Archive:
         def search(_: object) -> list[bytes]:
             return [json.dumps([index.nearest_to_case(case, count) for case in tried]).encode()]
 
-        content = [(case.digest, case.question, case.image, case.cluster) for case in self.cases]
+        content = [(case.digest, case.question, case.image, case.related) for case in self.cases]
         key = _digest(repr([content, self.view, self.image_encoder, self.text_encoder, tried, count, image_weight]))
-        neighbours = json.loads(remembered("neighbours", {key: None}, search, 1)[key])
+        neighbours = json.loads(stored_or_computed("neighbours", {key: None}, search, 1)[key])
         trials = [
             (Vote.of([(self.cases[own].answer, near) for own, near in found]), self.cases[case].answer)
             for case, found in zip(tried, neighbours, strict=True)
@@ -108,19 +113,20 @@ class Archive:
             if image_weight not in self._indexes:
                 by_content = {case.digest: case for case in self.cases}
                 kind = json.dumps(["case", asdict(self.image_encoder), asdict(self.view)])
-                seen = remembered(kind, by_content, self._encode_cases, _IMAGES_A_BATCH, "Encoding solved cases")
+                seen = stored_or_computed(
+                    kind, by_content, self._encode_cases, _IMAGES_A_BATCH, "Encoding solved cases"
+                )
                 parts = {digest: seen[digest].partition(b"\n") for digest in by_content}
                 images = np.frombuffer(b"".join(part[2] for part in parts.values()), np.float32).reshape(len(parts), -1)
                 texts = list(dict.fromkeys(case.question for case in self.cases))
-                kin: list[list[Hashable]] = [
-                    [*parts[case.digest][0].decode().split(), ("image", case.image)]
-                    + [("cluster", case.cluster)] * (case.cluster is not None)
+                related = [
+                    [*parts[case.digest][0].decode().split(), f"image {case.image}", *case.related]
                     for case in self.cases
                 ]
                 self._indexes[image_weight] = Index(
                     (images, _rows(list(parts), [case.digest for case in self.cases])),
                     (self._text_vectors(texts), _rows(texts, [case.question for case in self.cases])),
-                    kin,
+                    related,
                     image_weight,
                 )
             return self._indexes[image_weight]
@@ -164,7 +170,7 @@ def _vectors(encoder: Encoder, inputs: Sequence[str], encode: Callable[[Sequence
     kind, by_key = json.dumps(asdict(encoder)), dict(zip(keys, inputs, strict=True))
     # Questions on one image arrive together, and would each encode it.
     with _encoding:
-        found = remembered(kind, by_key, lambda part: [vector.tobytes() for vector in encode(part)], batch)
+        found = stored_or_computed(kind, by_key, lambda part: [vector.tobytes() for vector in encode(part)], batch)
     return np.frombuffer(b"".join(found[key] for key in keys), np.float32).reshape(len(keys), -1)
 
 

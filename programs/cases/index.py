@@ -17,7 +17,7 @@ class Index:
     Args:
         images: Distinct vectors of length 1, and each case's row.
         questions: Likewise.
-        kin: For each case, what bars it from a question that has the same: its pixels, its patient.
+        related: For each case, what excludes it from a question that has the same: its pixels, its patient.
         image_weight: Of the images' cosine. The questions' has 1.
     """
 
@@ -25,23 +25,23 @@ class Index:
         self,
         images: tuple[Vector, Rows],
         questions: tuple[Vector, Rows],
-        kin: Sequence[Collection[Hashable]],
+        related: Sequence[Collection[Hashable]],
         image_weight: float = 1.0,
     ) -> None:
         (self._images, self._image_of), (self._questions, self._question_of) = images, questions
-        self._kin, self._weight = kin, image_weight
+        self._related, self._weight = related, image_weight
         self._cases_of: dict[Hashable, list[int]] = defaultdict(list)
-        for case, marks in enumerate(kin):
+        for case, marks in enumerate(related):
             for mark in marks:
                 self._cases_of[mark].append(case)
 
-    def barred(self, kin: Collection[Hashable]) -> list[int]:
-        return sorted({case for mark in kin for case in self._cases_of.get(mark, ())})
+    def excluded(self, related: Collection[Hashable]) -> list[int]:
+        return sorted({case for mark in related for case in self._cases_of.get(mark, ())})
 
-    def nearest(self, image: Vector, question: Vector, barred: Sequence[int], count: int) -> list[tuple[int, float]]:
+    def nearest(self, image: Vector, question: Vector, excluded: Sequence[int], count: int) -> list[tuple[int, float]]:
         """Cases with their nearness, the nearest first. Of equals, the earlier case comes first."""
         by_question = (self._questions @ question)[self._question_of]
-        by_question[list(barred)] = -np.inf
+        by_question[list(excluded)] = -np.inf
         # An image adds at most its weight, so the cases with the likest questions rule out most of the others.
         likest = np.argpartition(-by_question, min(max(_FIRST_LOOK, count), len(by_question) - 1))[
             : max(_FIRST_LOOK, count)
@@ -60,7 +60,7 @@ class Index:
     def nearest_to_case(self, case: int, count: int) -> list[tuple[int, float]]:
         """As if the case were a new question, with its own image and patient left out."""
         image, question = self._images[self._image_of[case]], self._questions[self._question_of[case]]
-        return self.nearest(image, question, self.barred(self._kin[case]), count)
+        return self.nearest(image, question, self.excluded(self._related[case]), count)
 
     def _nearness(self, image: Vector, by_question: Vector, cases: Rows) -> Vector:
         rows = self._image_of[cases]

@@ -12,11 +12,11 @@ from backends.prompting.words import words
 from backends.roles import MLLM, model_for
 from backends.steps import recording
 from backends.validation import Amount, Count, Share, Whole
-from programs.asked import Asked
 from programs.cases.archive import Archive, Case, Neighbours
 from programs.cases.vote import Vote, is_yes_or_no
 from programs.mccot import MCCoT
 from programs.method import Method
+from programs.query import Query
 from programs.stage import Stage
 from signatures.baselines.direct import AnswerDirectly
 from signatures.cases import CompareWithCases
@@ -39,12 +39,12 @@ class NearestCases(Method):
         super().__init__()
         self.archive, self.neighbours, self.image_weight = archive, neighbours, image_weight
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         found = _given(self.archive).nearest(image, question, self.neighbours, self.image_weight)
         if not found.cases:
             raise CallFailed("empty", "every solved case is on this image or of this patient")
-        voters = [(case, near) for case, near in found.cases if _as_answer(case.answer)] or found.cases
-        return _voted(Vote.of([(case.answer, near) for case, near in voters]), voters, found)
+        voters = [(case, near) for case, near in found.cases if _as_answer(case.answer, question)] or found.cases
+        return _voted(Vote.of([(case.answer, near) for case, near in voters]), voters, found, question)
 
 
 class MCCoTCases(MCCoT):
@@ -89,34 +89,35 @@ class MCCoTCases(MCCoT):
         self.alone = None if consult else Stage("direct", AnswerDirectly, MLLM)
         if not consult:
             del self.caption, self.assign, self.guide, self.observe, self.synthesize
-        self.reads_context = consult
         for stage in self.predictors():
             stage.times = 0, stage.times[1]
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         archive = _given(self.archive)
         found = archive.nearest(image, question, self.neighbours, self.image_weight)
         thresholds = archive.thresholds(self.neighbours, self.image_weight, self.bar)
         near = [(case, nearness) for case, nearness in found.cases if nearness >= thresholds.near]
         if near:
             vote = Vote.of([(case.answer, nearness) for case, nearness in found.cases])
-            if thresholds.lets_stand(vote) and _as_answer(vote.answer) and _could_answer(vote.answer, question):
-                return _voted(vote, found.cases, found)
+            fits = _as_answer(vote.answer, question) and _could_answer(vote.answer, question)
+            # A vote reads no history.
+            if thresholds.lets_stand(vote) and fits and not question.history:
+                return _voted(vote, found.cases, found, question)
         near = [(case, nearness) for case, nearness in near if _could_answer(case.answer, question)][: self.shown]
         if self.alone:
             return self.look_alone_first(self.alone, near, found, image, question)
         view = self.look_with(near, image, question) if near else None
-        caption, findings = self.investigate(image, question, context)
+        caption, findings = self.investigate(image, question)
         if view is not None:
             cases = " ".join(f"({number}) {_stated(case)}" for number, (case, _) in enumerate(near, 1))
             findings[_ARCHIVE] = (
                 f"Solved cases of other patients: {cases} Beside them, this image suggests: {view.answer}"
             )
-        final = self.synthesize(question=question, caption=caption, findings=findings, patient_history=context)
+        final = self.synthesize(question=question, caption=caption, findings=findings)
         return _citing(final, near, found)
 
     def look_alone_first(
-        self, alone: Stage, near: Cited, found: Neighbours, image: dspy.Image, question: str
+        self, alone: Stage, near: Cited, found: Neighbours, image: dspy.Image, question: Query
     ) -> dspy.Prediction:
         """A small model copies from cases even where it knows better, so it is shown them only if it is unsure."""
         with recording() as steps:
@@ -128,7 +129,7 @@ class MCCoTCases(MCCoT):
         own.rationale = "The nearest solved cases do not agree, and the vision model was sure without them."
         return _citing(own, near, found)
 
-    def look_with(self, near: Cited, image: dspy.Image, question: str) -> dspy.Prediction:
+    def look_with(self, near: Cited, image: dspy.Image, question: Query) -> dspy.Prediction:
         """The MLLM's answer beside the cases. The question's images are numbered first, so that its marks hold."""
         model, own = model_for(MLLM), groups_in(image)
         most = model.adapter.max_images or model.engine.most_images
@@ -165,16 +166,18 @@ def _stated(case: Case) -> str:
     return named(f"{case.question} Answer: {case.answer}")
 
 
-def _as_answer(answer: str) -> str | None:
+def _as_answer(answer: str, question: Query) -> str | None:
     """With options, the one that says the same, if any does."""
-    options = Asked.now().options
+    options = question.options
     same = [f"({letter}) {text}" for letter, text in options.items() if words(text) == words(answer)]
     return (same[0] if same else None) if options else answer
 
 
-def _voted(vote: Vote, voters: Cited, found: Neighbours) -> dspy.Prediction:
+def _voted(vote: Vote, voters: Cited, found: Neighbours, question: Query) -> dspy.Prediction:
     reason = f"The nearest solved cases give this answer, with {vote.share:.0%} of their weight."
-    prediction = dspy.Prediction(answer=_as_answer(vote.answer) or vote.answer, rationale=reason, confidence=vote.share)
+    prediction = dspy.Prediction(
+        answer=_as_answer(vote.answer, question) or vote.answer, rationale=reason, confidence=vote.share
+    )
     return _citing(prediction, voters, found)
 
 

@@ -1,11 +1,12 @@
 """Runs a user's DSPy module or function as a `Method`, without changing it.
 
-Each of its predictors gets a `Stage` that stands in for it. The stage has a name and a role, and takes the prompts
-of variants and optimisers.
+Each of its predictors is copied into a `Stage`, which has a name and a role, and takes the prompts of variants and
+optimisers. An adapter forwards the predictor's calls to that copy.
 """
 
 import asyncio
 import contextvars
+import copy
 import inspect
 import re
 from collections.abc import Callable, Mapping
@@ -17,10 +18,11 @@ import dspy
 from backends.errors import CallFailed, StopRun, UserError
 from backends.prompting.prompts import as_text, image_fields, images_of
 from backends.roles import LLM, MLLM, Models
-from programs.asked import Asked
+from backends.steps import recording
+from programs.custom.identity import identity_of
 from programs.method import Method
-from programs.custom.code import Makeup, makeup_of
-from programs.stage import Stage
+from programs.query import Query
+from programs.stage import ForwardingAdapter, Stage
 
 _IMAGE_NAMES = {"image", "images", "img", "scan", "picture"}
 _BOUND = "{} has a language model of its own. Remove it, and choose models with model= and llm=, which a run records."
@@ -37,40 +39,45 @@ class _Original:
         return self
 
 
-class OwnMethod(Method):
-    def __init__(self, method: Callable[..., Any], makeup: Makeup | None = None) -> None:
+class CustomMethod(Method):
+    def __init__(self, method: Callable[..., Any]) -> None:
         super().__init__()
-        makeup = makeup or makeup_of(method)
-        self.original = _Original(method, _by_name(makeup.predictors))
-        self.stand_ins = {name: _stand_in(name, own) for name, own in self.original.predictors.items()}
+        identity = identity_of(method)
+        self.original = _Original(method, _by_name(identity.predictors))
+        self.copies = {name: _as_stage(own, name) for name, own in self.original.predictors.items()}
         self.takes = _inputs_of(method)
-        self.reads_context = "context" in self.takes
-        self.needs_all_roles = makeup.makes_predictors or not self.stand_ins
+        self.needs_all_roles = identity.makes_predictors or not self.copies
 
     def roles(self) -> set[str]:
         known = super().roles()
         return {LLM, MLLM} if self.needs_all_roles else known | ({MLLM} if "image" in self.takes else set())
 
-    def forward(self, image: dspy.Image, question: str, context: str = "") -> dspy.Prediction:
-        given = {"image": image, "question": question, "context": context, "options": Asked.now().options}
+    def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
         models: Models | None = dspy.settings.get("models")
         if models is None:
             raise UserError("No model is loaded. Build the program with programs.build.load(method=...).")
-        router = _Router(self, contextvars.copy_context())
+        # What the method does not take by name stands in the question, so that it survives any change to that text.
+        options, history = "options" not in self.takes, "context" not in self.takes
+        text = question.written(options=options, history=history)
+        query = Query(question.text, question.options, question.history * history, question.related, text)
+        given = {"image": image, "question": query, "context": question.history, "options": question.options}
         lm = (models.by_role.get(LLM) or models.by_role[MLLM]).lm
-        # Only the stand-ins are traced, since they are the predictors that an optimiser knows.
-        with dspy.context(lm=lm, adapter=router, stand_ins=router, trace=None, disable_history=True):
+        # Only the copies are traced, since they are the predictors that an optimiser knows.
+        with recording() as steps, dspy.context(lm=lm, adapter=_ToStages(self), trace=None, disable_history=True):
             returned = self.original.call(**{name: given[name] for name in self.takes})
-            return _as_prediction(asyncio.run(returned) if inspect.iscoroutine(returned) else returned)
+            prediction = _as_prediction(asyncio.run(returned) if inspect.iscoroutine(returned) else returned)
+        shown = _letters_and_digits(" ".join(step.prompt for step in steps))
+        if steps and options and not all(_letters_and_digits(own) in shown for own in question.options.values()):
+            raise UserError("No model was shown the options. Hand a predictor the whole `question`, or take `options`.")
+        return prediction
 
 
-class _Router(dspy.Adapter):
-    """Hands the calls of one question to the stand-ins."""
+class _ToStages(ForwardingAdapter):
+    """Forwards the calls of one question."""
 
-    def __init__(self, method: OwnMethod, context: contextvars.Context) -> None:
+    def __init__(self, method: CustomMethod) -> None:
         super().__init__()
-        self._method, self._context = method, context
-        self._trace = dspy.settings.trace
+        self._method, self._context, self._trace = method, contextvars.copy_context(), dspy.settings.trace
 
     def __call__(
         self,
@@ -84,47 +91,54 @@ class _Router(dspy.Adapter):
         if not any(getattr(lm, "engine", None) is model.engine for model in models.by_role.values()):
             raise StopRun(_BOUND.format("A predictor"))
         predictor = dspy.settings.caller_modules[-1]
-        stage = self._stage_for(predictor, signature)
+        stage = self._stage_for(predictor)
         if stage.role == LLM and images_of(signature, inputs):
-            stage = stage.seeing()
+            stage = copy.copy(stage)
+            stage.role = MLLM
         call = {name: inputs[name] for name in signature.input_fields if name in inputs}
         call["config"] = {name: value for name, value in lm.kwargs.items() if value is not None} | lm_kwargs
         if signature is not predictor.signature:
             call["signature"] = signature
         if demos is not predictor.demos:
             call["demos"] = demos
-        # The question's own context, since the user's threads may not have copied it.
-        prediction = self._context.copy().run(stage, **call)
-        return [dict(prediction.completions[place].items()) for place in range(len(prediction.completions))]
+        # The user's threads may not have copied the question's context. A shipped method adds to its copy.
+        context = contextvars.copy_context() if isinstance(predictor, Stage) else self._context.copy()
+        completions = context.run(self._ask, stage, call).completions
+        return [dict(completions[place].items()) for place in range(len(completions))]
 
     async def acall(self, *arguments: Any, **named: Any) -> list[dict[str, Any]]:
         return await asyncio.to_thread(self, *arguments, **named)
 
-    def ask(self, stage: Stage, inputs: dict[str, Any]) -> dspy.Prediction:
-        """For a `Stage` in the user's method, such as one of a shipped method that it builds on."""
-        with dspy.context(stand_ins=None, trace=self._trace):
-            return self._stage_for(stage, stage.signature)(**inputs)
+    def _ask(self, stage: Stage, call: dict[str, Any]) -> dspy.Prediction:
+        with dspy.context(adapter=None, trace=self._trace):
+            return stage(**call)
 
-    def _stage_for(self, predictor: dspy.Predict, signature: type[dspy.Signature]) -> Stage:
+    def _stage_for(self, predictor: dspy.Predict) -> Stage:
         known = self._method.original.predictors.items()
         # dspy.BestOfN and dspy.Refine call copies, which keep the original's `stage`.
         names = [name for name, own in known if own is predictor]
         names += [name for name, own in known if own.stage == predictor.stage]
-        return self._method.stand_ins[names[0]] if names else _stand_in(_name_of("", signature), predictor, False)
+        return self._method.copies[names[0]] if names else _as_stage(predictor)
 
 
-def _stand_in(name: str, predictor: dspy.Predict, checked: bool = True) -> Stage:
-    if checked and predictor.lm is not None:
+def _as_stage(predictor: dspy.Predict, name: str = "") -> Stage:
+    """Without a `name`, the predictor was only made while the method answered."""
+    if name and predictor.lm is not None:
         raise UserError(_BOUND.format(f"The predictor {name}"))
     if isinstance(predictor, Stage):
         stage: Stage = predictor.deepcopy()
-        stage.name = name if checked else predictor.name
+        stage.name = name or predictor.name
         return stage
     signature = predictor.signature
     sees = image_fields(signature) or _IMAGE_NAMES & signature.input_fields.keys()
-    stage = Stage(name, signature, MLLM if sees else LLM, (1, None))
-    stage.demos, stage.config = list(predictor.demos), {**predictor.config, "describe": True}
+    stage = Stage(name or _name_of("", signature), signature, MLLM if sees else LLM, (1, None))
+    # The reply of any of them may become the answer.
+    stage.demos, stage.config = list(predictor.demos), {**predictor.config, "describe": True, "final": True}
     return stage
+
+
+def _letters_and_digits(text: str) -> str:
+    return re.sub(r"<image[ _]?\d+>|[\W_]", "", text.casefold())
 
 
 def _by_name(found: list[tuple[str, dspy.Predict]]) -> dict[str, dspy.Predict]:
@@ -146,7 +160,10 @@ def _name_of(path: str, signature: type[dspy.Signature]) -> str:
 def _inputs_of(method: Any) -> list[str]:
     offered = ("image", "question", "context", "options")
     if isinstance(method, Method):
-        return ["image", "question", *["context"] * method.reads_context]
+        return [
+            "image",
+            "question",
+        ]
     function = inspect.getattr_static(type(method), "forward", None) if isinstance(method, dspy.Module) else None
     parameters = list(inspect.signature(function or method).parameters.values())[bool(function) :]
     named = {

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from backends.local.thinking import CLOSING
 from backends.prompting.answers import find_answer
 from backends.prompting.choices import read_choice
-from backends.prompting.parsing import is_refusal, read_form, read_prose
+from backends.prompting.parsing import is_abstention, is_refusal, read_form, read_prose
 from backends.prompting.prompts import form_of
 from signatures.judge import GradeAnswer
 from signatures.mccot import SynthesizeAnswer
@@ -180,6 +180,7 @@ def test_choices(reply, letter):
         (["Left lung", "Left lung and heart"], "It shows the left lung and heart.", "B"),
         (["CT", "MRI", "A and B"], "A and B", "C"),
         (["B", "A"], "(A) B", "A"),
+        (["D", "C", "A", "B"], "B. C", "B"),
         (["HER2+", "HER2-"], "The tumour is HER2-.", "B"),
         (["5 mm", "<5 mm", "2.5 mm"], "It measures 2.5 mm", "C"),
         (["E. coli", "b", "c", "d", "Listeria"], "E. coli is seen", "A"),
@@ -187,6 +188,48 @@ def test_choices(reply, letter):
 )
 def test_options_that_resemble_letters_or_one_another(options, reply, letter):
     assert read_choice(reply, dict(zip("ABCDE", options, strict=False))) == letter
+
+
+@pytest.mark.parametrize(
+    ("reply", "letter"),
+    [
+        ("The likeliest organ is (B) Spleen. Liver and kidney are less likely.", "B"),
+        ("The organ is (B) Spleen.\n\nIt lies opposite the liver, above the kidney.", "B"),
+        ("Answer: \\( B \\)", "B"),
+        ("$B$", "B"),
+        ("the answer is B with confidence 90", "B"),
+        ("A and D do not fit, so B.", "B"),
+        ("A and D are wrong. That leaves B.", "B"),
+        ("A is a poor fit. B fits better.", None),
+        ("A is a poor fit. Option B fits better.", None),
+        ("A and D do not fit.", None),
+    ],
+)
+def test_replies_that_weigh_the_options(reply, letter):
+    assert read_choice(reply, dict(zip("ABCD", ["Liver", "Spleen", "Kidney", "Heart"], strict=True))) == letter
+
+
+@pytest.mark.parametrize(
+    ("reply", "abstains"),
+    [
+        ("I cannot determine this from the image", True),
+        ("I'm sorry, but I can’t tell. Please consult a radiologist.", True),
+        ("Based on this image alone, it is not possible to say whether there is an effusion.", True),
+        ("The cause cannot be reliably determined.", True),
+        ("There is not enough information.", True),
+        ("Unknown", True),
+        ("无法确定", True),
+        ("I cannot be sure, but it is most likely pneumonia.", False),
+        ("It is hard to tell, but there is a small effusion.", False),
+        ("Yes, but I cannot determine its size.", False),
+        ("Pneumonia. The organism cannot be determined.", False),
+        ("A mass of unknown origin", False),
+        ("I cannot see a fracture.", False),
+        ("No", False),
+    ],
+)
+def test_abstentions(reply, abstains):
+    assert is_abstention(reply) == abstains
 
 
 @given(st.permutations(list(OPTIONS.values())), st.sampled_from("ABCD"), st.sampled_from(MARKED), thoughts)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from backends.errors import UserError
-from backends.imaging.images import View, render
+from backends.imaging.images import View, render_slices
 from eval.loaders.demo import demo_image
 from programs.benchmark.loopback import completion
 from programs.build import load
@@ -37,7 +37,7 @@ def encoded(monkeypatch):
     monkeypatch.setattr(
         "backends.local.encoders.embed_texts", lambda _, batch: turned([len(own.split()[0]) for own in batch])
     )
-    monkeypatch.setattr("programs.cases.opening.resolve_revision", lambda name: "1")
+    monkeypatch.setattr("programs.cases.loading.resolve_revision", lambda name: "1")
     return seen
 
 
@@ -150,7 +150,7 @@ def test_votes_stand_only_where_the_archive_shows_that_they_hold():
 def test_ask_with_the_real_encoders(capsys):
     shutil.copy(demo_image("CT_small.dcm"), "ct.dcm")
     Image.effect_noise((64, 64), 60).save("noise.png")
-    render("ct.dcm", View())[0].rotate(3).save("turned.png")
+    render_slices("ct.dcm", View())[0][0].rotate(3).save("turned.png")
     rows = [("turned.png", "Which modality is this?", "CT"), ("noise.png", "Which modality is this?", "Noise")]
     rows.append(("turned.png", "Where is the lesion?", "Nowhere"))
     write_rows("solved.csv", [dict(zip(("image", "question", "answer"), row, strict=True)) for row in rows])

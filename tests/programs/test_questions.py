@@ -6,7 +6,9 @@ import pytest
 from PIL import Image
 
 from backends.budget import Budget
+from backends.errors import CallFailed
 from backends.roles import Models
+from eval.config import Config
 from eval.settings import CONF, compose, method_config
 from programs.build import load, recipe_of
 from tests.commands import call
@@ -17,17 +19,15 @@ METHODS = sorted(
     file.stem for file in (CONF / "method").iterdir() if "cases" not in file.stem and "_no_" not in file.stem
 )
 DESCRIBING = {"caption", "ccot_graph", "visual_cot_locate"}
-composed = cache(lambda: compose("ask", ["model=api", "llm=api", "cache=false"]))
+composed = cache(lambda: compose(Config, ["model=api", "llm=api", "cache=false"]))
 
 
 def program_for(method, provider):
-    settings = composed() | {
-        name: composed()[name] | {"name": f"hosted_vllm/{name}", "api_base": provider.address}
-        for name in ("model", "llm")
-    }
-    settings |= {"method": method_config(method, settings), "choices": settings["choices"] | {"method": method}}
-    program = recipe_of(settings).build()
-    program.models = Models.open(settings, program.roles(), Budget())
+    changes = {f"{name}.name": f"hosted_vllm/{name}" for name in ("model", "llm")}
+    changes |= {f"{name}.api_base": provider.address for name in ("model", "llm")}
+    config = composed().changed(changes | {"method": method_config(method, composed()), "choices.method": method})
+    program = recipe_of(config).build()
+    program.models = Models.open(config, program.roles(), Budget())
     return program
 
 
@@ -38,17 +38,36 @@ def layout(request):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_options_and_images_reach_every_method(provider, method):
+def test_options_history_and_images_reach_every_method(provider, method):
     question = "Is <image 1> older than <image 2>?"
-    steps = program_for(method, provider)([FIRST, SECOND], question, options=["Older", "Newer"]).steps
+    steps = program_for(method, provider)([FIRST, SECOND], question, "Smoker", options=["Older", "Newer"]).steps
     for step in steps:
         assert ("A. Older\nB. Newer" in step.prompt) == ("older than" in step.prompt and step.stage not in DESCRIBING)
         assert "<image" not in step.prompt
-    assert "the letter of one option" in steps[-1].prompt
+    last = [step for step in steps if step.stage != "chosen_option"][-1]
+    assert "the letter of one option" in last.prompt and last.prompt.count("Patient history: Smoker") == 1
     for request in provider.requests:
         if request.model == "model" and "Give one box" not in request.prompt:
             text = layout(request)
             assert "Is (10) older than (200)?" in text if "older than" in text else text.startswith("(10)(200)")
+
+
+@pytest.mark.parametrize(
+    "reply, letter, answer",
+    [
+        ("Liver is a poor fit, and the spleen a good one.", "B", "(B) Spleen"),
+        ("A and C do not fit, so B.", "Letter: B.", "(B) Spleen"),
+        ("The organ that filters blood.", "(B)", "(B) Spleen"),
+        ("Liver or spleen", "None", "Liver or spleen"),
+        ("It is (B) Spleen.", None, "It is (B) Spleen."),
+        ("I cannot tell from this image.", None, "I cannot tell from this image."),
+    ],
+)
+def test_the_model_is_asked_for_its_letter_where_that_is_not_plain(provider, reply, letter, answer):
+    provider.reply = lambda request: letter if f"Reply: {reply}" in request.prompt else reply
+    prediction = program_for("direct", provider)(FIRST, "Which organ?", options=["Liver", "Spleen", "Kidney"])
+    assert prediction.answer == answer and reply in prediction.answer + prediction.rationale
+    assert [step.stage for step in prediction.steps] == ["direct", *["chosen_option"] * bool(letter)]
 
 
 def test_images_are_joined_for_a_model_that_takes_one(provider, served):
@@ -66,18 +85,30 @@ def test_ask_takes_several_images_and_options(provider, served, capsys):
     assert "Answer: B" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "second, answer",
-    [
-        ("The organs are the liver and spleen.", "The organs are the liver and spleen."),
-        (cut("The organs are the liver. Besides it, the"), "The organs are the liver."),
-        (cut("The organs are the 1. the 2. the"), "The organs are the 1. the 2. the […]"),
-    ],
-)
-def test_a_final_answer_that_a_short_limit_cut_gets_room(provider, served, second, answer):
-    provider.reply = lambda request: cut("The organs are the") if request.body["max_tokens"] == 24 else second
+def test_a_final_answer_that_a_short_limit_cut_gets_room(provider, served):
+    provider.reply = lambda request: cut("The organs are the") if request.body["max_tokens"] == 24 else "The liver."
     prediction = load(*served, "method=direct", "model.max_tokens.answer=24")(FIRST, "Which organs?")
-    assert prediction.answer == answer and len(provider.requests) == 2 and len(prediction.steps) == 1
+    assert prediction.answer == "The liver." and len(provider.requests) == 2 and not prediction.steps[0].truncated
+
+
+@pytest.mark.parametrize("method", ["direct", "mmcot", "self_consistency", "mccot"])
+@pytest.mark.parametrize("half", ["It might be the liver, but on a closer", "It might be the liver. Let me check."])
+def test_half_a_thought_is_never_the_answer(provider, method, half):
+    def reply(request):
+        if "Unfinished reply" in request.prompt:
+            return conclusion
+        return None if "Specialists:" in request.prompt else cut(half)
+
+    provider.reply, conclusion = reply, "Spleen"
+    assert program_for(method, provider)(FIRST, "Which organ?").answer == "Spleen"
+    conclusion = cut(half)
+    with pytest.raises(CallFailed, match="truncated"):
+        program_for(method, provider)(FIRST, "Which organ?")
+
+
+def test_a_reply_that_is_cut_after_its_answer_stands(provider):
+    provider.reply = lambda request: cut("Answer: Liver\nExplanation: it lies in the")
+    assert program_for("direct", provider)(FIRST, "Which organ?").answer == "Liver" and len(provider.requests) == 1
 
 
 def test_an_answer_cut_after_a_long_rationale_is_asked_for_by_itself(provider):

@@ -3,8 +3,8 @@
 import pytest
 from PIL import Image
 
-from programs.asked import Asked
 from programs.build import load
+from programs.query import Query
 from programs.voting import meaning
 
 IMAGE = Image.new("L", (20, 20), 90)
@@ -21,8 +21,8 @@ IMAGE = Image.new("L", (20, 20), 90)
     ],
 )
 def test_equal_meanings_count_together(question, same, other):
-    meanings = {meaning(answer, Asked(question)) for answer in same}
-    assert len(meanings) == 1 and meaning(other, Asked(question)) not in meanings
+    meanings = {meaning(answer, Query(question)) for answer in same}
+    assert len(meanings) == 1 and meaning(other, Query(question)) not in meanings
 
 
 def test_the_commonest_meaning_wins_and_the_samples_are_kept(provider, served):

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 _KEYS_A_QUERY = 900
 
 
-def remembered(
+def stored_or_computed(
     kind: str, items: Mapping[str, Item], work: Callable[[Sequence[Item]], Sequence[bytes]], batch: int, title: str = ""
 ) -> dict[str, bytes]:
     """The value of each item, by its key. Each batch is stored as it is done, so an interruption loses little."""

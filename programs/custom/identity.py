@@ -1,36 +1,49 @@
-"""What a user's method is made of, as hashes by name, so that a run can tell when it was edited.
+"""What tells one user's method from another: hashes of its code, by name, and of its state.
 
-Bytecode is hashed, since a notebook keeps no source file. Comments and layout do not count.
+Bytecode is hashed, since a notebook keeps no source file. Comments and layout do not count. Stored runs hold these
+hashes, so a change in how an unchanged method is described would keep them from resuming.
 """
 
 import dis
 import inspect
 import re
-import site
 import sys
-import sysconfig
+import weakref
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from enum import Enum
-from functools import cache, partial
-from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from functools import partial
+from importlib import import_module, util
+from numbers import Number
+from pathlib import PurePath
+from string import Template
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import dspy
 import numpy as np
 
 from eval.records import fingerprint
+from programs.custom.files import OUR_PACKAGES, is_users
+from programs.method import Method
 
-_OURS = ("backends", "eval", "optimize", "programs", "signatures")
-_PLAIN = (str, bytes, int, float, complex, type(None), type(...), range, PurePath, Enum, np.generic)
+_PLAIN = (str, bytes, Number, type(None), type(...), range, PurePath, Enum, np.generic, date, timedelta)
 _MUTATORS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}
-_BOOKKEEPING = {"history", "callbacks", "_compiled", "models", "traces", "train", "stage", "lm", "_abc_impl"}
-"""What DSPy and Python keep on a module or a class."""
+_ENTRIES = {"forward", "aforward", "__call__"}
+_BOOKKEEPING = {
+    dspy.Module: {"callbacks", "_compiled"},
+    dspy.Predict: {"traces", "train", "stage", "lm", "sees_history"},
+    Method: {"models"},
+}
+_first_seen: dict[int, dict[str, Any]] = {}
+"""By the id of an object: what the attributes that its code writes to held before it ever ran."""
 
 
 @dataclass
-class Makeup:
+class Identity:
     code: dict[str, str]
     """Of each function, class and global value that the method can reach in the user's own files."""
     state: str
@@ -41,24 +54,27 @@ class Makeup:
     """Whether some are only made while it answers."""
 
 
-def makeup_of(method: Any) -> Makeup:
+def identity_of(method: Any) -> Identity:
     home = (inspect.getmodule(method if inspect.isroutine(method) else type(method)) or dspy).__name__
     first = _Walk(home.partition(".")[0])
     first.describe(method, "")
-    # Counters, logs and memos that the code itself writes to differ from run to run, and are no edit.
-    walk = _Walk(first.home, ignored=first.written)
+    # Counters, logs and memos that the code fills while it answers differ from run to run, and are no edit.
+    called = first.names | _ENTRIES | {"", getattr(method, "__name__", "")}
+    walk = _Walk(first.home, ignored={name for function, name in first.written if function in called})
     state = fingerprint(walk.describe(method, ""))
-    return Makeup(dict(sorted(walk.code.items())), state, first.predictors, first.makes_predictors)
+    return Identity(dict(sorted(walk.code.items())), state, first.predictors, any(map(_makes_predictors, first.names)))
 
 
 @dataclass
 class _Walk:
     home: str
     ignored: set[str] = field(default_factory=set)
-    written: set[str] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)
+    """All that the code uses outside its constructors."""
+    written: set[tuple[str, str]] = field(default_factory=set)
+    """Each name that is written to, after the method that does it. That is "" for a plain function."""
     code: dict[str, str] = field(default_factory=dict)
     predictors: list[tuple[str, dspy.Predict]] = field(default_factory=list)
-    makes_predictors: bool = False
     _seen: dict[int, Any] = field(default_factory=dict)
 
     def describe(self, value: Any, name: str) -> Any:
@@ -102,15 +118,35 @@ class _Walk:
         if isinstance(value, dspy.Predict):
             self.predictors.append((name, value))
         kind = self.describe(type(value), name)
-        if not (isinstance(value, dspy.Module) or self._is_own(type(value).__module__)):
-            return type(value).__qualname__
-        return [kind, self._members(getattr(value, "__dict__", {}), name)]
+        if isinstance(value, (dspy.Module, SimpleNamespace, Namespace, Template)) or self._is_own(
+            type(value).__module__
+        ):
+            return [kind, self._attributes(value, name)]
+        if type(value).__module__.startswith(("pandas", "torch")) and hasattr(value, "shape"):
+            return self.describe(np.asarray(value.tolist() if hasattr(value, "tolist") else value), name)
+        return type(value).__qualname__
+
+    def _attributes(self, value: Any, name: str) -> dict[str, Any]:
+        slots = [key for key in getattr(value, "__slots__", ()) if not key.startswith("__") and hasattr(value, key)]
+        members = {**getattr(value, "__dict__", {}), **{key: getattr(value, key) for key in slots}}
+        left_out = {key for kind, keys in _BOOKKEEPING.items() if isinstance(value, kind) for key in keys}
+        if isinstance(value, dspy.Module) and isinstance(members.get("history"), list):
+            left_out.add("history")
+        members = {key: item for key, item in members.items() if key not in left_out}
+        if self.ignored and id(value) not in _first_seen:
+            written = {key: item for key, item in members.items() if key in self.ignored and not _is_blank(item)}
+            _first_seen[id(value)] = _Walk(self.home)._members(written, name)
+            try:
+                weakref.finalize(value, _first_seen.pop, id(value))
+            except TypeError:  # It has slots, so it is taken as it is now.
+                return self._members(members, name) | _first_seen.pop(id(value))
+        return self._members(members, name) | (_first_seen[id(value)] if self.ignored else {})
 
     def _members(self, members: Mapping[str, Any], name: str) -> dict[str, Any]:
         return {
             key: self.describe(item, f"{name}.{key}")
             for key, item in members.items()
-            if key not in _BOOKKEEPING | self.ignored and (not key.startswith("__") or isinstance(item, FunctionType))
+            if key not in self.ignored and (not key.startswith("__") or isinstance(item, FunctionType))
         }
 
     def _class(self, kind: Any) -> Any:
@@ -118,7 +154,7 @@ class _Walk:
             fields = {name: [repr(own.annotation), repr(own.json_schema_extra)] for name, own in kind.fields.items()}
             return [kind.instructions, list(fields.items())]
         if self._is_own(kind.__module__):
-            members = {key: item for key, item in vars(kind).items() if key != "model_config"}
+            members = {key: item for key, item in vars(kind).items() if key not in ("model_config", "_abc_impl")}
             self._note(kind.__qualname__, [self._members(members, ""), self.describe(kind.__bases__, "")])
         return kind.__qualname__
 
@@ -133,22 +169,23 @@ class _Walk:
         self._note(function.__code__.co_qualname, [[_instructions(code) for code in codes], defaults])
         names = list(dict.fromkeys(name for code in codes for name in code.co_names))
         if function.__name__ != "__init__":
-            self.written.update(name for code in codes for name in _written(code))
-            self.makes_predictors |= any(_makes_predictors(name) for name in names)
-        self._globals(function.__globals__, names)
-        for module in (
-            own.argval for code in codes for own in dis.get_instructions(code) if own.opname == "IMPORT_NAME"
-        ):
+            writer = function.__name__ if function.__code__.co_varnames[:1] == ("self",) else ""
+            self.written.update((writer, name) for code in codes for name in _written(code))
+            self.names.update(names)
+        steps = [step for code in codes for step in dis.get_instructions(code)]
+        read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        self._globals(function.__globals__, [name for name in names if name in read], names)
+        for module in (step.argval for step in steps if step.opname == "IMPORT_NAME"):
             self._import(module, names)
         return [function.__code__.co_qualname, self._members(closure, "")]
 
-    def _globals(self, scope: Mapping[str, Any], names: list[str]) -> None:
+    def _globals(self, scope: Mapping[str, Any], names: list[str], attributes: list[str]) -> None:
         for name in (name for name in names if name in scope and name not in self.ignored):
             value = scope[name]
             if isinstance(value, ModuleType):
                 if self._is_own(value.__name__) and vars(value) is not scope and id(vars(value)) not in self._seen:
                     self._seen[id(vars(value))] = value
-                    self._globals(vars(value), names)
+                    self._globals(vars(value), attributes, attributes)
                     del self._seen[id(vars(value))]
             elif id(value) not in self._seen or isinstance(value, (tuple, frozenset)):
                 described = self.describe(value, name)
@@ -157,30 +194,27 @@ class _Walk:
 
     def _import(self, module: str, names: list[str]) -> None:
         """A helper that is imported inside a function counts whether or not that has run yet."""
-        from importlib import import_module, util
-
-        try:
-            found = util.find_spec(module.partition(".")[0])
-            if found and found.origin and module.partition(".")[0] not in _OURS and _is_users(found.origin):
-                self._globals(vars(import_module(module)), names)
-        except (ImportError, ValueError):
-            return  # It fails again, and is reported, when the method runs.
+        with suppress(ImportError, ValueError):  # It fails again, and is reported, when the method runs.
+            package = module.partition(".")[0]
+            if package not in OUR_PACKAGES and (found := util.find_spec(package)) and is_users(found.origin or ""):
+                self._globals(vars(import_module(module)), names, names)
 
     def _note(self, name: str, content: Any) -> None:
         self.code[name] = fingerprint([self.code.get(name), content])
 
     def _is_own(self, module: str | None) -> bool:
         package = (module or "__main__").partition(".")[0]
-        if package in (*_OURS, "dspy") or package in sys.stdlib_module_names:
+        if package in (*OUR_PACKAGES, "dspy") or package in sys.stdlib_module_names:
             return False
         file = getattr(sys.modules.get(module or ""), "__file__", None)
-        return package in (self.home, "__main__") or file is None or _is_users(file)
+        return package in (self.home, "__main__") or file is None or is_users(file)
 
 
-@cache
-def _is_users(file: str) -> bool:
-    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return Path(file).is_file() and not any(Path(file).is_relative_to(folder) for folder in libraries)
+def _is_blank(value: Any) -> bool:
+    """As a counter, a log or a memo starts out."""
+    if isinstance(value, (dict, list, set)):
+        return all(map(_is_blank, value.values() if isinstance(value, dict) else value))
+    return not value if isinstance(value, _PLAIN) else not isinstance(value, tuple)
 
 
 def _makes_predictors(name: str) -> bool:
@@ -212,7 +246,9 @@ def _written(code: CodeType) -> Iterator[str]:
     def start(step: dis.Instruction) -> tuple[Any, Any] | None:
         return step.positions and (step.positions.lineno, step.positions.col_offset)
 
-    for step in steps:
+    for before, step in zip(steps, steps[1:], strict=False):
+        if step.opname == "STORE_ATTR" and before.opname == "LOAD_FAST" and before.argval != "self":
+            continue  # Of a local object, such as a prediction.
         if step.opname in ("STORE_GLOBAL", "STORE_ATTR") or (
             step.opname == "STORE_DEREF" and step.argval in code.co_freevars
         ):

@@ -12,46 +12,44 @@ from backends.local.weights import resolve_revision
 from backends.roles import LLM, source_of
 from eval.config import Config
 from eval.loaders.groups import cluster_key
-from eval.records import Settings, fingerprint
+from eval.loaders.settings import DatasetConfig
+from eval.records import fingerprint
 from programs.cases.archive import Archive, Case, Encoder
-from programs.cases.memo import remembered
+from programs.cases.embedding_cache import stored_or_computed
 
 _FOR_SMALL_MODELS = {"consult": False, "bar": 0.3}
 _FOR_OTHERS = {"consult": True, "bar": 0.5}
 
 
 @dataclass(frozen=True)
-class Opened:
+class LoadedArchive:
     cases: Archive
     name: str
     identity: dict[str, Any]
     notes: list[str]
 
 
-def suited(options: dict[str, Any], settings: Settings) -> dict[str, Any]:
+def with_size_defaults(options: dict[str, Any], config: Config) -> dict[str, Any]:
     """`mccot_cases`' options, with those left at null chosen for the size of the LLM."""
     if options["_target_"] != "programs.cases.methods.MCCoTCases":
         return options
-    small = settings[source_of(LLM, settings)].get("shortlist") is not None
+    small = config.model_named(source_of(LLM, config)).shortlist is not None
     chosen = _FOR_SMALL_MODELS if small else _FOR_OTHERS
     return options | {name: value for name, value in chosen.items() if options.get(name) is None}
 
 
-def open_archive(settings: Settings, wanted: bool) -> Opened | None:
-    """None for a method that takes no cases, so that one sweep can hold both kinds."""
-    if not wanted:
-        return None
+def load_archive(config: Config) -> LoadedArchive:
     from eval.loaders.cases import load_cases
 
-    config = Config.of(settings)
     own = config.cases
     if not (own.path or own.split):
         raise UserError(
             "This method needs solved cases: cases.path=solved.csv, a question file with answers, or "
             "cases.split=validation, a split of the run's benchmark."
         )
+    run = getattr(config, "dataset", DatasetConfig(name="file"))
     dataset = load_cases(
-        settings.get("dataset", {"name": "file"}),
+        run,
         path=own.path,
         split=own.split,
         images=own.images,
@@ -69,6 +67,7 @@ def open_archive(settings: Settings, wanted: bool) -> Opened | None:
             question.question,
             str(question.reference),
             question.cluster and cluster_key(question.cluster),
+            question.related,
         )
         for question in dataset.questions
     ]
@@ -78,9 +77,9 @@ def open_archive(settings: Settings, wanted: bool) -> Opened | None:
         "image_encoder": asdict(image),
         "text_encoder": asdict(text),
     }
-    source = Path(own.path).stem if own.path else config.dataset.name
+    source = Path(own.path).stem if own.path else run.name
     name = " ".join(filter(None, [source, own.split]))
-    return Opened(Archive(cases, config.image, image, text), name, identity, dataset.notes)
+    return LoadedArchive(Archive(cases, config.image, image, text), name, identity, dataset.notes)
 
 
 def _digests(paths: set[str]) -> dict[str, str]:
@@ -97,5 +96,5 @@ def _digests(paths: set[str]) -> dict[str, str]:
     stamps = {stamp(path): path for path in sorted(paths)}
     return {
         stamps[key]: digest.decode()
-        for key, digest in remembered("file", stamps, read, 1000, "Reading solved cases").items()
+        for key, digest in stored_or_computed("file", stamps, read, 1000, "Reading solved cases").items()
     }
