@@ -63,6 +63,11 @@ def test_an_image_is_never_guessed_or_dropped(cell, problem, folder):
         load(as_json([{"image": cell, "question": "Which?"}]), images=folder)
 
 
+def test_another_patients_image_of_the_same_name_does_not_stand_in():
+    with pytest.raises(UserError, match="would both be"):
+        load(as_json([{"image": f"{own}/kv001.jpg", "question": "Which?"} for own in "xy"]), images=".")
+
+
 def test_a_column_of_images_is_never_left_out_unasked():
     row = {"image": "a.png", "question": "Which?", "lateral": "b", "prior scan": "p1/series", "copy": "old/a.png"}
     file = as_json([{**row, "fold": "b"}])

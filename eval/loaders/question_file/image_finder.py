@@ -63,6 +63,7 @@ class ImageFinder:
         self._found: dict[str, list[Found]] = {}
         self._by_name = _Names(_below(self._root)) if folder else None
         self._by_folders: dict[tuple[str, ...], dict[str, list[str]]] = {}
+        self._first_folders: dict[str, list[str]] = {}
 
     def find_all(self, cell: str) -> list[Found]:
         """The images of a cell that names one or several, in order."""
@@ -133,7 +134,13 @@ class ImageFinder:
                 break
             paths, key = self._by_folders[key][folder], (*key, folder)
         meant = os.path.normpath(os.path.join(self._root, text))
-        return _only([path for path in paths if meant in (path, image_stem(path))] or paths, name)
+        path = _only([path for path in paths if meant in (path, image_stem(path))] or paths, name)
+        # Where p1/IM1 is missing, p2/IM1 must not stand in for it.
+        first = self._first_folders.setdefault(path, folders)
+        if any(_folded(one) != _folded(other) for one, other in zip(first[:-3:-1], folders[:-3:-1], strict=False)):
+            raise UserError(f"{text} and {'/'.join([*first, name])} would both be {path}. One of them is missing.")
+        self._first_folders[path] = max(first, folders, key=len)
+        return path
 
 
 class _Names:
