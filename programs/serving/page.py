@@ -18,7 +18,7 @@ from backends.imaging.windows import NAMED_WINDOWS, parse_window
 from backends.limits import check_question
 from backends.redaction import describe_error
 from eval.records import Question
-from programs.asked import lettered
+from programs.query import lettered
 from programs.serving import markup
 from programs.serving.service import Service
 from programs.serving.sessions import SAMPLES, Answered, Session
