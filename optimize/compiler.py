@@ -1,34 +1,33 @@
 """Compiles a method's prompts, checks that they are better, and writes prompts.json."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.errors import StopRun, UserError
 from backends.identity import hashed_fields
+from backends.imaging.images import source_digest
 from backends.preflight import announce
-from backends.roles import LLM, Model, Models, open_model, source_of
-from eval.command import printable
-from eval.config import Config
-from eval.files import write_json
+from backends.roles import LLM, MLLM, Model, Models, open_model, source_of
+from eval.files import make_private, write_json
+from eval.grading.answer import needs_judge
 from eval.grading.judges import Judge, open_judge
+from eval.grading.metrics import leading
 from eval.loaders.datasets import tuning_split
 from eval.questions import Question, essences
-from eval.records import Recipe, Settings, fingerprint
-from eval.runs.overlap import image_hashes
-from eval.runs.runner import file_digest
+from eval.records import fingerprint
+from eval.runs.recipe import Recipe
 from eval.runs.store import RunFolder
-from eval.runs.summary import dollars
+from eval.tracking.sync import track_compilation
 from optimize.examples import divide, tuning_questions
-from optimize.feedback import Metric, evaluate
 from optimize.focus import wanted_stages
-from optimize.ledger import Ledger
-from optimize.naming import settings_digest
+from optimize.ledger import Ledger, default_folder, read_json
+from optimize.objective import Objective
 from optimize.optimizers import OPTIMIZERS, Task
+from optimize.settings import OptimizeConfig
 from programs.build import AnyMethod, recipe_of, settings_of
 from programs.method import Method
 from programs.variants import FORMAT_VERSION, Variant, stage_prompts
@@ -36,7 +35,6 @@ from programs.variants import FORMAT_VERSION, Variant, stage_prompts
 logger = logging.getLogger(__name__)
 
 Prompts = dict[str, dict[str, Any]]
-Scores = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -49,165 +47,161 @@ class Compiled:
     """`instructions` and `demos`, by stage."""
     stages_before: Prompts = field(repr=False)
     metric: str = field(repr=False)
-    tracked: bool = field(repr=False)
-    """False if MLflow was to take it, and did not."""
+    complete: bool = field(repr=False)
+    """Every question to choose on was answered and judged, and MLflow took the result if it was to."""
 
 
-def compile_prompts(settings: Settings) -> bool:
-    compiled = compile_method(settings)
-    metrics, metric = compiled.metrics, compiled.metric
-    before, after = metrics[f"{metric}_before"], metrics[f"{metric}_after"]
-    _print_changes(compiled.stages_before, compiled.stages)
-    outcome = (
-        f"rose from {before:.1f} to {after:.1f}"
-        if compiled.improved
-        else f"stays at {before:.1f}. Nothing improved, so the prompts are unchanged"
-    )
-    print(f"On the {metrics['n_choose']} questions to choose on, {metric} {outcome}.")
-    if compiled.improved:
-        print("Those questions chose the prompts, so expect a smaller gain on others.")
-    usage = f"prompts=file prompts.path={compiled.path}"
-    print(f"{metrics['calls']} calls, cost {dollars(metrics['cost'])}. Use the prompts with: {usage}")
-    return compiled.tracked
-
-
-def compile_method(settings: Settings, own: AnyMethod | None = None) -> Compiled:
+def compile_method(config: OptimizeConfig, own: AnyMethod | None = None) -> Compiled:
     """`own` takes the place of the `method` setting."""
-    config, recipe = Config.of(settings), recipe_of(settings, own)
-    settings = settings_of(recipe, settings)
-    assert config.optimizer
-    name, method = config.optimizer.name, recipe.label or config.choices["method"]
-    view, questions = config.image, tuning_questions(settings)
-    program: Method = recipe.build()  # type: ignore[assignment]
+    recipe = recipe_of(config, own)
+    config = settings_of(recipe, config)
+    optimizer, method = config.optimizer.name, recipe.label or config.choices["method"]
+    questions, program = tuning_questions(config), _built(recipe)
     if not wanted_stages(program, config.optimizer.stages):  # A misspelt one is refused before any call.
         raise UserError(
             f"{method} has no prompt to compile. Its predictors must exist before it is called: make them in a "
             "module's __init__, or beside the function."
         )
-    judged = any(not question.options for question in questions)
-    reflector = (
-        None if name == "bootstrap" else "reflection" if settings.get("reflection") else source_of(LLM, settings)
-    )
-    if reflector == "reflection" and settings["reflection"]["backend"] == "same":
-        reflector = "model"
-    used = [*(source_of(role, settings) for role in program.roles()), *["judge"] * judged, *filter(None, [reflector])]
-    announce(settings, used, with_cases=program.shows_cases)
-    folder = RunFolder(config.out or Path("runs") / f"compiled-{method}-{name}-{settings_digest(settings)}")
+    judged, reflector = any(map(needs_judge, questions)), _reflector(config)
+    used = [*(source_of(role, config) for role in program.roles()), *["judge"] * judged, *filter(None, [reflector])]
+    announce(config, used, with_cases=program.shows_cases)
+
+    ledger = Ledger(config.max_calls, config.max_cost)
+    models, judge = Models.open(config, program.roles(), ledger), open_judge(config, ledger) if judged else None
+    if vision := models.by_role.get(MLLM):
+        vision.engine.check_images({path for question in questions for path in question.paths})
+    reflection = _reflection_model(config, reflector, ledger) if reflector else None
+    objective = Objective(leading(questions, judge is not None)[0], judge)
+    metric = objective.metric.name
+    identity, seedless = _identities(config, recipe, questions, models, reflection, judge, metric)
+    folder = RunFolder(config.out or default_folder(f"{method}-{optimizer}", identity))
     file = folder.path / "prompts.json"
-    budget = Budget(config.max_calls, config.max_cost)
     with folder.locked():
-        models = Models.open(settings, program.roles(), budget)
-        learn, choose = divide(questions, view, config.choose_share, config.seed)
-        reflection = _reflection_model(settings, reflector, budget) if reflector else None
-        judge = open_judge(settings, budget) if judged else None
-        metric = Metric(judge)
-        task = Task(program, learn, choose, metric, reflection, settings["optimizer"], config.concurrency, config.seed)
-        ledger = Ledger(file, _identity(config, recipe, questions, models, reflection, judge), budget)
-        if stored := ledger.finished:
+        if not config.dataset.is_public:
+            make_private(folder.path)
+        if stored := ledger.open(folder.path, identity):
             logger.info("%s is compiled already, so nothing is called. To compile anew, choose another out=.", file)
         else:
+            covered = list(filter(objective.metric.covers, questions))
+            learn, choose = divide(covered, config.image, config.choose_share, config.seed)
             logger.info("Learning from %d questions, and choosing on %d about other images.", len(learn), len(choose))
-            whole = False
-            try:
-                prompts, scores, without_faults = _compile(name, recipe, task, models, budget)
-                ledger.inherit(prompts, scores)
-                stored = {
-                    "format_version": FORMAT_VERSION,
-                    "method": method,
-                    "optimizer": name,
-                    "improved": scores[f"{metric.name}_after"] > scores[f"{metric.name}_before"],
-                    "metrics": scores | ledger.spent(),
-                    "stages": prompts,
-                    "tuned_on": _tuned_on(settings, config, recipe, questions),
-                }
-                write_json(file, stored)
-                whole = without_faults
-            finally:
-                ledger.close(stored if whole else None)
+            task = Task(
+                program, learn, choose, objective, reflection, config.optimizer, config.concurrency, config.seed
+            )
+            prompts, scores = _compile(recipe, task, models, ledger)
+            tuned_on = recipe.tuned_on.including(covered, config.image).write(file)
+            stored = {
+                "format_version": FORMAT_VERSION,
+                "method": method,
+                "optimizer": optimizer,
+                "seed": config.seed,
+                "settings": seedless,
+                "improved": prompts != recipe.prompts,
+                "metrics": scores | ledger.spent(),
+                "stages": prompts,
+                "tuned_on": {"dataset": config.dataset.name, "split": tuning_split(config.dataset), **tuned_on},
+            }
+            _keep_earlier(file, prompts)
+            write_json(file, stored)
+            ledger.write(None if scores["n_incomplete"] else stored)
     metrics = stored["metrics"]
-    tracked = True
-    if config.tracking.enabled:
-        from eval.tracking.entries import track_compilation
-
-        tracked = track_compilation(settings["tracking"], f"compile {method} · {name}", settings, metrics, file)
-    return Compiled(file, stored["improved"], metrics, stored["stages"], recipe.prompts, metric.name, tracked)
+    tracked = track_compilation(config.tracking, f"compile {method} · {optimizer}", config.resolved, metrics, file)
+    complete = tracked and not metrics.get("n_incomplete")
+    return Compiled(file, stored["improved"], metrics, stored["stages"], recipe.prompts, metric, complete)
 
 
-def _compile(name: str, recipe: Recipe, task: Task, models: Models, budget: Budget) -> tuple[Prompts, Scores, bool]:
-    """The better prompts, their scores, and whether every answer that these rest on was obtained and judged."""
+def _compile(recipe: Recipe, task: Task, models: Models, ledger: Ledger) -> tuple[Prompts, dict[str, float]]:
+    """The better prompts, and the scores that chose them."""
+    objective, metric = task.objective, task.objective.metric
     with models.active():
-        before = after = _scores(task.program, task)
-        proposed = stage_prompts(OPTIMIZERS[name](task))
-        _check(task, models, budget)
+        before = after = objective.evaluate(task.program, task.choose, task.concurrency)
+        if all(answer.error for answer in before):
+            raise UserError(f"Every question failed, so there is nothing to compile: {before[0].error}")
+        proposed = stage_prompts(OPTIMIZERS[task.config.name](task))
+        _check(task, models, ledger)
         if proposed != recipe.prompts:
             # Scored as it will be loaded: from plain text, without the images in its worked examples.
-            after = _scores(_with_prompts(recipe, proposed), task)
-    old, new = (100 * fmean(score or 0.0 for score in scores) for scores in (before, after))
-    scores = {
-        f"{task.metric.name}_before": old,
-        f"{task.metric.name}_after": max(old, new),
+            after = objective.evaluate(_built(recipe, proposed), task.choose, task.concurrency)
+    # A passing fault must not make the new prompts look better. Their own failures count against them.
+    sides = list(zip(before, after, strict=True))
+    pairs = [pair for pair in sides if not pair[0].error and None not in map(metric.score, pair)]
+    if len(pairs) <= len(sides) // 2:
+        raise UserError(
+            f"Only {len(pairs)} of the {len(sides)} questions to choose on were answered and graded, so no prompts "
+            "were written. `mccot run` with these models and this judge shows why."
+        )
+    if incomplete := len(sides) - sum(not answer.error for _, answer in pairs):
+        logger.warning("%d questions failed or got no grade. The same command tries them again.", incomplete)
+    old, new = (fmean(metric.score(answer) or 0.0 for answer in side) for side in zip(*pairs, strict=True))
+    improved = new > old if metric.higher_is_better else new < old
+    return proposed if improved else recipe.prompts, {
+        f"{metric.name}_before": old,
+        f"{metric.name}_after": new if improved else old,
         "n_learn": len(task.learn),
-        "n_choose": len(task.choose),
+        "n_choose": len(pairs),
+        "n_incomplete": incomplete,
     }
-    return proposed if new > old else recipe.prompts, scores, None not in before + after and not task.metric.unjudged
 
 
-def _identity(
-    config: Config,
+def _keep_earlier(file: Path, prompts: Prompts) -> None:
+    if (earlier := read_json(file).get("stages", prompts)) != prompts:
+        logger.info("The earlier prompts are now %s.", file.replace(file.with_stem(f"prompts-{fingerprint(earlier)}")))
+
+
+def _identities(
+    config: OptimizeConfig,
     recipe: Recipe,
     questions: list[Question],
     models: Models,
     reflection: Model | None,
     judge: Judge | None,
-) -> str:
-    assert config.optimizer
-    return fingerprint(
-        [
-            [recipe.options, recipe.prompts, recipe.depends, recipe.code],
-            [config.optimizer.model_dump(exclude_none=True), config.seed, config.choose_share],
-            [essences(questions), [(own.alternatives, own.cluster) for own in questions], hashed_fields(config.image)],
-            sorted(map(file_digest, {path for question in questions for path in question.paths})),
-            {role: model.identity for role, model in models.by_role.items()},
-            [reflection and reflection.identity, judge and judge.identity],
-        ]
-    )
+    metric: str,
+) -> tuple[str, str]:
+    """A hash of all that decides the prompts, and one without the seed and the questions that it drew."""
+    program = [recipe.options, recipe.prompts, recipe.depends, recipe.code]
+    optimizer = config.optimizer.model_dump(exclude_unset=True, exclude_none=True)
+    if metric != ("accuracy" if judge else "f1"):
+        optimizer["metric"] = metric
+    image = hashed_fields(config.image)
+    identities = [
+        {role: model.identity for role, model in models.by_role.items()},
+        [reflection and reflection.identity, judge and judge.identity],
+    ]
+    drawn = [
+        [optimizer, config.seed, config.choose_share],
+        [essences(questions), [(own.alternatives, own.cluster) for own in questions], image],
+        sorted(map(source_digest, {path for question in questions for path in question.paths})),
+    ]
+    undrawn = [optimizer, config.choose_share, config.dataset.model_dump(), config.limit, image]
+    return fingerprint([program, *drawn, *identities]), fingerprint([program, undrawn, *identities])
 
 
-def _tuned_on(settings: Settings, config: Config, recipe: Recipe, questions: list[Question]) -> dict[str, Any]:
-    paths = {path for question in questions for path in question.paths}
-    images = frozenset(getattr(recipe.tuned_on, "images", recipe.tuned_on)).union(
-        *(image_hashes(path, config.image) for path in paths)
-    )
-    return {"dataset": config.dataset.name, "split": tuning_split(settings["dataset"]), "images": sorted(images)}
+def _reflector(config: OptimizeConfig) -> str | None:
+    """The setting that supplies the model which rewrites prompts."""
+    if config.optimizer.name == "bootstrap":
+        return None
+    if config.reflection is None:
+        return source_of(LLM, config)
+    return "model" if config.reflection.backend == "same" else "reflection"
 
 
-def _reflection_model(settings: Settings, setting: str, budget: Budget) -> Model:
-    config = {**settings[setting], "max_tokens": {"default": settings["reflection_tokens"]}}
-    return open_model(setting, config, ReplyCache() if settings["cache"] else None, budget)
+def _reflection_model(config: OptimizeConfig, setting: str, ledger: Ledger) -> Model:
+    model = replace(config.model_named(setting), max_tokens={"default": config.reflection_tokens})
+    return open_model(setting, model, ReplyCache() if config.cache else None, ledger)
 
 
-def _with_prompts(recipe: Recipe, prompts: Prompts) -> Method:
+def _built(recipe: Recipe, prompts: Prompts | None = None) -> Method:
     program: Method = recipe.build()  # type: ignore[assignment]
-    instructions = {stage: prompt["instructions"] for stage, prompt in prompts.items()}
-    Variant("compiled", instructions, {stage: prompt["demos"] for stage, prompt in prompts.items()}).apply(program, set)
+    if prompts:
+        parts = ({stage: prompt[part] for stage, prompt in prompts.items()} for part in ("instructions", "demos"))
+        Variant("compiled", *parts).apply(program, set)  # type: ignore[arg-type]
     return program
 
 
-def _scores(program: Method, task: Task) -> list[float | None]:
-    scores = evaluate(program, task.choose, task.metric, task.concurrency)
-    if program is task.program and all(score is None for score in scores):
-        raise UserError(
-            "Every question failed, so there is nothing to compile. Run programs.run with these models to see why."
-        )
-    if failed := scores.count(None):
-        logger.warning("%d questions failed, and score 0.", failed)
-    return scores
-
-
-def _check(task: Task, models: Models, budget: Budget) -> None:
+def _check(task: Task, models: Models, ledger: Ledger) -> None:
     """DSPy's optimisers turn errors into scores of 0 and carry on, which would pass for "nothing improved"."""
     again = "With cache=true, repeating the command pays for no call twice."
-    if reason := budget.refusal or task.metric.stopped:
+    if reason := ledger.refusal or task.objective.stopped:
         raise StopRun(f"{reason} No prompts were written. {again}")
     for model in models.by_role.values():
         model.engine.check_running()
@@ -216,15 +210,3 @@ def _check(task: Task, models: Models, budget: Budget) -> None:
             f"Reflection failed, so no prompts were written: {task.reflection_failures[0]}\nChoose another model "
             f"with reflection=. {again}"
         )
-    if task.metric.unjudged:
-        logger.warning("The judge gave no grade %d times. Those answers counted as wrong.", task.metric.unjudged)
-
-
-def _print_changes(old: Prompts, new: Prompts) -> None:
-    for stage, prompt in new.items():
-        lines = [f"{stage}: {'unchanged' if prompt == old[stage] else 'changed'}"]
-        if prompt["instructions"] != old[stage]["instructions"]:
-            lines += [f"  - {old[stage]['instructions']}", f"  + {prompt['instructions']}"]
-        if prompt["demos"] != old[stage]["demos"]:
-            lines.append(f"  + {len(prompt['demos'])} worked examples")
-        print(printable("\n".join(lines)))

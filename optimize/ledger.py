@@ -1,6 +1,7 @@
-"""What a compilation's folder remembers, so that repeating the command neither redoes its work nor forgets its cost."""
+"""compilation.json, by which a repeated command neither redoes its work nor forgets its cost."""
 
 import json
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,47 +12,53 @@ from backends.budget import Budget
 from eval.files import write_json
 from eval.records import fingerprint
 
-_NOTHING = {"calls": 0, "cost": 0.0, "seconds": 0.0}
+FILE = "compilation.json"
 
 
-class Ledger:
-    """`identity` is a hash of all that decides the prompts. Under another, the folder starts afresh."""
+class Ledger(Budget):
+    """A budget that writes down each call as it is made, so that a kill loses none."""
 
-    def __init__(self, prompts_file: Path, identity: str, budget: Budget) -> None:
-        self._file, self._identity, self._budget = prompts_file.with_name("compilation.json"), identity, budget
-        self._started = time.monotonic()
-        self._prompts, stored = _read(prompts_file), _read(self._file)
-        self._is_new = not stored
+    def open(self, folder: Path, identity: str) -> dict[str, Any] | None:
+        """Go on from earlier starts with this identity. Returns the content of prompts.json, if one finished it."""
+        stored, prompts = read_json(folder / FILE), read_json(folder / "prompts.json")
+        self._file, self._identity, self._started = folder / FILE, identity, time.monotonic()
+        self._writing = threading.Lock()
         self._stored = stored if stored.get("identity") == identity else {}
-        self._earlier = self._stored.get("spent", _NOTHING)
+        return prompts if self._stored.get("finished") == fingerprint(prompts) else None
 
-    @property
-    def finished(self) -> dict[str, Any] | None:
-        """The content of prompts.json, if that is the whole result of this very compilation."""
-        return self._prompts if self._stored.get("finished") == fingerprint(self._prompts) else None
+    def reserve(self, most: float, again: bool = False) -> None:
+        super().reserve(most, again)
+        self.write()
 
-    def inherit(self, stages: Mapping[str, Any], scores: Mapping[str, Any]) -> None:
-        """Prompts from a release that kept no ledger are this compilation's if it has come to the same result."""
-        metrics = self._prompts.get("metrics", {})
-        if self._is_new and self._prompts.get("stages") == stages and scores.items() <= metrics.items():
-            self._earlier = {name: metrics.get(name, nothing) for name, nothing in _NOTHING.items()}
+    def settle(self, most: float, cost: float | None) -> None:
+        super().settle(most, cost)
+        self.write()
 
     def spent(self) -> dict[str, Any]:
         """By all starts together."""
-        earlier, budget = self._earlier, self._budget
+        earlier = self._stored.get("spent", {"calls": 0, "cost": 0.0, "seconds": 0.0})
         return {
-            "calls": earlier["calls"] + budget.calls,
-            "cost": None if budget.unpriced_calls or earlier["cost"] is None else earlier["cost"] + budget.cost,
+            "calls": earlier["calls"] + self.calls,
+            "cost": None if self.unpriced_calls or earlier["cost"] is None else earlier["cost"] + self.cost,
             "seconds": round(earlier["seconds"] + time.monotonic() - self._started, 1),
         }
 
-    def close(self, finished: Mapping[str, Any] | None) -> None:
+    def write(self, finished: Mapping[str, Any] | None = None) -> None:
         """`finished` is what was written to prompts.json, unless another start could do better."""
-        stored = {"identity": self._identity, "spent": self.spent(), "finished": finished and fingerprint(finished)}
-        write_json(self._file, stored)
+        with self._writing:
+            done = finished and fingerprint(finished)
+            write_json(self._file, {"identity": self._identity, "spent": self.spent(), "finished": done})
 
 
-def _read(file: Path) -> dict[str, Any]:
+def default_folder(name: str, identity: str) -> Path:
+    """The folder under runs/ that holds this compilation, or else a new one."""
+    begun = (file.parent for file in sorted(Path("runs").glob(f"compiled-*/{FILE}")))
+    new = Path("runs", f"compiled-{name}-{identity[:8]}")
+    return next((folder for folder in begun if read_json(folder / FILE).get("identity") == identity), new)
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    """Empty if the file is missing or damaged."""
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads(file.read_bytes()))
     return {}

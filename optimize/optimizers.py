@@ -11,8 +11,9 @@ from backends.errors import CallFailed
 from backends.prompting.message_images import groups_in
 from backends.prompting.prompts import as_text, is_given, label_of
 from backends.roles import Model
-from optimize.feedback import Metric, evaluate
 from optimize.focus import Focus, wanted_stages
+from optimize.objective import Objective
+from optimize.settings import OptimizerConfig
 from programs.method import Method
 from signatures.reflection import ImproveInstruction
 
@@ -26,9 +27,9 @@ class Task:
     program: Method
     learn: list[dspy.Example]
     choose: list[dspy.Example]
-    metric: Metric
+    objective: Objective
     reflection: Model | None
-    config: Mapping[str, Any]
+    config: OptimizerConfig
     concurrency: int
     seed: int
     reflection_failures: list[str] = field(default_factory=list)
@@ -36,13 +37,14 @@ class Task:
 
 def gepa(task: Task) -> Method:
     attributes = {stage.name: attribute for attribute, stage in task.program.named_predictors()}
-    turns = cycle(attributes[name] for name in wanted_stages(task.program, task.config["stages"]))
+    turns = cycle(attributes[name] for name in wanted_stages(task.program, task.config.stages))
     optimizer = dspy.GEPA(
-        task.metric.with_feedback,
-        max_metric_calls=task.config["budget"],
-        reflection_minibatch_size=min(task.config["minibatch"], len(task.learn)),
+        task.objective.with_feedback,
+        max_metric_calls=task.config.budget,
+        reflection_minibatch_size=min(task.config.minibatch, len(task.learn)),
         instruction_proposer=_TextOnlyProposer(task),
         component_selector=lambda *_, **__: [next(turns)],
+        skip_perfect_score=task.objective.metric.bounds is not None,
         num_threads=task.concurrency,
         seed=task.seed,
     )
@@ -101,19 +103,19 @@ def _as_case(entry: Mapping[str, Any], fields: Collection[str]) -> str:
 
 def mipro(task: Task) -> Method:
     assert task.reflection
-    budget = task.config["budget"]
+    budget = task.config.budget
     # Bootstrapping goes through the learning part once for each candidate at worst, and gets a third of the budget.
-    learn = task.learn[: max(1, budget // 3 // task.config["candidates"])]
-    trials = max(1, (budget - len(learn) * task.config["candidates"]) // len(task.choose) - 1)
+    learn = task.learn[: max(1, budget // 3 // task.config.candidates)]
+    trials = max(1, (budget - len(learn) * task.config.candidates) // len(task.choose) - 1)
     optimizer = dspy.MIPROv2(
-        task.metric,
+        task.objective,
         prompt_model=task.reflection.lm,
         task_model=task.reflection.lm,  # Never called: each stage takes its role's model.
         auto=None,
-        num_candidates=task.config["candidates"],
-        max_bootstrapped_demos=task.config["demos"],
+        num_candidates=task.config.candidates,
+        max_bootstrapped_demos=task.config.demos,
         max_labeled_demos=0,
-        metric_threshold=0.5,
+        metric_threshold=task.config.threshold,
         init_temperature=_REFLECTION_TEMPERATURE,
         num_threads=task.concurrency,
         max_errors=budget + len(task.choose),
@@ -123,7 +125,7 @@ def mipro(task: Task) -> Method:
         with task.reflection.active():
             # The summaries of code and data would fill a small model's context, and describe images that it cannot see.
             compiled: Focus = optimizer.compile(
-                Focus(task.program, task.config.get("stages")),
+                Focus(task.program, task.config.stages),
                 trainset=learn,
                 valset=task.choose,
                 num_trials=trials,
@@ -138,19 +140,17 @@ def mipro(task: Task) -> Method:
 
 
 def bootstrap(task: Task) -> Method:
-    focus = Focus(task.program, task.config.get("stages"))
+    focus = Focus(task.program, task.config.stages)
     # DSPy tries one example at a time. Finding the good ones side by side first is many times faster.
-    learn = task.learn[: max(1, task.config["budget"] - task.config["demos"])]
-    scores = evaluate(task.program, learn, task.metric, task.concurrency)
-    good = [
-        example for example, score in zip(learn, scores, strict=True) if score and score >= task.config["threshold"]
-    ]
+    learn = task.learn[: max(1, task.config.budget - task.config.demos)]
+    gains = map(task.objective.gain, task.objective.evaluate(task.program, learn, task.concurrency))
+    good = [example for example, gain in zip(learn, gains, strict=True) if gain and gain >= task.config.threshold]
     if not good:
         return task.program
     optimizer = dspy.BootstrapFewShot(
-        task.metric,
-        task.config["threshold"],
-        max_bootstrapped_demos=task.config["demos"],
+        task.objective,
+        task.config.threshold,
+        max_bootstrapped_demos=task.config.demos,
         max_labeled_demos=0,
         max_errors=len(good) + 1,
     )

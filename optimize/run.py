@@ -1,26 +1,53 @@
 """Command: compile a method's prompts on a validation split."""
 
 import logging
+from typing import TYPE_CHECKING
 
-from eval.command import run_command
+from eval.command import printable, run_command
 from eval.settings import from_command_line
+from optimize.settings import OptimizeConfig
+
+if TYPE_CHECKING:
+    from optimize.compiler import Compiled
 
 
 def main() -> bool:
-    runs = from_command_line("optimize")
+    runs = from_command_line(OptimizeConfig, "Compiles prompts on a validation split, and writes prompts.json.")
     if not runs:
         return True
-    from optimize.compiler import compile_prompts
+    from optimize.compiler import compile_method
 
     # DSPy logs whole examples with each error. What matters of them is reported afterwards.
     logging.getLogger("dspy").setLevel(logging.CRITICAL)
-    if len(runs) > 1:
-        runs = [
-            {**settings, "out": settings["out"] and f"{settings['out']}/{number}"}
-            for number, settings in enumerate(runs, 1)
-        ]
-    logged = [compile_prompts(settings) for settings in runs]
-    return all(logged)
+    complete = True
+    for number, config in enumerate(runs, 1):
+        apart = {"out": f"{config.out}/{number}"} if config.out and len(runs) > 1 else {}
+        compiled = compile_method(config.changed(apart))
+        _print(compiled)
+        complete &= compiled.complete
+    return complete
+
+
+def _print(compiled: "Compiled") -> None:
+    from eval.runs.summary import dollars
+
+    for stage, new in compiled.stages.items():
+        old = compiled.stages_before[stage]
+        print(f"{stage}: {'unchanged' if new == old else 'changed'}")
+        if new["instructions"] != old["instructions"]:
+            print(printable(f"  - {old['instructions']}\n  + {new['instructions']}"))
+        if new["demos"] != old["demos"]:
+            print(f"  + {len(new['demos'])} worked examples")
+    metrics, metric = compiled.metrics, compiled.metric
+    before, after = metrics[f"{metric}_before"], metrics[f"{metric}_after"]
+    outcome = (
+        f"went from {before:.3g} to {after:.3g}. Those questions chose the prompts, so expect a smaller gain on others"
+        if compiled.improved
+        else f"stays at {before:.3g}. Nothing improved, so the prompts are unchanged"
+    )
+    print(f"On the {metrics['n_choose']} questions to choose on, {metric} {outcome}.")
+    usage = f"prompts=file prompts.path={compiled.path}"
+    print(f"{metrics['calls']} calls, cost {dollars(metrics['cost'])}. Use the prompts with: {usage}")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,20 @@
 """What compiled prompts were tuned on, so that a test can leave it out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from backends.errors import UserError
 from backends.imaging.images import View, load_scan, source_digest
-from eval.questions import Question
+from eval.files import write_json
+from eval.questions import Question, cluster_key
+
+_PATIENTS = "patients.json"
+"""Apart from prompts.json, which is made to be shared: the hash of a short id can be reversed by trying all."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +23,8 @@ class TunedOn:
 
     images: frozenset[str] = frozenset()
     """Hashes of each image's file and of its pixels, so that no other name, format or window hides it."""
+    patients: frozenset[str] = frozenset()
+    """Hashes of their ids."""
     tuning: dict[str, Any] = field(default_factory=dict, compare=False)
     """`optimizer`, `seed`, and `settings`, a hash that compilations share if they differ in their seed alone."""
 
@@ -25,12 +34,22 @@ class TunedOn:
     @classmethod
     def read(cls, file: Path, content: Mapping[str, Any]) -> Self:
         """`content` is that of `file`, a prompts.json."""
-        tuning = {name: content.get(name) for name in ("optimizer", "seed", "settings")}
-        return cls(frozenset(content["tuned_on"]["images"]), tuning)
+        beside = file.with_name(_PATIENTS)
+        return cls(
+            frozenset(content["tuned_on"]["images"]),
+            frozenset(json.loads(beside.read_bytes()) if beside.exists() else ()),
+            {name: content.get(name) for name in ("optimizer", "seed", "settings")},
+        )
 
-    def including(self, questions: Iterable[Question], view: View) -> "TunedOn":
+    def write(self, file: Path) -> dict[str, list[str]]:
+        """Writes what belongs beside `file`, and returns what belongs in it."""
+        write_json(file.with_name(_PATIENTS), sorted(self.patients))
+        return {"images": sorted(self.images)}
+
+    def including(self, questions: Sequence[Question], view: View) -> "TunedOn":
         paths = {path for question in questions for path in question.paths}
-        return TunedOn(self.images.union(*(_hashes(path, view) for path in paths)))
+        images = self.images.union(*(_hashes(path, view) for path in paths))
+        return TunedOn(images, self.patients.union(filter(None, map(_patient, questions))))
 
 
 @dataclass(frozen=True)
@@ -42,15 +61,28 @@ class HeldOut:
     notes: list[str] = field(default_factory=list)
 
 
-def hold_out(tuned_on: TunedOn, questions: Sequence[Question], view: View, keep: bool = False) -> HeldOut:
-    """The questions that the prompts were not tuned on. With `keep`, all, and the others are only counted."""
+def hold_out(
+    tuned_on: TunedOn,
+    questions: Sequence[Question],
+    view: View,
+    keep: bool = False,
+    own_paths: Mapping[str, Sequence[str]] | None = None,
+) -> HeldOut:
+    """The questions that the prompts were not tuned on. With `keep`, all, and the others are only counted.
+
+    `own_paths` has, by id, the images of questions that are shown others.
+    """
     if not tuned_on:
         return HeldOut(list(questions))
-    paths = {path for question in questions for path in question.paths}
-    seen = {path for path in paths if _hashes(path, view) & tuned_on.images}
-    unseen = [question for question in questions if seen.isdisjoint(question.paths)]
+    was_seen = cache(lambda path: bool(_hashes(path, view) & tuned_on.images))
+    seen = {own.id: set(filter(was_seen, (own_paths or {}).get(own.id, own.paths))) for own in questions}
+    unseen = [own for own in questions if not seen[own.id] and _patient(own) not in tuned_on.patients]
     overlap = len(questions) - len(unseen)
-    counts = {"overlap_images": len(seen), "overlap_questions": overlap, "overlap_left_out": 0 if keep else overlap}
+    counts = {
+        "overlap_images": len(set[str]().union(*seen.values())),
+        "overlap_questions": overlap,
+        "overlap_left_out": 0 if keep else overlap,
+    }
     found = f"The prompts were tuned on the images or patients of {overlap:,} of these {len(questions):,} questions"
     if keep:
         return HeldOut(list(questions), counts, [f"{found}, so this run is no test of them."] * bool(overlap))
@@ -59,12 +91,8 @@ def hold_out(tuned_on: TunedOn, questions: Sequence[Question], view: View, keep:
     return HeldOut(unseen, counts, [f"{found}. Those are left out."] * bool(overlap))
 
 
-def count_overlap(tuned_on: Any, questions: Sequence[Question], view: View) -> dict[str, int]:
-    return hold_out(tuned_on if isinstance(tuned_on, TunedOn) else TunedOn(tuned_on), questions, view, keep=True).counts
-
-
-def image_hashes(path: str, view: View) -> set[str]:
-    return _hashes(path, view)
+def _patient(question: Question) -> str | None:
+    return question.patient and hashlib.sha256(cluster_key(question.patient).encode()).hexdigest()
 
 
 def _hashes(path: str, view: View) -> set[str]:

@@ -12,11 +12,13 @@ from backends.errors import StopRun
 from backends.imaging.images import Scan
 from backends.local.engine import unload
 from backends.roles import Models
-from eval.records import Program, Question, Result, Settings
+from eval.config import RunConfig
+from eval.records import Question, Result
+from eval.runs.recipe import Program
 from eval.runs.runner import answer_one
 
 
-class Ledger:
+class SharedBudget:
     """The one budget of all workers."""
 
     def __init__(self, max_calls: int | None, max_cost: float | None, calls: int, cost: float) -> None:
@@ -54,28 +56,31 @@ class Ledger:
         return self._budget.calls, self._budget.cost
 
 
-class _SharedBudget(Budget):
-    def __init__(self, ledger: Any, worker: int, max_cost: float | None) -> None:
+class _BudgetClient(Budget):
+    def __init__(self, shared: Any, worker: int, max_cost: float | None) -> None:
         super().__init__(max_cost=max_cost)
-        self._ledger, self._worker = ledger, worker
+        self._shared, self._worker = shared, worker
 
     def reserve(self, most: float, again: bool = False) -> None:
-        if refusal := ray.get(self._ledger.reserve.remote(self._worker, most, again)):
+        if refusal := ray.get(self._shared.reserve.remote(self._worker, most, again)):
             raise StopRun(refusal)
 
     def settle(self, most: float, cost: float | None) -> None:
-        ray.get(self._ledger.settle.remote(self._worker, most, cost))
+        ray.get(self._shared.settle.remote(self._worker, most, cost))
 
 
 class Worker:
     """It outlives a run, and with it the weights that it has loaded."""
 
-    def begin(self, settings: Settings, build: Callable[[], Program], ledger: Any, number: int) -> int:
+    def __init__(self, environment: dict[str, str]) -> None:
+        os.environ.update(environment)
+
+    def begin(self, config: RunConfig, build: Callable[[], Program], shared: Any, number: int) -> int:
         """Get ready for a run. Returns the process id."""
-        unload(keep=[settings[name].get("name") for name in ("model", "llm")])
+        unload(keep=[config.model.name, config.llm.name])
         self._program = build()
-        budget = _SharedBudget(ledger, number, settings["max_cost"]) if ledger else Budget()
-        self._models = Models.open(settings, self._program.roles(), budget)
+        budget = _BudgetClient(shared, number, config.max_cost) if shared else Budget()
+        self._models = Models.open(config, self._program.roles(), budget)
         for model in self._models.by_role.values():
             model.engine.check_key()
         return os.getpid()

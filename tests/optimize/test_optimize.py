@@ -8,13 +8,16 @@ import pytest
 from PIL import Image
 
 from backends.errors import StopRun, UserError
+from eval.runs.store import RunFolder
 from programs.mccot import MCCoT
 from programs.variants import stage_prompts
-from tests.commands import QUIET, call, make_questions, metrics, run, write_rows
+from tests.commands import QUIET, answers, call, make_questions, metrics, run, write_rows
 from tests.fakes import Failure
 from tests.stores import Logged, copy_empty_store
 
 BETTER = "Be brief."
+
+pytestmark = pytest.mark.slow
 
 
 def improvable(request):
@@ -29,7 +32,7 @@ def improvable(request):
 def compiling(provider, served):
     provider.reply = improvable
     reflection = ["reflection=api", "reflection.name=hosted_vllm/reflector", f"reflection.api_base={provider.address}"]
-    return [*served, *reflection, *make_questions(12, 4), "method=blind", "out=compiled", "optimizer.budget=48", *QUIET]
+    return [*served, *reflection, *make_questions(12, 4), "method=blind", "out=compiled", "optimizer.budget=30", *QUIET]
 
 
 def compiled():
@@ -42,23 +45,13 @@ def test_an_improvable_prompt_is_improved_saved_and_loaded(served, compiling, op
     assert compiled()["metrics"]["f1_before"] < compiled()["metrics"]["f1_after"] == 100
     assert "blind: changed" in capsys.readouterr().out
     run(*served, *make_questions(20, 5), "method=blind", "prompts=file", "prompts.path=compiled/prompts.json")
-    assert metrics() | {"f1": 100, "overlap_images": 4, "overlap_questions": 16} == metrics()
+    left_out = {"n": 4, "overlap_images": 4, "overlap_questions": 16, "overlap_left_out": 16}
+    assert metrics() | {"f1": 100, **left_out} == metrics()
+    assert ("not zero-shot" in RunFolder("run").name) == (optimizer == "bootstrap")
 
 
 @pytest.mark.parametrize("optimizer", ["gepa", "mipro", "bootstrap"])
-def test_no_image_reaches_reflection_or_the_file(provider, compiling, optimizer):
-    provider.reply = lambda request: (
-        BETTER if request.model == "reflector" else improvable(request) if "Findings" in request.prompt else None
-    )
-    extra = ["optimizer.stages=[synthesize,caption,observe]"] if optimizer == "gepa" else []
-    assert call("optimize.run", *compiling, f"optimizer={optimizer}", "method=mccot", *extra)
-    reflected = [json.dumps(request.body) for request in provider.requests if request.model == "reflector"]
-    assert bool(reflected) == (optimizer != "bootstrap") and compiled()["improved"]
-    assert not any(re.search("base64|image_url|127.0.0.1", text) for text in (*reflected, json.dumps(compiled())))
-
-
-@pytest.mark.parametrize("optimizer", ["gepa", "mipro", "bootstrap"])
-def test_only_the_named_stages_change(provider, compiling, optimizer):
+def test_only_the_named_stages_change_and_no_image_reaches_reflection_or_the_file(provider, compiling, optimizer):
     provider.reply = lambda request: (
         BETTER if request.model == "reflector" else improvable(request) if "Findings" in request.prompt else None
     )
@@ -66,14 +59,18 @@ def test_only_the_named_stages_change(provider, compiling, optimizer):
     start = {"format_version": 1, "optimizer": "gepa", "stages": {"caption": caption}, "tuned_on": {"images": []}}
     Path("start.json").write_text(json.dumps(start))
     words = [f"optimizer={optimizer}", "method=mccot", "prompts=file", "prompts.path=start.json"]
-    assert call("optimize.run", *compiling, *words, "optimizer.stages=[synthesize]")
-    stages, paper = compiled()["stages"], stage_prompts(MCCoT())
+    words += ["optimizer.stages=[synthesize,observe]", "optimizer.budget=24", "limit=8", "specialists=[anatomy]"]
+    assert call("optimize.run", *compiling, *words)
+    reflected = [json.dumps(request.body) for request in provider.requests if request.model == "reflector"]
+    assert bool(reflected) == (optimizer != "bootstrap") and compiled()["improved"]
+    assert not any(re.search("base64|image_url|127.0.0.1", text) for text in (*reflected, json.dumps(compiled())))
+    stages, paper = compiled()["stages"], stage_prompts(MCCoT(without=["radiology", "pathology"]))
     assert stages.pop("caption") == caption
-    assert [name for name, prompt in stages.items() if prompt != paper[name]] == ["synthesize"]
+    assert {name for name, prompt in stages.items() if prompt != paper[name]} - {"observe"} == {"synthesize"}
 
 
 def test_reflection_is_shown_only_the_stages_own_fields(provider, compiling):
-    assert call("optimize.run", *compiling, "optimizer=gepa")
+    assert call("optimize.run", *compiling, "optimizer=gepa", "optimizer.budget=12")
     prompts = [request.prompt for request in provider.requests if request.model == "reflector"]
     labels = set(re.findall(r"^(?:\d+\. )?([A-Z][a-z ]+):", "\n".join(prompts), re.MULTILINE))
     assert labels == {"Cases", "Question", "Answer", "Feedback", "Current instruction"}
@@ -88,7 +85,7 @@ def test_a_misspelt_stage_is_refused_before_any_call(provider, compiling):
 def test_nothing_to_improve_is_a_success_and_is_logged(provider, compiling, capsys):
     copy_empty_store()
     provider.reply = lambda request: "always this"
-    assert call("optimize.run", *compiling, "tracking.enabled=true")
+    assert call("optimize.run", *compiling, "tracking.enabled=true", "optimizer.budget=12")
     assert "Nothing improved" in capsys.readouterr().out and not compiled()["improved"]
     assert "always this" not in compiled()["stages"]["blind"]["instructions"]
     assert {"f1_before", "f1_after", "calls"} <= Logged().runs[0].data.metrics.keys()
@@ -103,11 +100,41 @@ def test_repeating_the_command_keeps_one_entry_and_the_whole_cost(provider, comp
     first, asked = compiled(), len(provider.requests)
     assert call("optimize.run", *words, "concurrency=3", "cache=false") and compiled() == first
     assert first["metrics"]["calls"] == asked == len(provider.requests)
-    Path("compiled/compilation.json").unlink()  # Release 0fb4577 wrote none.
-    assert call("optimize.run", *words) and compiled()["metrics"]["cost"] == first["metrics"]["cost"] > 0
     assert [entry.data.metrics["cost"] for entry in Logged().runs] == [first["metrics"]["cost"]]
     assert call("optimize.run", *words, "optimizer.demos=1") and compiled()["stages"] != first["stages"]
-    assert [entry.data.tags["mccot.current"] for entry in Logged().runs] == ["false", "true"]
+    assert len(Logged().runs) == 2 and json.loads(next(Path("compiled").glob("prompts-*.json")).read_text()) == first
+
+
+def test_other_caps_go_on_in_the_same_folder(provider, compiling):
+    words = [word for word in compiling if word != "out=compiled"]
+    with pytest.raises(StopRun):
+        call("optimize.run", *words, "max_calls=3", "concurrency=1")
+    Path(*Path("runs").iterdir()).rename("runs/compiled-blind-gepa-as_a_release_named_it")
+    assert call("optimize.run", *words, "max_calls=900", "concurrency=5")
+    (folder,) = Path("runs").iterdir()
+    assert json.loads((folder / "prompts.json").read_text())["metrics"]["calls"] == len(provider.requests)
+    assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.glob("*.json")))
+
+
+def test_choices_are_tuned_for_choice_accuracy(provider, compiling):
+    make_questions(8, 4, options="no|yes", answer="B")
+    provider.reply = lambda request: BETTER if request.model == "reflector" else "AB"[BETTER in request.prompt]
+    assert call("optimize.run", *compiling)
+    scores = compiled()["metrics"]
+    assert (scores["choice_accuracy_before"], scores["choice_accuracy_after"]) == (0, 100) and "f1_after" not in scores
+
+
+@pytest.mark.parametrize("word", ["+optimizer.depth=2", "optimizer.demos=2", "+optimizer.candidates=2"])
+def test_a_setting_that_the_optimizer_does_not_read_is_refused(compiling, word):
+    with pytest.raises(UserError, match="no setting optimizer"):
+        call("optimize.run", *compiling, "optimizer=gepa", word)
+
+
+def test_a_failing_judge_is_not_taken_for_wrong_answers(provider, compiling):
+    provider.reply = lambda request: "Hm." if request.model == "judge" else improvable(request)
+    with pytest.raises(UserError, match="questions to choose on were answered and graded"):
+        call("optimize.run", *compiling, "optimizer=bootstrap", *provider.plays("judge"))
+    assert not Path("compiled/prompts.json").exists()
 
 
 @pytest.mark.parametrize("optimizer", ["gepa", "mipro"])
@@ -129,7 +156,7 @@ def test_a_spent_budget_is_not_taken_for_no_improvement(provider, compiling):
     [
         (["dataset.split=paper"], "test questions"),
         (["dataset.split=test"], "test questions"),
-        (["dataset=vqa_rad"], "no validation split"),
+        (["dataset=vqa_rad"], "no split validation"),
     ],
 )
 def test_test_questions_are_refused(served, words, message):
@@ -137,12 +164,23 @@ def test_test_questions_are_refused(served, words, message):
         call("optimize.run", *served, *QUIET, "dataset.path=.", *words)
 
 
-def test_overlap_is_found_by_content(served, compiling, caplog):
-    call("optimize.run", *compiling)
+def test_tuned_on_images_and_patients_are_left_out_whatever_they_are_called(served, compiling):
+    make_questions(1, 6)
+    asked = {"question": "Is 1 new?", "answer": "truth1"}
+    write_rows("questions.csv", [{"image": f"{n}.png", "patient_id": f"P{n}", **asked} for n in range(4)])
+    call("optimize.run", *compiling, "optimizer=bootstrap")
     Image.open("0.png").save("renamed.bmp")
-    write_rows("other.csv", [{"image": "renamed.bmp", "question": "Is 1 new?"}])
-    run(*served, "dataset=file", "dataset.path=other.csv", "method=blind", "prompts=file", "prompts.path=compiled")
-    assert metrics()["overlap_images"] == 1 and "tuned on 1 of" in caplog.text
+    rows = [("copy", "renamed.bmp", "P7"), ("patient", "4.png", "p1"), ("new", "5.png", "P8")]
+    write_rows("other.csv", [{"id": id_, "image": image, "patient_id": who, **asked} for id_, image, who in rows])
+    words = [*served, "dataset=file", "dataset.path=other.csv", "method=blind", "prompts=file", "prompts.path=compiled"]
+    run(*words)
+    assert list(answers()) == ["new"] and (metrics()["overlap_images"], metrics()["overlap_left_out"]) == (1, 2)
+    run(*words, "dataset.swap_images=true", "out=swapped")
+    assert list(answers("swapped")) == ["new"]
+    run(*words, "keep_tuned_on=true")
+    assert (metrics()["n"], metrics()["overlap_left_out"]) == (3, 0) and "tuned on" in RunFolder("run").name
+    with pytest.raises(UserError, match="4 of these 4 questions. Test on others"):
+        run(*words, "dataset.path=questions.csv", "out=all")
 
 
 def test_a_prompt_file_cannot_run_code(served):

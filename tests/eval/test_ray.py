@@ -1,0 +1,103 @@
+"""Ray's executor. Ray itself starts only in a process under tests/offline, which blocks contact with other hosts."""
+
+import os
+import re
+import signal
+import socket
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import requests
+from PIL import Image
+
+from backends.errors import UserError
+from backends.imaging.images import View
+from eval.config import ExecutorConfig, RunConfig
+from eval.questions import Question
+from eval.runs.ray_cluster import check_nodes, without_http, worker_environment
+from eval.runs.ray_worker import Worker
+from eval.runs.runner import scan_loader
+from eval.settings import compose
+from programs.build import recipe_of
+from tests.commands import QUIET, answers, finish, lines, make_questions, run, start
+
+
+def node(address="127.0.0.1", name=None, **resources):
+    return {"NodeManagerAddress": address, "NodeManagerHostname": name or socket.gethostname(), "Resources": resources}
+
+
+@pytest.mark.parametrize("other", [node("192.0.2.7", "gpu-1"), node("192.0.2.7"), node("127.0.0.1", "behind-a-tunnel")])
+def test_local_only_needs_every_node_to_be_this_machine(other, caplog):
+    assert not check_nodes([node(), node("127.0.0.2")], local_only=True)
+    with pytest.raises(UserError, match="local_only=true, but .* other nodes"):
+        check_nodes([node(), other], local_only=True)
+    assert check_nodes([node(), other], local_only=False) and "Leaves this machine" in caplog.text
+
+
+def test_rays_own_processes_open_no_socket_for_http_and_workers_get_the_proxy_back(provider, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", provider.address)
+    monkeypatch.setenv("NO_PROXY", "*")
+    before = dict(os.environ)
+    with without_http():
+        os.environ["no_proxy"] = "localhost"  # So that this server stands for one elsewhere.
+        with pytest.raises(requests.exceptions.InvalidProxyURL):
+            requests.get(provider.address)
+    assert dict(os.environ) == before
+    assert worker_environment(ExecutorConfig())["http_proxy"] == provider.address
+    assert not worker_environment(ExecutorConfig(address="auto"))
+
+
+def test_a_worker_shows_all_images_of_a_question_in_order_with_no_shared_disk(provider, served, workplace):
+    names = ("wide.png", "tall.png")
+    for name, size in zip(names, ((40, 20), (20, 40)), strict=True):
+        Image.new("L", size, 90).save(name)
+    scans = list(map(scan_loader(View()), names))
+    for name in names:
+        (workplace / name).unlink()
+    settings, worker = compose(RunConfig, [*served, "method=direct"]), Worker({})
+    worker.begin(settings, recipe_of(settings).build, None, 1)
+    question = Question("1", names[0], names[0], "What changed?", more_images=names[1:], more_paths=names[1:])
+    assert worker.answer(question, *scans)["error"] is None
+    assert [image.size for image in provider.requests[-1].images] == [(40, 20), (20, 40)]
+
+
+def replies(folder):
+    return {id_: [step["reply"] for step in record["steps"]] for id_, record in answers(folder).items()}
+
+
+@pytest.mark.slow
+def test_ray_gives_the_same_answers_and_survives_a_killed_worker(provider, served):
+    words = [*served, *make_questions(12, 6), "cache=false", "concurrency=8"]
+    run(*words, "out=local")
+    provider.requests.clear()
+    killed = threading.Event()
+    provider.reply = lambda request: killed.wait(120) and None if len(provider.requests) > 45 else None
+    # At Ray's usual low priority, its workers starve beside other tests.
+    process = start(
+        "programs.run",
+        *words,
+        *QUIET,
+        "executor=ray",
+        "out=run",
+        "max_calls=1000",
+        "local_only=true",
+        RAY_worker_niceness="0",
+    )
+    worker = next(int(found[1]) for line in process.stdout if (found := re.search(r"worker 1 is process (\d+)", line)))
+    while len(provider.requests) <= 45 and process.poll() is None:
+        time.sleep(0.01)
+    sockets = [
+        connection
+        for child in psutil.Process(process.pid).children(recursive=True)
+        for connection in child.net_connections()
+    ]
+    os.kill(worker, signal.SIGKILL)
+    killed.set()
+    code, output = finish(process)
+    assert code == 0 and "worker 1 died" in output, output
+    assert len(lines("run/answers.jsonl")) == 12 and replies("run") == replies("local")
+    assert {connection.laddr.ip.removeprefix("::ffff:") for connection in sockets} == {"127.0.0.1"}
+    assert not Path("contacts.log").exists()
