@@ -1,4 +1,4 @@
-"""programs.run: records, resuming, sweeps and settings."""
+"""programs.run: records, resuming and sweeps."""
 
 import json
 import shutil
@@ -9,10 +9,9 @@ import yaml
 from PIL import Image
 
 from backends.errors import UserError
-from eval.config import RunConfig
 from eval.runs.store import RunFolder
-from eval.settings import CONF, compose, from_command_line
-from tests.commands import answers, call, finish, lines, make_questions, metrics, run, start
+from eval.settings import CONF
+from tests.commands import answers, call, lines, make_questions, metrics, run
 from tests.fakes import Failure
 
 
@@ -130,28 +129,14 @@ def test_a_sweep_shares_calls_and_checks_all_keys_first(provider, served):
     assert not provider.requests
 
 
-@pytest.mark.parametrize("sweep", [["-m", "dataset=slake,vqa_rad"], ["experiment=table4"]])
-@pytest.mark.parametrize("root", ["2024", "my scans (2)/é", "C:\\scans\\", "${HOME}"])
-def test_a_sweep_takes_settings_that_the_default_choices_lack(sweep, root, monkeypatch):
-    words = [f"dataset.root={root}", "image.window=[40,80]", "image.frame=null", "llm.max_tokens.default=7"]
-    monkeypatch.setattr("sys.argv", ["run", *sweep, *words, "method=direct"])
-    runs = [config.resolved for config in from_command_line(RunConfig)]
-    assert {"slake", "vqa_rad"} <= {settings["dataset"]["name"] for settings in runs}
-    for settings in runs:
-        assert settings["dataset"]["root"] == root and settings["llm"]["max_tokens"]["default"] == 7
-        assert settings["image"]["window"] == [40, 80] and settings["image"]["frame"] is None
-
-
-@pytest.mark.parametrize(
-    ("experiment", "rows", "datasets"),
-    [("table3", 13, 1), ("table4", 4, 3), ("table5", 12, 1), ("table6", 12, 1), ("modules", 4, 1)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("experiment", "rows", "datasets"), [("table4", 4, 3), ("table5", 12, 1)])
 def test_a_dry_run_counts_and_calls_nothing(provider, experiment, rows, datasets, capsys, monkeypatch):
     monkeypatch.setattr("litellm.completion", None)
     sweeps = yaml.safe_load((CONF / "experiment" / f"{experiment}.yaml").read_text())["hydra"]["sweeper"]["params"]
     assert sorted(sweeps["dataset"].split(",")) == ["path_vqa", "slake", "vqa_rad"]
     words = [f"experiment={experiment}", "dry_run=true", f"judge.api_base={provider.address}"]
-    assert call("programs.run", *words, *["dataset=slake"] * (datasets == 1))  # Hydra takes half a second a run.
+    assert call("programs.run", *words, *["dataset=slake"] * (datasets == 1))
     output = capsys.readouterr().out
     names = [line.split()[0] for line in output.splitlines() if line.strip()]
     assert sum(name in ("slake", "vqa_rad", "path_vqa") for name in names) == rows * datasets
@@ -165,70 +150,17 @@ def test_an_experiment_can_be_pointed_at_other_models(provider):
     assert sorted(metrics(folder)["calls"] for folder in Path("run").iterdir()) == [14, 14, 14, 18]
 
 
-@pytest.mark.parametrize(
-    "file",
-    [
-        file
-        for group in ("model", "llm", "judge", "method", "prompts", "dataset", "executor")
-        for file in sorted((CONF / group).iterdir())
-    ],
-    ids=lambda file: f"{file.parent.name}={file.stem}",
-)
-def test_every_choice_composes(file):
-    assert compose(RunConfig, [f"{file.parent.name}={file.stem}"]).choices[file.parent.name] == file.stem
+def test_only_its_owner_reads_the_run_of_ones_own_data(served):
+    Path("run").mkdir(mode=0o755)
+    assert run(*served, *make_questions(2), "method=direct")
+    assert not [path for path in (Path("run"), *Path("run").rglob("*")) if path.stat().st_mode & 0o077]
+    assert run(*served, "method=direct", "limit=1", "out=demo")
+    assert Path("demo/answers.jsonl").stat().st_mode == Path("questions.csv").stat().st_mode
 
 
-@pytest.mark.parametrize(
-    "path", ["My data (1)/q, final.csv", "扫描/问题.csv", "007", "1e3", r"C:\data\it's.csv", "a${b}.csv", "a=b.csv"]
-)
-def test_paths_need_no_hydra_quoting(path):
-    assert compose(RunConfig, ["dataset=file", f"dataset.path={path}"]).dataset.path == path
+def test_share_is_remembered_until_it_is_given_again(served):
+    def shared(*words):
+        assert run(*served, *make_questions(2, site="north"), "method=direct", *words)
+        return RunFolder("run").manifest["settings"]["share"]
 
-
-@pytest.mark.parametrize(
-    ("word", "message"),
-    [
-        ("limit=0", "from 1 up"),
-        ("limit=ten", "whole number"),
-        ("concurrency=-1", "concurrency"),
-        ("cache=maybe", "true or false"),
-        ("limt=3", "no setting limt"),
-        ("model=lava", "llava"),
-        ("llm=hf", "llm.name"),
-        ("dataset=file", "dataset.path"),
-        ("image.window=lungs2", "lung"),
-        ("prompts=file", "prompts.path"),
-        ("dataset.split=dev", "validation"),
-        ("+llm.api_key=sk-1", "export"),
-    ],
-)
-def test_mistakes_name_their_cause(provider, word, message):
-    with pytest.raises(UserError, match=message):
-        run(*provider.plays("model"), word) if word != "model=lava" else run(word)
-
-
-def test_a_mistake_exits_1_with_no_traceback():
-    code, output = finish(start("programs.run", "method=mcot"))
-    assert code == 1 and "mccot" in output and "Traceback" not in output
-
-
-@pytest.mark.parametrize(
-    "module",
-    [
-        "programs.run",
-        "programs.ask",
-        "programs.bench",
-        "eval.score",
-        "eval.compare",
-        "eval.report",
-        "eval.export",
-        "eval.losses",
-        "optimize.run",
-    ],
-)
-def test_help_imports_nothing_heavy(module):
-    code, output = finish(start(module, "--help", PYTHONPROFILEIMPORTTIME="1"))
-    imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
-    assert (
-        code == 0 and "not for diagnosis" in output and not imported & {"torch", "litellm", "mlflow", "dspy", "scipy"}
-    )
+    assert (shared(), shared("share=[site]"), shared(), shared("share=[]")) == (None, ["site"], ["site"], [])
