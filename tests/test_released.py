@@ -102,7 +102,7 @@ def test_a_later_format_is_refused_by_name(first, served):
 
 @pytest.mark.slow
 def test_default_folders_keep_their_names(first):
-    configs = {command: compose(RunConfig, command.split()) for command in PROMISED["folders"]}
+    configs = {command: compose(RunConfig, [*command.split(), "keep_tuned_on=true"]) for command in PROMISED["folders"]}
     names = {command: Plan(config, recipe_of(config)).folder.path.name for command, config in configs.items()}
     assert names == PROMISED["folders"]
 
