@@ -27,7 +27,6 @@ class Method(dspy.Module):
     prediction the `steps` that were made, and the `record` that a run stores of it.
     """
 
-    reads_context = True
     shows_cases = False
     """Whether solved cases reach a model."""
     has_user_code = False

@@ -1,1 +1,0 @@
-from programs.query import lettered as lettered
