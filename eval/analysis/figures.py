@@ -18,7 +18,7 @@ from eval.files import replacing
 Style = Mapping[str, Any]
 
 # Text stays text in the file, as journals ask, and a dollar sign in a name is no formula.
-_SETTINGS: dict[Any, Any] = {
+SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
     "font.size": 9,
@@ -28,10 +28,10 @@ _SETTINGS: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 """Okabe and Ito's, which colour-blind readers tell apart. The markers do that in grey print."""
-_MARKERS = "osD^vPX<>*"
-_UNDATED = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
+MARKERS = "osD^vPX<>*"
+UNDATED = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 
 def write_figure(out: Path, groups: Sequence[Group], rows: Sequence[Comparison], metrics: Sequence[str] = ()) -> None:
@@ -46,14 +46,14 @@ def write_figure(out: Path, groups: Sequence[Group], rows: Sequence[Comparison],
         raise UserError("These runs have no such score to draw. Choose another with metrics=.")
     drawn = [row for panel in panels.values() for row in panel]
     styles = {
-        label: {"color": _COLOURS[at % len(_COLOURS)], "marker": _MARKERS[at % len(_MARKERS)], "markersize": 5.5}
+        label: {"color": COLOURS[at % len(COLOURS)], "marker": MARKERS[at % len(MARKERS)], "markersize": 5.5}
         for at, label in enumerate(dict.fromkeys(row["label"] for row in drawn))
     }
     footnote = [f"Bars are 95% intervals, clustered by {clustering(groups)}.", *caveats(groups)]
     lines = textwrap.wrap(" ".join(footnote), 150)
     heights = [max(2.3, 0.9 + 0.38 * len(panel)) for panel in panels.values()]
     labels = {name: metric.label for group in groups for name, metric in group.metrics.items()}
-    with matplotlib.rc_context(_SETTINGS):
+    with matplotlib.rc_context(SETTINGS):
         figure = Figure(figsize=(9, sum(heights) + 0.15 * len(lines)), layout="constrained")
         grid = figure.subplots(len(panels), 2, squeeze=False, height_ratios=heights)
         for (left, right), panel in zip(grid, panels.values(), strict=True):
@@ -62,7 +62,7 @@ def write_figure(out: Path, groups: Sequence[Group], rows: Sequence[Comparison],
         figure.supxlabel("\n".join(lines), fontsize=7.5, color="#444444")
         suffix = out.suffix.lower()
         with replacing(out) as draft:
-            figure.savefig(draft, format=suffix[1:], dpi=300, metadata=_UNDATED.get(suffix))
+            figure.savefig(draft, format=suffix[1:], dpi=300, metadata=UNDATED.get(suffix))
 
 
 def _draw_differences(axes: Axes, rows: Sequence[Comparison], styles: Mapping[str, Style], metric: str) -> None:

@@ -1,4 +1,4 @@
-"""Cohen's kappa on ordered classes, with quadratic weights."""
+"""Cohen's kappa, with quadratic weights where the classes have an order."""
 
 from collections.abc import Hashable, Sequence
 
@@ -13,7 +13,11 @@ _FEWEST_CLUSTERS = 10
 
 
 def weighted_kappa(
-    pairs: Sequence[tuple[Hashable, Hashable]], clusters: Sequence[Hashable], classes: Sequence[Hashable] = range(1, 5)
+    pairs: Sequence[tuple[Hashable, Hashable]],
+    clusters: Sequence[Hashable],
+    classes: Sequence[Hashable] = range(1, 5),
+    *,
+    weighted: bool = True,
 ) -> tuple[float | None, float | None, float | None]:
     """With its 95% interval, from a seeded bootstrap over clusters.
 
@@ -26,7 +30,9 @@ def weighted_kappa(
 
     def kappa(drawn: Places) -> float:
         with np.errstate(invalid="ignore"):
-            return float(cohens_kappa(tables[drawn].sum(axis=0), wt="quadratic", return_results=False))
+            return float(
+                cohens_kappa(tables[drawn].sum(axis=0), wt="quadratic" if weighted else None, return_results=False)
+            )
 
     every = np.arange(len(tables))
     if np.isnan(value := kappa(every)):

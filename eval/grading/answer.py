@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from backends.prompting.choices import read_choice
-from backends.prompting.parsing import is_refusal
+from backends.prompting.parsing import is_abstention, is_refusal
 from backends.prompting.words import words
 from eval.grading import closed
 from eval.grading.overlap import best_word_scores
@@ -53,7 +53,7 @@ class Answer:
             return "refused" if self.error.startswith(_REFUSED_BY_PROVIDER) else None
         if self.choice or words(self.text) in map(words, self.question.references):
             return None
-        return "refused" if is_refusal(self.text) else None
+        return "refused" if is_refusal(self.text) else "abstained" if is_abstention(self.text) else None
 
     @cached_property
     def _settled(self) -> bool | None:

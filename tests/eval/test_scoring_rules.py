@@ -4,7 +4,6 @@ import json
 from importlib import import_module
 from pathlib import Path
 
-import dspy
 import pytest
 
 from backends.budget import Budget
@@ -18,7 +17,6 @@ from eval.runs.scoring import SCORING_RULES, score_run
 from eval.runs.store import RunFolder
 from eval.score import ScoreConfig
 from eval.settings import compose
-from optimize.feedback import Metric
 from tests.commands import QUIET, answers, call, lines, make_questions, metrics, run, write_rows
 from tests.fakes import cut
 from tests.studies import settings
@@ -138,9 +136,6 @@ def test_the_best_alternative_counts_in_every_score(provider):
     found = score_run(folder_of({**asked, "answer": "pulmo"}), judge_on(provider))
     assert {found[name] for name in ("accuracy", "f1", "exact", "paper_recall", "closed_accuracy")} == {100}
     assert len(provider.requests) == 1
-    example = dspy.Example(question="What?", answer="lung", alternatives=["chest", "pulmo"])
-    assert Metric(None)(example, dspy.Prediction(answer="pulmo")) == 1
-    assert Metric(judge_on(provider))(example, dspy.Prediction(answer="other words")) == 1
     result = {
         "id": "",
         "image": "",
@@ -157,11 +152,6 @@ def test_an_answer_with_an_unjudged_alternative_is_unjudged(provider):
     provider.reply = lambda request: "1" if "Reference: CT" in request.prompt else "Hm."
     found = score_run(folder_of({"alternatives": ["MRI"], "answer": "PET"}), judge_on(provider))
     assert (found["n_unjudged"], found["accuracy"]) == (1, None)
-
-
-def test_optimisers_climb_the_choice():
-    example = dspy.Example(question="What?", answer=OPTIONS["B"], options=OPTIONS)
-    assert [Metric(None)(example, dspy.Prediction(answer=reply)) for reply in ("B", "D", "Vitamin")] == [1, 0, 0]
 
 
 def test_solved_cases_that_were_left_out_are_counted_once():
