@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from backends.errors import UserError
 from backends.preflight import announce
@@ -26,6 +26,7 @@ from programs.yaml_files import CONF, read_mapping
 
 logger = logging.getLogger(__name__)
 
+Kind = TypeVar("Kind", bound=Config)
 AnyMethod = Callable[..., Any]
 """A DSPy module or a function that takes `image` and `question`, or a class of such modules."""
 
@@ -72,10 +73,10 @@ def recipe_of(config: Config, method: AnyMethod | None = None) -> Recipe:
     )
 
 
-def settings_of(recipe: Recipe, settings: Any) -> Any:
-    if "attributes" not in recipe.options:
-        return settings
-    return {**settings, "method": recipe.options, "choices": {**settings["choices"], "method": recipe.label}}
+def settings_of(recipe: Recipe, config: Kind) -> Kind:
+    """With a user's own method in place of the one that was chosen."""
+    is_own = "attributes" in recipe.options
+    return config.changed({"method": recipe.options, "choices.method": recipe.label}) if is_own else config
 
 
 def _prepared(make: Callable[[], Any], variant: Variant, has_user_code: bool) -> Method:
