@@ -15,7 +15,9 @@ from backends.local.engine import LocalEngine, LocalSettings
 
 
 def engine(name, **settings):
-    return LocalEngine(LocalSettings(name, **{"dtype": "float32", "device": "cpu", **settings}), None, Budget())
+    return LocalEngine(
+        LocalSettings(name, **{"dtype": "float32", "device": "cpu", "crop": False, **settings}), None, Budget()
+    )
 
 
 def picture(seed):

@@ -131,7 +131,8 @@ def gemma3():
     """Its window is shorter than the prompts, and shorter than an image."""
     named = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
     tokenizer = small_tokenizer(["<unused94>", "<unused95>"], **named)
-    layers = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 12}
+    # bitsandbytes' kernel for newer CPUs needs rows of 64.
+    layers = {"hidden_size": 64, "layer_types": ["sliding_attention", "full_attention"], "sliding_window": 12}
     config = hf.Gemma3Config(
         text_config=_text(tokenizer, head_dim=16, query_pre_attn_scalar=24, tie_word_embeddings=False, **layers),
         vision_config=_VISION,

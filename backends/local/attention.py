@@ -1,7 +1,7 @@
 """Attention over many sequences packed into one row, so that no padding is ever multiplied with the weights.
 
-Each sequence's keys and values lie on a shelf with others of like length. A shelf's sequences that add one token share
-one attention call, and a sequence that adds more (a prompt, a dictated label) gets its own.
+Each sequence's keys and values lie in a bucket with others of like length. A bucket's sequences that add one token
+share one attention call, and a sequence that adds more (a prompt, a dictated label) gets its own.
 """
 
 import math
@@ -10,13 +10,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention as attention
 from transformers import AttentionInterface
 
-from backends.local.products import by_products
-from backends.local.shelves import Place
-from backends.local.shelves import Shelf as Shelf
-from backends.local.shelves import Shelves as Shelves
+from backends.local.kv_cache import Bucket, CacheEntry
 
 IMPLEMENTATION = "mccot_packed"
 # torch's CPU kernel is up to twice as fast on queries in fours and keys in whole vectors.
@@ -41,8 +38,8 @@ class _Masks(dict[int | None, torch.Tensor]):
         return self[window]
 
 
-def _columns(horizons: torch.Tensor, shelf: Shelf) -> int:
-    return min(shelf.width, math.ceil((int(horizons.max()) + 1) / _KEY_COLUMNS) * _KEY_COLUMNS)
+def _columns(horizons: torch.Tensor, bucket: Bucket) -> int:
+    return min(bucket.width, math.ceil((int(horizons.max()) + 1) / _KEY_COLUMNS) * _KEY_COLUMNS)
 
 
 class Packing:
@@ -53,33 +50,31 @@ class Packing:
 
     def __init__(
         self,
-        feeds: list[tuple[Place, int]],
+        feeds: list[tuple[CacheEntry, int]],
         dtype: torch.dtype,
         device: torch.device,
-        mutual: Mapping[Place, list[range]] | None = None,
-        products: bool = False,
+        mutual: Mapping[CacheEntry, list[range]],
     ) -> None:
-        self._kernel = by_products if products else scaled_dot_product_attention
         self._several = []
         singles = defaultdict(list)
         offset = 0
-        for place, count in feeds:
+        for entry, count in feeds:
             if count == 1:
-                singles[place.shelf].append((offset, place.row, place.length))
+                singles[entry.bucket].append((offset, entry.row, entry.length))
             else:
-                positions, horizons = (torch.arange(start, place.length + count) for start in (place.length, 0))
-                for run in (mutual or {}).get(place, ()):
+                positions, horizons = (torch.arange(start, entry.length + count) for start in (entry.length, 0))
+                for run in mutual[entry]:
                     horizons[run.start : run.stop] = run[-1]
-                masks = _Masks(positions, horizons[place.length :], _columns(horizons, place.shelf), dtype, device)
-                self._several.append((place, slice(offset, offset + count), masks))
+                masks = _Masks(positions, horizons[entry.length :], _columns(horizons, entry.bucket), dtype, device)
+                self._several.append((entry, slice(offset, offset + count), masks))
             offset += count
         self._single = []
-        for shelf, entries in singles.items():
+        for bucket, entries in singles.items():
             offsets, rows, positions = torch.tensor(entries).T
             by_row = torch.zeros(int(rows.max()) + 1, dtype=torch.long).index_put_((rows,), positions)
             offsets, rows, positions = (index.to(device) for index in (offsets, rows, positions))
-            columns = shelf.width if products else _columns(by_row, shelf)  # A product would copy a narrower slice.
-            self._single.append((shelf, offsets, rows, positions, _Masks(by_row, by_row, columns, dtype, device)))
+            columns = _columns(by_row, bucket)
+            self._single.append((bucket, offsets, rows, positions, _Masks(by_row, by_row, columns, dtype, device)))
 
     def attend(
         self,
@@ -94,22 +89,22 @@ class Packing:
         output = torch.empty_like(query, memory_format=torch.contiguous_format)
         heads, features = key.shape[1:]
         group = query.shape[1] // heads
-        for shelf, offsets, rows, positions, masks in self._single:
+        for bucket, offsets, rows, positions, masks in self._single:
             mask = masks[window][:, None, None]
-            keys, values = shelf.states[layer, :, : len(mask), :, : mask.shape[-1]]
+            keys, values = bucket.states[layer, :, : len(mask), :, : mask.shape[-1]]
             keys[rows, :, positions], values[rows, :, positions] = key[offsets], value[offsets]
             queries = query.new_zeros(len(mask), heads, group + -group % _QUERY_ROWS, features)
             queries[rows, :, :group] = query[offsets].view(-1, heads, group, features)
-            found = self._kernel(queries, keys, values, attn_mask=mask, scale=scale)
+            found = attention(queries, keys, values, attn_mask=mask, scale=scale)
             output[offsets] = found[rows, :, :group].flatten(1, 2)
-        for place, tokens, masks in self._several:
+        for entry, tokens, masks in self._several:
             mask = masks[window]
-            keys, values = place.shelf.states[layer, :, place.row, :, : mask.shape[-1]]
-            new = slice(place.length, place.length + len(mask))
+            keys, values = entry.bucket.states[layer, :, entry.row, :, : mask.shape[-1]]
+            new = slice(entry.length, entry.length + len(mask))
             keys[:, new], values[:, new] = key[tokens].transpose(0, 1), value[tokens].transpose(0, 1)
             # The query heads that share a key head go through as one longer run of queries.
             queries = query[tokens].transpose(0, 1).reshape(1, heads, -1, features)
-            found = self._kernel(queries, keys[None], values[None], attn_mask=mask.repeat(group, 1), scale=scale)
+            found = attention(queries, keys[None], values[None], attn_mask=mask.repeat(group, 1), scale=scale)
             output[tokens] = found.reshape(heads * group, -1, features).transpose(0, 1)
         return output
 

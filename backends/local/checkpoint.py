@@ -12,8 +12,8 @@ from PIL import Image
 
 from backends.calls import Call, Picture
 from backends.errors import CallFailed, UserError
-from backends.local.int8 import check_usable, round_language_model
 from backends.local.loading import load_model, load_processor
+from backends.local.settings import LocalSettings
 from backends.local.thinking import CLOSING, TAGS
 
 _FALLBACK_CONTEXT = 4096
@@ -25,35 +25,22 @@ _TODAY = date(2026, 1, 1)
 class Checkpoint:
     """A text or vision model, and the rendering of calls into its prompts."""
 
-    def __init__(
-        self,
-        folder: Path,
-        device: str,
-        dtype: str,
-        *,
-        context: int | None = None,
-        processor: dict[str, Any] | None = None,
-        trust_remote_code: bool = False,
-        thinking: bool = False,
-        bits: int | None = None,
-        int8: bool = False,
-    ) -> None:
+    def __init__(self, folder: Path, settings: LocalSettings, device: str) -> None:
         transformers.utils.logging.disable_progress_bar()
         # A model's own code may name modules in other repositories.
-        common: dict[str, Any] = {"trust_remote_code": trust_remote_code, "local_files_only": not trust_remote_code}
+        trusted = settings.trust_remote_code
+        common: dict[str, Any] = {"trust_remote_code": trusted, "local_files_only": not trusted}
         config = transformers.AutoConfig.from_pretrained(folder, **common)
         self.sees = hasattr(config, "vision_config")
-        self.processor = load_processor(folder, self.sees, common | (processor or {}))
+        self._padded_to = settings.padded_to()
+        uncropped = {"do_center_crop": False, "size": self._padded_to} if self._padded_to else {}
+        self.processor = load_processor(folder, self.sees, common | settings.processor | uncropped)
         self.tokenizer = self.processor.tokenizer if self.sees else self.processor
         if not self.processor.chat_template:
             raise UserError("it has no chat template. Choose an instruction-tuned (chat) model")
-        if int8:
-            check_usable(device, rounded_already=bool(bits or getattr(config, "quantization_config", None)))
-        self.model = load_model(folder, config, device, dtype, bits, common)
-        if int8:
-            round_language_model(self.model)
+        self.model = load_model(folder, config, device, settings.dtype, settings.bits, common)
         self.text_config = self.model.config.get_text_config()
-        self.context: int = context or getattr(self.text_config, "max_position_embeddings", _FALLBACK_CONTEXT)
+        self.context: int = settings.context or getattr(self.text_config, "max_position_embeddings", _FALLBACK_CONTEXT)
         ends = self.model.generation_config.eos_token_id
         self.end_tokens = {*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id} - {None}
         added = self.tokenizer.added_tokens_decoder
@@ -65,9 +52,8 @@ class Checkpoint:
         markers = {added[id_].content for id_ in (*self._unshown, *self.thinking_tokens)}
         markers |= {str(getattr(self.processor, name, "")) for name in ("image_token", "video_token")}
         self._markers = re.compile("|".join(re.escape(marker) for marker in markers if len(marker) > 1) or "$^")
-        self._variables = (
-            {"enable_thinking": thinking} if "enable_thinking" in str(self.processor.chat_template) else {}
-        )
+        switches = "enable_thinking" in str(self.processor.chat_template)
+        self._variables = {"enable_thinking": settings.thinking} if switches else {}
         if isinstance(template := self.processor.chat_template, str):
             self.processor.chat_template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), template)
 
@@ -93,6 +79,18 @@ class Checkpoint:
         template = self.processor.apply_chat_template
         return str(template(messages, add_generation_prompt=True, tokenize=False, **self._variables))
 
+    def image_of(self, picture: Picture) -> Image.Image:
+        """Where the processor would crop, with borders of its mean colour, as LLaVA was trained."""
+        image = Image.open(io.BytesIO(picture.to_bytes())).convert("RGB")
+        if not self._padded_to:
+            return image
+        width, height = self._padded_to["width"], self._padded_to["height"]
+        scale = max(image.width / width, image.height / height)
+        colour = tuple(int(255 * mean) for mean in self.processor.image_processor.image_mean)
+        canvas = Image.new("RGB", (round(width * scale), round(height * scale)), colour)
+        canvas.paste(image, ((canvas.width - image.width) // 2, (canvas.height - image.height) // 2))
+        return canvas
+
     def adds_special_tokens(self, prompt: str) -> bool:
         """Vision templates such as LLaVA's leave the start token to the tokenizer."""
         start = self.tokenizer.bos_token
@@ -101,7 +99,7 @@ class Checkpoint:
     def tensors(self, calls: list[Call]) -> Any:
         """Left-padded inputs for `generate`."""
         prompts = [self.render(call) for call in calls]
-        images = [[decode(picture) for picture in call.pictures] for call in calls]
+        images = [[self.image_of(picture) for picture in call.pictures] for call in calls]
         if self.tokenizer.pad_token is None:
             self.tokenizer.pad_token = self.tokenizer.eos_token
         self.tokenizer.padding_side = "left"
@@ -113,10 +111,6 @@ class Checkpoint:
             return_tensors="pt",
         ).to(self.model.device)
         return {name: to_dtype(value, self.model.dtype) for name, value in inputs.items()}
-
-
-def decode(picture: Picture) -> Image.Image:
-    return Image.open(io.BytesIO(picture.to_bytes())).convert("RGB")
 
 
 def to_dtype(value: Any, dtype: torch.dtype) -> Any:

@@ -4,7 +4,7 @@ transformers has its own, but it takes no images and cannot dictate a form's lab
 model's own decoder layers, and replaces only their attention function.
 
 How long a reply gets is not known beforehand. So calls are admitted by the length that they are likely to reach. Where
-that was too low, the youngest gives up its keys and values, and later reads its tokens again and writes on.
+that was too low, the youngest is preempted: it gives up its keys and values, and later reads its tokens again.
 """
 
 from collections import deque
@@ -17,12 +17,11 @@ from backends.local import devices
 from backends.local.attention import IMPLEMENTATION, Packing
 from backends.local.batcher import Batcher, Job
 from backends.local.checkpoint import Checkpoint
+from backends.local.constrained_decoding import ReplyDecoder
+from backends.local.cpu import speed_up
 from backends.local.embedding import Embedder, EncodedPrompt
-from backends.local.prefixes import PrefixCache, block_keys
-from backends.local.prepack import prepack, release_files
-from backends.local.products import gains_by_products, speed_up_tower
-from backends.local.shelves import NoRoom, Place, Shelves
-from backends.local.writer import Writer
+from backends.local.kv_cache import CacheEntry, CacheFull, KVCache
+from backends.local.prefix_cache import PrefixCache, block_keys
 
 _DECODERS = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "glm", "glm4", "gemma3_text"}
 _DECODERS |= {"qwen2_5_vl_text", "qwen3_vl_text"}
@@ -35,7 +34,7 @@ _GPU_STATE_SHARE = 0.7
 """Of what the weights and other programs leave. The rest is for activations and images."""
 _PREFIX_SHARE = 1 / 6
 _PLANNED_SHARE = 0.85
-"""Of the shelves. The rest is for replies that are longer than expected."""
+"""Of the KV cache. The rest is for replies that are longer than expected."""
 
 
 def supports(checkpoint: Checkpoint) -> bool:
@@ -54,11 +53,11 @@ def supports(checkpoint: Checkpoint) -> bool:
 @dataclass(eq=False)
 class _Sequence:
     job: Job
-    writer: Writer
+    decoder: ReplyDecoder
     prompt: EncodedPrompt
     tokens: list[int]
     """The prompt's, and all that are written so far."""
-    place: Place = field(init=False)
+    entry: CacheEntry = field(init=False)
     """Only while it runs."""
     prefix_keys: list[bytes] = field(default_factory=list)
 
@@ -73,12 +72,10 @@ class ContinuousBatcher(Batcher):
         model = checkpoint.model
         self._dtype, self._device = model.dtype, model.device
         if not getattr(model, "is_quantized", False):
-            release_files(prepack(model))
-        self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
+            speed_up(model)
+        self._layers, self._head = model.get_decoder(), model.get_output_embeddings()
         model.get_decoder().config._attn_implementation = IMPLEMENTATION
-        self._products = gains_by_products(checkpoint.text_config, self._dtype, self._device)
-        speed_up_tower(model)
-        self._shelves = Shelves(checkpoint.text_config, self._dtype, self._device)
+        self._cache = KVCache(checkpoint.text_config, self._dtype, self._device)
         self._prefixes = PrefixCache(0)
         self._embedder = Embedder(checkpoint)
         self._running: list[_Sequence] = []
@@ -109,31 +106,31 @@ class ContinuousBatcher(Batcher):
 
     def release(self) -> None:
         while self._running:
-            self._set_aside(self._running.pop())
-        self._shelves.clear()
+            self._preempt(self._running.pop())
+        self._cache.clear()
         self._prefixes.clear()
         self._embedder.clear()
 
     def _measure(self) -> None:
         """Again for each pass, since another model may have come to the same GPU."""
         free = devices.free_bytes(self._device)
-        held = self._shelves.bytes_held + self._prefixes.bytes_held
+        held = self._cache.bytes_held + self._prefixes.bytes_held
         state_bytes = _CPU_STATE_BYTES if free is None else _GPU_STATE_SHARE * (free + held)
         self._prefixes.limit(int(state_bytes * _PREFIX_SHARE))
-        self._shelves.room = state_bytes * (1 - _PREFIX_SHARE)
+        self._cache.max_bytes = state_bytes * (1 - _PREFIX_SHARE)
 
     def _widen(self) -> None:
         index = 0
         while index < len(self._running):
             try:
-                self._shelves.widen(self._running[index].place, len(self._running[index].tokens))
+                self._cache.widen(self._running[index].entry, len(self._running[index].tokens))
                 index += 1
-            except NoRoom:
-                self._shelves.remove(self._running[-1].place)
-                self._set_aside(self._running.pop())
+            except CacheFull:
+                self._cache.remove(self._running[-1].entry)
+                self._preempt(self._running.pop())
 
-    def _set_aside(self, sequence: _Sequence) -> None:
-        del sequence.place
+    def _preempt(self, sequence: _Sequence) -> None:
+        del sequence.entry
         self._begun[sequence.job] = sequence
         self.waiting.appendleft(sequence.job)
 
@@ -142,13 +139,13 @@ class ContinuousBatcher(Batcher):
         being_read: set[bytes] = set()
         postponed: list[Job] = []
         planned = self._likely_bytes(self._running) if self.waiting else 0
-        while self.waiting and tokens < _TOKENS_PER_PASS and len(postponed) < 4 and self._has_seat(self.waiting[0]):
+        while self.waiting and tokens < _TOKENS_PER_PASS and len(postponed) < 4 and self._may_join(self.waiting[0]):
             job = self.waiting.popleft()
             self._admitting = [*postponed, job]
             if not (sequence := self._begun.get(job) or self._begin(job)):
                 continue
             needed = self._likely_bytes([sequence])
-            if self._running and planned + needed > _PLANNED_SHARE * self._shelves.usable:
+            if self._running and planned + needed > _PLANNED_SHARE * self._cache.usable:
                 postponed.append(job)
                 break
             keys = block_keys(sequence.tokens, {start: own.digest for start, own in sequence.prompt.images.items()})
@@ -157,10 +154,10 @@ class ContinuousBatcher(Batcher):
                 postponed.append(job)  # After this pass its beginning is in the prefix cache.
                 continue
             being_read.update(unknown[:1])
-            sequence.place, sequence.prefix_keys = self._shelves.add(len(sequence.tokens) + 1), keys
-            self._prefixes.restore(keys, sequence.place)
+            sequence.entry, sequence.prefix_keys = self._cache.add(len(sequence.tokens) + 1), keys
+            self._prefixes.restore(keys, sequence.entry)
             self._running.append(self._begun.pop(job))
-            tokens += len(sequence.tokens) - sequence.place.length
+            tokens += len(sequence.tokens) - sequence.entry.length
             planned += needed
         self._admitting = []
         self.waiting.extendleft(reversed(postponed))
@@ -168,52 +165,52 @@ class ContinuousBatcher(Batcher):
     def _begin(self, job: Job) -> _Sequence | None:
         prompt = self._embedder.encode(job.call)
         try:
-            writer = Writer(self.checkpoint, job.call, len(prompt.tokens))
+            decoder = ReplyDecoder(self.checkpoint, job.call, len(prompt.tokens))
         except Exception as error:
             job.future.set_exception(error)
             return None
-        self._begun[job] = _Sequence(job, writer, prompt, prompt.tokens + writer.opening)
+        self._begun[job] = _Sequence(job, decoder, prompt, prompt.tokens + decoder.opening)
         return self._begun[job]
 
-    def _has_seat(self, job: Job) -> bool:
+    def _may_join(self, job: Job) -> bool:
         if not self._running:
             return True
         return len(self._running) < self.batch_size and not job.alone and not self._running[0].job.alone
 
     def _likely_bytes(self, sequences: list[_Sequence]) -> int:
-        return sum(self._shelves.bytes_for(length) for _, length in self._likely_lengths(sequences))
+        return sum(self._cache.bytes_for(length) for _, length in self._likely_lengths(sequences))
 
     def _likely_lengths(self, sequences: list[_Sequence]) -> Iterator[tuple[_Sequence, int]]:
         """Their tokens at their ends. Until a reply has ended, each is expected to reach its limit."""
         lengths = self._reply_lengths
         usual = sum(lengths) // len(lengths) if lengths else self.checkpoint.context
         for sequence in sequences:
-            reply = min(sequence.writer.most_tokens, max(usual, sequence.written * 5 // 4))
+            reply = min(sequence.decoder.most_tokens, max(usual, sequence.written * 5 // 4))
             yield sequence, len(sequence.prompt.tokens) + max(reply, sequence.written + 1)
 
     def _forward(self) -> torch.Tensor:
         """Read every sequence's new tokens. Returns the logits after each."""
         running = self._running
-        feeds = [(sequence.place, len(sequence.tokens) - sequence.place.length) for sequence in running]
-        mutual = {sequence.place: sequence.prompt.mutual for sequence in running}
-        hidden = self._decoder(
-            **self._embedder.inputs([(own.prompt, own.tokens, own.place.length) for own in running]),
+        feeds = [(sequence.entry, len(sequence.tokens) - sequence.entry.length) for sequence in running]
+        mutual = {sequence.entry: sequence.prompt.mutual for sequence in running}
+        hidden = self._layers(
+            **self._embedder.inputs([(own.prompt, own.tokens, own.entry.length) for own in running]),
             use_cache=False,
-            packing=Packing(feeds, self._dtype, self._device, mutual, self._products),
+            packing=Packing(feeds, self._dtype, self._device, mutual),
         ).last_hidden_state[0]
-        for place, count in feeds:
-            place.length += count
+        for entry, count in feeds:
+            entry.length += count
         last = torch.tensor([count for _, count in feeds], device=self._device).cumsum(0) - 1
         logits: torch.Tensor = self._head(hidden[last]).float().cpu()
         return logits
 
     def _advance(self, logits: torch.Tensor) -> None:
         for sequence, row in zip(self._running, logits, strict=True):
-            self._prefixes.keep(sequence.prefix_keys, sequence.place)
+            self._prefixes.keep(sequence.prefix_keys, sequence.entry)
             sequence.prefix_keys = []
-            sequence.tokens += sequence.writer.advance(row)
-            if reply := sequence.writer.reply:
-                self._shelves.remove(sequence.place)
+            sequence.tokens += sequence.decoder.advance(row)
+            if reply := sequence.decoder.reply:
+                self._cache.remove(sequence.entry)
                 self._reply_lengths.append(reply.output_tokens)
                 self.finish(sequence.job, reply)
-        self._running = [sequence for sequence in self._running if sequence.writer.reply is None]
+        self._running = [sequence for sequence in self._running if sequence.decoder.reply is None]

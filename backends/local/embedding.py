@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from backends.calls import Call, Picture
 from backends.errors import CallFailed
-from backends.local.checkpoint import Checkpoint, decode, to_dtype
+from backends.local.checkpoint import Checkpoint, to_dtype
 
 _FEATURE_BYTES = 512 * 2**20
 _OF_TEXT = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids", "text_replacement_offsets")
@@ -21,11 +21,9 @@ _SEE_WHOLE_IMAGES = {"gemma3"}
 @dataclass(frozen=True)
 class EncodedImage:
     digest: str
-    tokens: list[int]
-    """What the processor expands the placeholder to."""
     features: torch.Tensor
-    text: str = ""
-    """`tokens` as text. Its ends can merge into one token with the text around it."""
+    text: str
+    """What the processor expands the placeholder to. Its ends can merge with the text around it."""
     grid: torch.Tensor | None = None
     """Its frames, rows and columns, for a model that counts positions along them."""
     deeper: tuple[torch.Tensor, ...] = ()
@@ -81,10 +79,6 @@ class Embedder:
         mutual = _runs(slots) if checkpoint.model.config.model_type in _SEE_WHOLE_IMAGES else []
         return EncodedPrompt(tokens, by_start, slots, self._positions(tokens, images), mutual)
 
-    def embed(self, tokens: list[int], prompt: EncodedPrompt | None = None) -> torch.Tensor:
-        """Embeddings of `tokens`, with the features of the prompt's images in place of their placeholders."""
-        return self.inputs([(prompt or EncodedPrompt([], {}), tokens, 0)])["inputs_embeds"][0]
-
     def inputs(self, feeds: Sequence[Feed]) -> dict[str, Any]:
         """The decoder's arguments, with the unread tokens of all feeds in one row."""
         model = self._checkpoint.model
@@ -134,7 +128,7 @@ class Embedder:
         model, processor = self._checkpoint.model, self._checkpoint.processor
         inputs = processor(
             text=[str(processor.image_token)],
-            images=[[decode(picture)]],
+            images=[[self._checkpoint.image_of(picture)]],
             add_special_tokens=False,
             return_text_replacement_offsets=True,
             return_tensors="pt",
@@ -145,7 +139,6 @@ class Embedder:
         seen = model.model.get_image_features(**pixels, return_dict=True)
         image = EncodedImage(
             picture.digest,
-            inputs["input_ids"][0].tolist(),
             torch.cat(list(seen.pooler_output)).to(model.dtype),
             inputs["text_replacement_offsets"][0][0]["replacement"],
             inputs.get("image_grid_thw"),

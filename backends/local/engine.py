@@ -15,8 +15,7 @@ from backends.cache import ReplyCache
 from backends.calls import Call, Reply
 from backends.engine import Engine
 from backends.errors import UserError
-from backends.local import allocator, devices
-from backends.local.cores import borrowed_cores
+from backends.local import devices
 from backends.local.settings import DECIDING, LocalSettings
 from backends.local.weights import model_folder, read_config
 from backends.redaction import describe_error
@@ -41,7 +40,8 @@ class LocalEngine(Engine):
     def __init__(self, settings: LocalSettings, cache: ReplyCache | None, budget: Budget) -> None:
         self.settings = settings.pinned()
         identity = {name: getattr(self.settings, name) for name in DECIDING}
-        super().__init__(identity | self.settings.additions(), cache, budget)
+        padding = {"padded": True} if self.settings.padded_to() else {}
+        super().__init__(identity | self.settings.additions() | padding, cache, budget)
         self._weights_key = json.dumps(asdict(self.settings), sort_keys=True)
         _wanted.add(self._weights_key)
 
@@ -68,54 +68,39 @@ class LocalEngine(Engine):
                 # A sweep over one model's settings, such as its precision, must not hold a copy for each.
                 _drop([key for key in _loaded if key not in _wanted and _name(key) == self.settings.name])
                 try:
-                    with borrowed_cores():
-                        _loaded[self._weights_key] = _load(self.settings)
+                    _loaded[self._weights_key] = _load(self.settings)
                 except Exception as error:
                     raise self.stop(f"{self.settings.name} could not be loaded: {describe_error(error)}") from error
             return _loaded[self._weights_key]
 
 
 def _load(settings: LocalSettings) -> "Batcher":
-    from backends.local import continuous
+    from backends.local import continuous, cpu
     from backends.local.batcher import MEMORY_ADVICE, out_of_memory
     from backends.local.checkpoint import Checkpoint
     from backends.local.loading import check_format
-    from backends.local.plain import PlainBatcher, StagedBatcher
+    from backends.local.padded import PaddedBatcher
 
-    if settings.batching not in ("auto", "plain", "staged"):
-        raise UserError(f"batching={settings.batching} is unknown. Choose auto, plain or staged.")
     device = devices.choose_device(settings.device)
     if device == "cpu":
-        allocator.keep_freed_memory()
+        cpu.keep_freed_memory()
     check_format(read_config(settings.name, settings.revision), settings.trust_remote_code)
-    if settings.dtype == "float16" and settings.overflows_in_float16():
-        logger.warning("%s overflows in float16. Set its dtype to bfloat16 or float32.", settings.name)
-    rounding = f", {settings.bits} bits" * bool(settings.bits) + ", int8" * settings.int8
+    rounding = f", {settings.bits} bits" * bool(settings.bits)
     logger.info("Loading %s (%s, %s%s)", settings.name, device, settings.dtype, rounding)
     folder = model_folder(settings.name, settings.revision, code=settings.trust_remote_code)
     try:
-        with _cleared(device):
-            checkpoint = Checkpoint(
-                folder,
-                device,
-                settings.dtype,
-                context=settings.context,
-                processor=settings.processor,
-                trust_remote_code=settings.trust_remote_code,
-                thinking=settings.thinking,
-                bits=settings.bits,
-                int8=settings.int8,
-            )
+        with _cleared(device), cpu.releasing_threads():
+            checkpoint = Checkpoint(folder, settings, device)
+            if settings.batching == "auto" and continuous.supports(checkpoint):
+                return continuous.ContinuousBatcher(checkpoint, settings.batch_size)
     except Exception as error:
         if not out_of_memory(error):
             raise
         beside = f" beside {', '.join(map(_name, _loaded))}" if _loaded else ""
         raise UserError(f"it does not fit into the memory of {device}{beside}. {MEMORY_ADVICE}") from None
-    if settings.batching == "auto" and continuous.supports(checkpoint):
-        return continuous.ContinuousBatcher(checkpoint, settings.batch_size)
-    if settings.batching == "staged":
-        return StagedBatcher(checkpoint, settings.batch_size)
-    return PlainBatcher(checkpoint, min(settings.batch_size, 16))  # Padding wastes what a larger batch would gain.
+    staged = settings.batching == "staged"
+    # Unless a stage is sorted by length, padding wastes what a batch of more than 16 would gain.
+    return PaddedBatcher(checkpoint, settings.batch_size if staged else min(settings.batch_size, 16), staged)
 
 
 @contextmanager

@@ -3,17 +3,19 @@
 import hashlib
 import json
 import re
+import sqlite3
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import diskcache
+
+from backends.cache import cache_folder
 from backends.errors import UserError
-from backends.local.devices import PRECISIONS as PRECISIONS
-from backends.local.devices import choose_device as choose_device
-from backends.local.devices import choose_precision as choose_precision
 from backends.redaction import describe_error
 
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
+_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 _TOKENIZER_FILES = ("tokenizer.json", "tekken.json", "*.model", "*.tiktoken", "vocab.json", "vocab.txt")
 _OWN_MODULE = re.compile(r'"(\w+)\.\w+"')
 _RELATIVE_IMPORT = re.compile(r"^\s*from \.(\w+) import", re.MULTILINE)
@@ -39,7 +41,7 @@ def model_folder(name: str, revision: str | None = None, *, weights: bool = True
         # The other files come from the commit that config.json came from. A mirror may list a newer one than it serves.
         commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
         # Subfolders hold exports for other runtimes. Pickled weights are fetched only where there are no others.
-        for wanted in (["*.safetensors"], ["pytorch_model*.bin"]) if weights else ([],):
+        for wanted in ([own] for own in _WEIGHTS) if weights else ([],):
             patterns = _SMALL_FILES + ["*.py"] * code + wanted
             folder = Path(snapshot_download(name, revision=commit, allow_patterns=patterns, ignore_patterns=["*/*"]))
             if _is_complete(folder, weights):
@@ -90,7 +92,41 @@ def resolve_revision(name: str, revision: str | None = None) -> str:
     if not Path(name).expanduser().is_dir():
         return folder.name
     files = sorted((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in folder.iterdir() if f.is_file())
-    return "folder-" + hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+    by_dates = _hash(files)
+    # Archives and copies can bring other weights with the same sizes and dates. The first contents keep this name.
+    with suppress(OSError, sqlite3.Error), diskcache.Cache(str(cache_folder() / "weights")) as known:
+        read = {file for pattern in (*_SMALL_FILES, *_WEIGHTS, "*.py") for file in folder.glob(pattern)}
+        contents = _hash([_digest(file, known) for file in sorted(read)])
+        known.add(by_dates, contents)
+        return f"folder-{by_dates if known[by_dates] == contents else contents}"
+    return f"folder-{by_dates}"  # No reply is cached either.
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _digest(file: Path, known: diskcache.Cache) -> str:
+    """A file is read again only when its ctime has changed, which no program can set back."""
+    state = file.stat()
+    if (key := repr((str(file.resolve()), state.st_ino, state.st_size, state.st_ctime_ns))) not in known:
+        with file.open("rb") as stream:
+            known[key] = hashlib.file_digest(stream, "sha256").hexdigest()
+    return str(known[key])
+
+
+def crop_size(name: str, revision: str | None = None) -> dict[str, int] | None:
+    """The height and width to which the model's processor crops an image. None if it keeps the whole."""
+    folder, images = model_folder(name, revision, weights=False), {}
+    for file in (folder / "preprocessor_config.json", folder / "processor_config.json"):
+        if file.is_file():
+            stored = json.loads(file.read_bytes())
+            images |= stored.get("image_processor", stored)
+    # LLaVA-NeXT crops only tiles that have that size already.
+    if not images.get("do_center_crop") or "image_grid_pinpoints" in images:
+        return None
+    size = images["crop_size"]
+    return size if isinstance(size, dict) else {"height": size, "width": size}
 
 
 def read_config(name: str, revision: str | None = None) -> dict[str, Any]:

@@ -6,11 +6,11 @@ device: auto # Or cuda, cuda:1, mps, cpu. all: spread the model over all GPUs.
 dtype: auto # Or float32, bfloat16, float16. auto: half precision where the hardware computes it natively.
 gpu_dtype: null # What auto means on a GPU.
 bits: null # 8 or 4: round the language model's weights with bitsandbytes.
-int8: false # true: on an x86 CPU, the language model multiplies in 8 bits. Meant for CPUs with VNNI. It changes replies.
 context: null # Tokens. null: what the model's config says.
 batch_size: 192 # The most calls in one batch.
 batching: auto # auto: continuous where the architecture allows. plain: padded batches through generate(). staged: those, a stage at a time.
 processor: {} # Arguments for the model's processor.
+crop: false # true: let a processor such as LLaVA's cut the centre out of an image. false: the image is padded instead.
 trust_remote_code: false # true: fetch and run the Python files that come with the model.
 thinking: false # For models whose chat template can switch it, such as Qwen3 and SmolLM3. Raise max_tokens with it.
 temperature: 0 # 0 is greedy. Above it, replies are sampled, and differ with `repeat`.

@@ -5,7 +5,7 @@ import json
 import re
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, BinaryIO
+from typing import Any
 
 _LAYOUT_LINE = re.compile(r"^([\w -]+): <(.*)>$", re.MULTILINE)
 
@@ -51,8 +51,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def read_request(self) -> dict[str, Any]:
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        if self.server.requests_file:
-            self.server.requests_file.write(body + b"\n")
+        if self.server.recorded is not None:
+            self.server.recorded.append(body)
         return dict(json.loads(body))
 
     def send(self, status: int, body: dict[str, Any], headers: dict[str, str] | None = None) -> None:
@@ -73,8 +73,8 @@ class Handler(BaseHTTPRequestHandler):
 
 class LoopbackServer(ThreadingHTTPServer):
     request_queue_size = 1024
-    requests_file: BinaryIO | None = None
-    """Gets each request as a line."""
+    recorded: list[bytes] | None = None
+    """Gets each request."""
 
     def __init__(self, latency: float = 0.0, handler: type[Handler] = Handler) -> None:
         super().__init__(("127.0.0.1", 0), handler)

@@ -8,35 +8,34 @@ from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any
 
-from backends.budget import Budget
 from backends.calls import Call, Turn
 from backends.errors import UserError
 from backends.local.engine import LocalEngine
 from backends.roles import Models
 from eval.loaders.datasets import sample
-from eval.records import Question, Settings
+from eval.records import Question
 from eval.runs.experiment import answer_pending
 from eval.runs.plan import Plan
 from eval.runs.store import RunFolder
+from programs.benchmark.settings import BenchConfig
 from programs.build import recipe_of
 
 _MATRIX_SIDES = {"cpu": (512, 1024, 2048), "gpu": (4096, 8192)}
 
 
-def time_arm(settings: Settings, limit: int | None) -> dict[str, Any]:
+def time_arm(config: BenchConfig, limit: int | None) -> dict[str, Any]:
     """Answer into a run folder as `programs.run` does. Loading the models and one warm-up call are not timed."""
     with tempfile.TemporaryDirectory() as folder:
-        plan = Plan({**settings, "out": folder, "executor": {"name": "local"}}, recipe_of(settings))
-        questions = sample(questions_of(plan), limit, settings["seed"])
+        plan, budget = Plan(config.changed({"out": folder}), recipe_of(config)), config.budget()
+        questions = sample(questions_of(plan, config.repeat_to), limit, config.seed)
         plan.dataset = replace(plan.dataset, questions=questions)
-        budget = Budget(settings["max_calls"], settings["max_cost"])
-        models = Models.open(settings, plan.program.roles(), budget)
+        models = Models.open(config, plan.program.roles(), budget)
         engines = {model.engine for model in models.by_role.values()}
         for engine in engines:
             engine.reply(Call((Turn("user", "Hello."),), 2))
         local = [engine.load().checkpoint.model for engine in engines if isinstance(engine, LocalEngine)]
         operations = _count_operations(local)
-        plan.folder.begin({}, question_ids=[question.id for question in questions])
+        plan.folder.begin({}, settings=config.resolved, question_ids=[question.id for question in questions])
         started = time.perf_counter()
         answer_pending(plan, models, questions, budget)
         seconds = time.perf_counter() - started
@@ -46,18 +45,16 @@ def time_arm(settings: Settings, limit: int | None) -> dict[str, Any]:
 
         if local[0].device.type == "cuda":
             figures["peak_gpu_memory_gb"] = torch.cuda.max_memory_allocated() / 1e9
-        figures |= {
-            "gflops": operations[0] / seconds / 1e9,
-            "machine_gflops": _matrix_throughput(local[0].device, local[0].dtype),
-        }
+        machine = _matrix_throughput(local[0].device, local[0].dtype)
+        figures |= {"machine_gflops": machine, "matrix_share": operations[0] / seconds / 1e9 / machine}
     return figures
 
 
-def questions_of(plan: Plan) -> list[Question]:
+def questions_of(plan: Plan, repeat_to: int | None) -> list[Question]:
     questions = plan.dataset.questions
-    if not plan.config.repeat_to:
+    if not repeat_to:
         return questions
-    repeated = enumerate(islice(cycle(questions), plan.config.repeat_to))
+    repeated = enumerate(islice(cycle(questions), repeat_to))
     return [replace(own, id=str(number), question=f"{own.question} ({number})") for number, own in repeated]
 
 
@@ -89,7 +86,7 @@ def _count_operations(models: list[Any]) -> list[int]:
 
     for model in models:
         for module in model.modules():
-            if type(module).__name__ in ("Linear", "PrepackedLinear", "Int8Linear"):
+            if "Linear" in type(module).__name__:
                 module.register_forward_hook(count)
     return total
 

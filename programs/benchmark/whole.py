@@ -11,32 +11,25 @@ from typing import Any
 
 from backends.errors import UserError
 from backends.routed.addresses import proxy_exemption
+from eval.config import RunConfig
 from eval.files import write_lines
 from eval.runs.plan import Plan
 from eval.runs.store import RunFolder
+from programs.benchmark.settings import BenchConfig
 from programs.benchmark.timing import figures_of, questions_of
 
-_OF_THE_BENCHMARK = (
-    "out",
-    "cache",
-    "baseline_limit",
-    "padded",
-    "padded_limit",
-    "whole",
-    "bare",
-    "latency",
-    "repeat_to",
-)
 
-
-def time_command(plan: Plan, words: Sequence[str], scratch: Path) -> dict[str, Any]:
+def time_command(config: BenchConfig, plan: Plan, words: Sequence[str], scratch: Path) -> dict[str, Any]:
     """`words` are the benchmark's. The run folder and the MLflow store are made in `scratch`."""
-    dropped = [*_OF_THE_BENCHMARK, *(("dataset", "limit") if plan.config.repeat_to else ())]
+    dropped = [
+        *BenchConfig.model_fields.keys() - RunConfig.model_fields,
+        *("dataset", "limit") * bool(config.repeat_to),
+    ]
     words = [word for word in words if word.lstrip("+~").partition("=")[0].partition(".")[0] not in dropped]
-    if plan.config.repeat_to:
+    if config.repeat_to:
         rows = (
             {"id": own.id, "image": own.paths, "question": own.question, "answer": own.reference}
-            for own in questions_of(plan)
+            for own in questions_of(plan, config.repeat_to)
         )
         write_lines(scratch / "questions.jsonl", rows)
         words += ["dataset=file", f"dataset.path={scratch / 'questions.jsonl'}"]
@@ -48,11 +41,11 @@ def time_command(plan: Plan, words: Sequence[str], scratch: Path) -> dict[str, A
     return figures | {"mlflow_mb": stored / 1e6, "repeat_seconds": _timed(command, store)[0]}
 
 
-def time_bare_calls(requests: Path, address: str, concurrency: int) -> dict[str, Any]:
-    with requests.open("rb") as stream:
-        calls = sum(1 for _ in stream)
-    seconds, used = _timed(["programs.benchmark.bare_litellm", str(requests), address, str(concurrency)], proxy_exemption(address))
-    return {"calls": calls, "seconds": seconds, "processor_seconds": used.ru_utime + used.ru_stime}
+def time_bare_calls(requests: list[bytes], address: str, concurrency: int, scratch: Path) -> dict[str, Any]:
+    (file := scratch / "requests.jsonl").write_bytes(b"\n".join(requests))
+    command = ["programs.benchmark.bare_litellm", str(file), address, str(concurrency)]
+    seconds, used = _timed(command, proxy_exemption(address))
+    return {"calls": len(requests), "seconds": seconds, "processor_seconds": used.ru_utime + used.ru_stime}
 
 
 def _timed(command: Sequence[str], environment: dict[str, str]) -> tuple[float, resource.struct_rusage]:

@@ -8,8 +8,8 @@ from PIL import Image
 from backends.calls import Call, Picture, Slot, Turn
 from backends.errors import CallFailed
 from backends.local.continuous import ContinuousBatcher
+from backends.local.devices import choose_precision
 from backends.local.engine import unload
-from backends.local.weights import choose_precision
 from programs.build import load
 from tests.commands import answers, finish, make_questions, metrics, run, start
 from tests.local_calls import by_generate, calls, engine, picture, together

@@ -10,9 +10,8 @@ from PIL import Image
 
 from backends.calls import Call, Turn
 from backends.errors import StopRun, UserError
-from backends.local.encoders import embed_images, embed_texts
+from backends.local.encoders import embed_images, embed_texts, entailment
 from backends.local.engine import unload
-from backends.local.entailment import entailment
 from tests.local_calls import at_once, by_generate, calls, engine, together
 from tests.tiny_current import CURRENT, save_current, small_tokenizer
 

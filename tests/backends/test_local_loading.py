@@ -9,18 +9,19 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from PIL import Image
 
-from backends.calls import Call, Turn
+from backends.calls import Call, Picture, Turn
 from backends.errors import StopRun, UserError
-from backends.local import devices, prepack
-from backends.local.checkpoint import Checkpoint, decode
+from backends.imaging.images import png_url
+from backends.local import cpu, devices
+from backends.local.checkpoint import Checkpoint
 from backends.local.continuous import ContinuousBatcher, supports
 from backends.local.engine import LocalSettings, unload
 from backends.local.loading import load_processor
-from backends.local.plain import PlainBatcher
+from backends.local.padded import PaddedBatcher
 from backends.local.weights import model_folder
-from eval.runs.ray_gpus import share_gpus
-from tests.local_calls import at_once, by_generate, calls, engine, picture
+from tests.local_calls import at_once, by_generate, calls, engine
 from tests.tiny_current import save_current
 
 HELLO = Call((Turn("user", "Hello."),), 3)
@@ -28,7 +29,7 @@ HELLO = Call((Turn("user", "Hello."),), 3)
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    yield {name: save_current(name, tmp_path_factory.mktemp(name)) for name in ("qwen3", "gemma3")}
+    yield {name: save_current(name, tmp_path_factory.mktemp(name)) for name in ("qwen3", "gemma3", "llava_med")}
     unload()
 
 
@@ -72,8 +73,8 @@ def test_a_model_spread_over_devices_answers_alike_in_plain_batches(tiny, monkey
 
     expected = engine(tiny["qwen3"]).reply(HELLO).text
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", spread)
-    checkpoint = Checkpoint(Path(tiny["qwen3"]), "all", "float32")
-    assert not supports(checkpoint) and at_once(PlainBatcher(checkpoint, 2), [HELLO])[0].text == expected
+    checkpoint = Checkpoint(Path(tiny["qwen3"]), LocalSettings(tiny["qwen3"], dtype="float32"), "all")
+    assert not supports(checkpoint) and at_once(PaddedBatcher(checkpoint, 2), [HELLO])[0].text == expected
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(UserError, match="device=all is not available"):
         devices.choose_device("all")
@@ -84,8 +85,6 @@ def test_gemma_is_kept_from_float16(tiny, monkeypatch, caplog):
         old_gpu.setattr(torch.cuda, "is_available", lambda: True)
         old_gpu.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
         assert [LocalSettings(tiny[name]).pinned().dtype for name in ("qwen3", "gemma3")] == ["float16", "float32"]
-    engine(tiny["gemma3"], dtype="float16").load()
-    assert "overflows in float16" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -165,12 +164,40 @@ def test_weights_that_a_checkpoint_lacks_are_reported(tiny, caplog):
     assert "lacks 8 weights" in caplog.text
 
 
+@pytest.mark.parametrize("size", [(90, 40), (31, 64), (48, 48)])
+def test_llava_gets_the_whole_image_padded_as_it_was_trained(tiny, size):
+    image = Image.effect_noise(size, 60).convert("RGB")
+    call = Call((Turn("user", "What?", (Picture(png_url(image).partition(",")[2]),)),), 2)
+    padded, cropped = (engine(tiny["llava_med"], processor={"patch_size": 14}, crop=crop) for crop in (False, True))
+    sizes = {"size": {"shortest_edge": 56}, "crop_size": {"height": 56, "width": 56}}
+    for model, pads in ((padded, True), (cropped, False)):
+        right = transformers.LlavaImageProcessorPil(**sizes, do_pad=pads)(image, return_tensors="pt")["pixel_values"]
+        assert torch.equal(model.load().checkpoint.tensors([call])["pixel_values"], right)
+    assert padded.identity == cropped.identity | {"padded": True} and "padded" not in engine(tiny["gemma3"]).identity
+
+
+def test_other_weights_with_the_same_sizes_and_dates_are_another_model(tiny):
+    name = edited(tiny["qwen3"], "tuned")
+    file, first = Path(name) / "model.safetensors", engine(name)
+    weights, dates, reply = file.read_bytes(), file.stat(), first.reply(HELLO)
+
+    def saved(contents):
+        file.unlink()
+        file.write_bytes(contents)
+        os.utime(file, ns=(dates.st_atime_ns, dates.st_mtime_ns))
+        return engine(name)
+
+    second = saved(weights[:-8000] + bytes(8000))
+    assert second.identity != first.identity and second.reply(HELLO).confidence != reply.confidence
+    assert saved(weights).identity == first.identity
+
+
 def test_images_are_resized_by_pillow_although_torchvision_is_there():
     folder = model_folder("HuggingFaceTB/SmolVLM-256M-Instruct")
     one_tile = {"do_image_splitting": False, "size": {"longest_edge": 512}}
     ours = load_processor(folder, True, one_tile).image_processor
     pillow = transformers.Idefics3ImageProcessorPil.from_pretrained(folder, **one_tile)
-    image = decode(picture(0))
+    image = Image.effect_noise((50, 40), 60).convert("RGB")
     assert torch.equal(*(own([image], return_tensors="pt")["pixel_values"] for own in (ours, pillow)))
 
 
@@ -181,23 +208,6 @@ def test_private_operators_are_used_only_while_they_work(change, monkeypatch):
     stand_ins = {"gone": None, "other result": lambda inputs, *_: inputs.new_zeros(1, 3, 24)}
     if change != "none":
         monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", stand_ins[change])
-    monkeypatch.setattr(prepack, "_can_pack", prepack._can_pack.__wrapped__)
-    assert isinstance(prepack.prepack(torch.nn.Linear(4, 4)), prepack.PrepackedLinear) == (change == "none")
-
-
-@pytest.mark.parametrize(
-    ("workers", "wanted", "present", "placed", "shared"),
-    [
-        (2, None, 1, ["auto"], (1, 1)),
-        (2, None, 4, ["auto", "cuda"], (2, 1)),
-        (2, None, 4, ["all"], (2, 2)),
-        (4, None, 4, ["cuda:0", "cuda:1"], (2, 2)),
-        (2, None, 1, ["cpu"], (2, 0)),
-        (2, None, 1, [], (2, 0)),
-        (2, None, 0, ["auto"], (2, 0)),
-        (2, 0.5, 1, ["auto"], (2, 0.5)),
-    ],
-)
-def test_ray_workers_share_no_gpu_unasked(workers, wanted, present, placed, shared, caplog):
-    assert share_gpus(workers, wanted, present, placed) == shared
-    assert ("only that many start" in caplog.text) == (shared[0] < workers)
+    monkeypatch.setattr(cpu, "_can_pack", cpu._can_pack.__wrapped__)
+    cpu.speed_up(model := torch.nn.Sequential(torch.nn.Linear(4, 4)))
+    assert isinstance(model[0], cpu.PackedLinear) == (change == "none")

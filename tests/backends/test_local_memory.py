@@ -14,8 +14,8 @@ from backends.errors import CallFailed, StopRun
 from backends.local import devices
 from backends.local import engine as engines
 from backends.local.engine import unload
+from backends.local.kv_cache import Bucket, CacheFull, KVCache
 from backends.local.scheduler import SCHEDULER
-from backends.local.shelves import NoRoom, Shelf, Shelves
 from tests.local_calls import at_once, calls, engine
 from tests.tiny_current import save_current, small_tokenizer
 
@@ -35,9 +35,9 @@ def fresh():
 
 @pytest.fixture
 def card(monkeypatch):
-    """Counts every shelf's tensor for as long as anything refers to it, so also both copies of one that grows."""
+    """Counts every bucket's tensor for as long as anything refers to it, so also both copies of one that grows."""
     card = SimpleNamespace(held=0, peak=0, caches=[])
-    resize = Shelf.resize
+    resize = Bucket.resize
 
     def used():
         return card.held + sum(cache.bytes_held for cache in card.caches)
@@ -46,20 +46,20 @@ def card(monkeypatch):
         card.held += change
         card.peak = max(card.peak, used())
 
-    def counted(shelf, rows):
-        old = shelf.states
-        resize(shelf, rows)
-        count(shelf.states.nbytes)
-        weakref.finalize(shelf.states, count, -shelf.states.nbytes)
+    def counted(bucket, rows):
+        old = bucket.states
+        resize(bucket, rows)
+        count(bucket.states.nbytes)
+        weakref.finalize(bucket.states, count, -bucket.states.nbytes)
         del old
 
-    monkeypatch.setattr(Shelf, "resize", counted)
+    monkeypatch.setattr(Bucket, "resize", counted)
     monkeypatch.setattr(devices, "free_bytes", lambda device: card.size - used())
     return card
 
 
 def scaled(card, batcher, gibibytes):
-    card.size = gibibytes * 2**30 // BYTES_PER_TOKEN * batcher._shelves.bytes_per_token
+    card.size = gibibytes * 2**30 // BYTES_PER_TOKEN * batcher._cache.bytes_per_token
     card.caches.append(batcher._prefixes)
     batcher.checkpoint.end_tokens = {batcher.checkpoint.tokenizer.pad_token_id}
     batcher._head.register_forward_hook(lambda _, __, logits: logits.index_fill(1, ends(batcher), -99))
@@ -93,7 +93,7 @@ def test_long_replies_stay_within_ten_gibibytes(tiny, card, monkeypatch):
     assert card.held == 0
 
 
-def test_a_reply_that_was_set_aside_goes_on_unchanged(tiny, card, monkeypatch):
+def test_a_reply_that_was_preempt_goes_on_unchanged(tiny, card, monkeypatch):
     batcher = engine(tiny).load()
     scaled(card, batcher, 100)
     batch = [Call((Turn("user", f"Case {n}. " + "lung " * (100 + n)),), 30, 1.0, n) for n in range(6)]
@@ -101,37 +101,37 @@ def test_a_reply_that_was_set_aside_goes_on_unchanged(tiny, card, monkeypatch):
     batcher._reply_lengths.extend([1] * 64)
     batcher.release()
     card.size //= 30
-    set_aside, aside = batcher._set_aside, []
-    monkeypatch.setattr(batcher, "_set_aside", lambda sequence: aside.append(sequence.written) or set_aside(sequence))
+    set_aside, aside = batcher._preempt, []
+    monkeypatch.setattr(batcher, "_preempt", lambda sequence: aside.append(sequence.written) or set_aside(sequence))
     assert [reply.text for reply in at_once(batcher, batch)] == expected
     assert aside and min(aside) > 0
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_shelves_keep_their_contents_and_their_limit(card, seed):
+def test_the_cache_keeps_its_contents_and_its_limit(card, seed):
     config = SimpleNamespace(num_attention_heads=1, hidden_size=1, num_hidden_layers=1)
-    shelves, luck, places = Shelves(config, torch.float32, torch.device("cpu")), random.Random(seed), {}
-    shelves.room = 20_000 * shelves.bytes_per_token
+    cache, luck, entries = KVCache(config, torch.float32, torch.device("cpu")), random.Random(seed), {}
+    cache.max_bytes = 20_000 * cache.bytes_per_token
     refused = 0
     for name in range(1, 1500):
-        place = luck.choice(list(places)) if places and luck.random() < 0.55 else None
+        entry = luck.choice(list(entries)) if entries and luck.random() < 0.55 else None
         try:
-            if place and (luck.random() < 0.5 or place.length > 1500):
-                shelves.remove(place)
-                del places[place]
+            if entry and (luck.random() < 0.5 or entry.length > 1500):
+                cache.remove(entry)
+                del entries[entry]
                 continue
-            length = (place.length if place else 0) + luck.randrange(1, 400)
-            if place:
-                assert (place.span(0, place.length) == places[place]).all()
-                shelves.widen(place, length)
-                assert (place.span(0, place.length) == places[place]).all()
-            place = place or shelves.add(length)
-            place.length, places[place] = length, name
-            place.span(0, length).fill_(name)
-        except NoRoom:
+            length = (entry.length if entry else 0) + luck.randrange(1, 400)
+            if entry:
+                assert (entry.span(0, entry.length) == entries[entry]).all()
+                cache.widen(entry, length)
+                assert (entry.span(0, entry.length) == entries[entry]).all()
+            entry = entry or cache.add(length)
+            entry.length, entries[entry] = length, name
+            entry.span(0, length).fill_(name)
+        except CacheFull:
             refused += 1
-            assert shelves.bytes_in_use + shelves.bytes_for(length) > shelves.usable
-    assert refused and card.peak <= shelves.room
+            assert cache.bytes_in_use + cache.bytes_for(length) > cache.usable
+    assert refused and card.peak <= cache.max_bytes
 
 
 def test_the_batch_is_halved_while_memory_is_short_and_grows_back(tiny, monkeypatch):

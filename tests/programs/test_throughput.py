@@ -1,53 +1,24 @@
-"""Ray and the benchmark."""
+"""The benchmark."""
 
 import json
-import os
-import re
-import signal
-import threading
-import time
 from pathlib import Path
 
-import psutil
+import pytest
 
-from backends.local.plain import PlainBatcher
+from backends.local.padded import PaddedBatcher
 from programs.benchmark.timing import time_arm
-from tests.commands import QUIET, answers, call, finish, lines, make_questions, run, start
+from tests.commands import QUIET, call
 from tests.tiny_current import save_current
 
-
-def replies(folder):
-    return {id_: [step["reply"] for step in record["steps"]] for id_, record in answers(folder).items()}
+pytestmark = pytest.mark.slow
 
 
-def test_ray_gives_the_same_answers_and_survives_a_killed_worker(provider, served):
-    words = [*served, *make_questions(24, 6), "cache=false", "concurrency=8"]
-    run(*words, "out=local")
-    provider.requests.clear()
-    killed = threading.Event()
-    provider.reply = lambda request: killed.wait(120) and None if len(provider.requests) > 90 else None
-    # At Ray's usual low priority, its workers starve beside other tests.
-    process = start(
-        "programs.run", *words, *QUIET, "executor=ray", "out=run", "max_calls=1000", RAY_worker_niceness="0"
-    )
-    worker = next(int(found[1]) for line in process.stdout if (found := re.search(r"worker 1 is process (\d+)", line)))
-    while len(provider.requests) <= 90 and process.poll() is None:
-        time.sleep(0.01)
-    sockets = [
-        connection
-        for child in psutil.Process(process.pid).children(recursive=True)
-        for connection in child.net_connections()
-    ]
-    os.kill(worker, signal.SIGKILL)
-    killed.set()
-    code, output = finish(process)
-    assert code == 0 and "worker 1 died" in output, output
-    assert len(lines("run/answers.jsonl")) == 24 and replies("run") == replies("local")
-    assert {connection.laddr.ip.removeprefix("::ffff:") for connection in sockets} == {"127.0.0.1"}
-    assert not Path("contacts.log").exists()
+@pytest.fixture
+def in_this_process(monkeypatch):
+    monkeypatch.setattr("programs.bench._in_own_process", time_arm)
 
 
-def test_the_benchmark_reports_both_arms():
+def test_the_benchmark_reports_both_arms(in_this_process):
     assert call("programs.bench", "latency=0.05", "method=direct", "repeat_to=16", "baseline_limit=3", "out=bench.json")
     figures = json.loads(Path("bench.json").read_text())
     product, sequential = figures["product"], figures["sequential"]
@@ -64,10 +35,9 @@ def test_the_benchmark_times_a_whole_command_beside_bare_calls():
     assert figures["processor_ratio"] == product["processor_seconds"] / bare["processor_seconds"]
 
 
-def test_padded_batches_are_reported_at_their_best_size(monkeypatch):
-    monkeypatch.setattr("programs.bench._in_own_process", time_arm)
-    batches, generate = [], PlainBatcher._generate
-    monkeypatch.setattr(PlainBatcher, "_generate", lambda own, jobs: batches.append(len(jobs)) or generate(own, jobs))
+def test_padded_batches_are_reported_at_their_best_size(in_this_process, monkeypatch):
+    batches, generate = [], PaddedBatcher._generate
+    monkeypatch.setattr(PaddedBatcher, "_generate", lambda own, jobs: batches.append(len(jobs)) or generate(own, jobs))
     tiny = [
         "model=hf",
         f"model.name={save_current('gemma3', Path('tiny').absolute())}",

@@ -1,29 +1,31 @@
 """Chooses a reply's tokens: prose, or a form whose labels are dictated so that the reply is always readable."""
 
+import hashlib
 import math
+import re
 from collections.abc import Generator
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 import torch
 
-from backends.calls import Call, Reply, Slot
+from backends.calls import Call, Reply, Slot, Token
 from backends.errors import CallFailed, PromptTooLong
 from backends.local import thinking
 from backends.local.checkpoint import Checkpoint
-from backends.local.sampling import Sampler
 
 Value = TypeVar("Value")
-Script: TypeAlias = Generator[list[int], torch.Tensor, Value]
+Steps: TypeAlias = Generator[list[int], torch.Tensor, Value]
 """Yields the tokens to append, and is sent the logits that follow them."""
 
 _LABEL_TOKENS = 24
 """Room that is kept for the dictated text of each slot."""
 _TAG_TOKENS = 16
 """The most tokens that a tag which ends thinking is spelled with."""
+_SENTENCE_END = re.compile(r'(?:[^\W\d]{2}[)"]?[.!?]|[。！？])\s*$')
 
 
-class Writer:
+class ReplyDecoder:
     """Writes one reply. It knows nothing of batches, so every way of running the model gives the same text."""
 
     def __init__(self, checkpoint: Checkpoint, call: Call, prompt_tokens: int) -> None:
@@ -46,25 +48,28 @@ class Writer:
         self._written: list[int] = []
         self._latest: torch.Tensor | None = None
         self._unsent: list[int] = []
-        self._logprobs: list[float] = []
-        self._truncated = False
+        self._call, self._random = call, _generator(call)
+        self._tokens: list[Token] = []
+        """Those that the model chose for the latest output."""
+        self._cut: list[str] = []
+        """The outputs that reached their limit. Prose and thinking have an empty name."""
         self._shortlisted: list[Slot] = []
-        self._pick = Sampler(call).pick
-        self._script = self._write()
+        self._steps = self._write()
         self.reply: Reply | None = None
-        self.opening = next(self._script)
+        self.opening = next(self._steps)
         """Dictated tokens that follow the prompt."""
 
     def advance(self, logits: torch.Tensor) -> list[int]:
         """The next tokens, given the logits after the last. Empty once `reply` is set."""
         try:
-            return self._script.send(logits)
+            return self._steps.send(logits)
         except StopIteration as finished:
             self.reply = finished.value
             return []
 
-    def _write(self) -> Script[Reply]:
+    def _write(self) -> Steps[Reply]:
         values: dict[str, Any] | None = None
+        answer: list[Token] = []
         still_thinking = yield from self._think()
         if self._form:
             if still_thinking:
@@ -77,18 +82,22 @@ class Writer:
                 values[slot.name] = yield from self._fill(slot, count)
                 # A list that follows a list answers it item by item.
                 count = len(values[slot.name]) if slot.kind == "list" else None
+                answer = self._tokens if slot.name == "answer" else answer
         elif not still_thinking:
-            yield from self._text(self._max_tokens - len(self._written), one_line=False)
+            yield from self._text("", self._max_tokens - len(self._written))
+        logprobs = [token.logprob for token in self._tokens]
         return Reply(
             text=(self._opened + self._decode(self._written)).strip(),
             input_tokens=self._prompt_tokens,
             output_tokens=len(self._written),
-            truncated=self._truncated,
+            truncated=bool(self._cut),
             values=values,
-            confidence=math.exp(sum(self._logprobs) / len(self._logprobs)) if self._logprobs else None,
+            confidence=math.exp(sum(logprobs) / len(logprobs)) if logprobs else None,
+            tokens=tuple(answer or self._tokens) if self._call.top_logprobs else (),
+            cut=[name for name in dict.fromkeys(self._cut) if name] if self._form else None,
         )
 
-    def _think(self) -> Script[bool]:
+    def _think(self) -> Steps[bool]:
         """Let the model think, if its template or its first token says so. True if it stops without closing."""
         if not self._closing and self._openers and self._max_tokens:
             first = int((yield from self._logits()).argmax())
@@ -104,10 +113,10 @@ class Writer:
             self._append([token])
             if self._closing in self._decode(self._written[-_TAG_TOKENS:]):
                 return False
-        self._truncated = True
+        self._cut.append("")
         return True
 
-    def _fill(self, slot: Slot, count: int | None) -> Script[Any]:
+    def _fill(self, slot: Slot, count: int | None) -> Steps[Any]:
         if slot.kind == "optional":
             if not (yield from self._is_needed(slot)):
                 return None
@@ -115,14 +124,14 @@ class Writer:
         self._start_line(f"{label}: {slot.lead}".strip())
         if slot.kind == "choice":
             choice, logprob = yield from self._choice(slot.choices)
-            self._logprobs = [logprob]
+            self._tokens = [Token(choice, logprob, {})]
             return choice
         if slot.kind == "list":
             return (yield from self._list(slot, count))
-        text = yield from self._text(slot.max_tokens, one_line=True)
+        text = yield from self._text(slot.name, slot.max_tokens)
         return f"{slot.lead}{text}".strip()
 
-    def _is_needed(self, slot: Slot) -> Script[bool]:
+    def _is_needed(self, slot: Slot) -> Steps[bool]:
         if slot.shortlist is None:
             self._start_line(f"Is {slot.label.lower()} needed to answer this question?")
             return (yield from self._choice(("Yes", "No")))[0] == "Yes"
@@ -138,7 +147,7 @@ class Writer:
             self._dictate(f" {' and '.join(option.label.lower() for option in self._shortlisted)}.")
         return slot in self._shortlisted
 
-    def _list(self, slot: Slot, count: int | None) -> Script[list[str]]:
+    def _list(self, slot: Slot, count: int | None) -> Steps[list[str]]:
         items: list[str] = []
         for number in range(1, (count or slot.max_items) + 1):
             if items and count is None:
@@ -147,13 +156,13 @@ class Writer:
                 if upcoming.strip() != str(number):
                     break
             self._start_line(f"{number}.")
-            item = (yield from self._text(slot.max_tokens, one_line=True)).strip()
+            item = (yield from self._text(slot.name, slot.max_tokens)).strip()
             if count is None and item in items:
                 break  # A model that repeats itself has run out of items.
             items.append(item)
         return items
 
-    def _choice(self, choices: tuple[str, ...]) -> Script[tuple[str, float]]:
+    def _choice(self, choices: tuple[str, ...]) -> Steps[tuple[str, float]]:
         """Pick token by token for as long as more than one choice is left. With the log of its share among them."""
         left = {tuple(self._encode(f" {choice}")): choice for choice in choices}
         if len(left) < len(set(choices)):
@@ -180,10 +189,12 @@ class Writer:
         self._append(list(tokens[len(chosen) :]))
         return choice, logprob
 
-    def _text(self, limit: int, *, one_line: bool) -> Script[str]:
+    def _text(self, name: str, limit: int) -> Steps[str]:
+        """Prose, or the line of the output `name`."""
+        stop_after = (name != "answer" and self._call.stop_after) or math.inf
         tokens: list[int] = []
         before = self._written[-1:]
-        self._logprobs = []
+        self._tokens = []
         started = False
         for _ in range(limit):
             logits = yield from self._logits()
@@ -193,21 +204,39 @@ class Writer:
             token = self._pick(logits)
             piece = self._decode([token])
             # An introduction such as "The steps are:" does not end a field.
-            ends_line = one_line and started and "\n" in piece and not self._decode(tokens).rstrip().endswith(":")
+            by_line = bool(name) or len(tokens) >= stop_after
+            ends_line = by_line and started and "\n" in piece and not self._decode(tokens).rstrip().endswith(":")
             if token in self._ends or (ends_line and piece.isspace()):
                 break
-            self._logprobs.append(float(logits[token] - logits.logsumexp(0)))
+            self._tokens.append(self._scored(token, logits))
             tokens.append(token)
             self._append([token])
             started = started or bool(piece.strip())
-            if ends_line:
+            if ends_line or (len(tokens) >= stop_after and _SENTENCE_END.search(self._decode(tokens))):
                 break
         else:
-            self._truncated = True
-        # SentencePiece drops a leading space unless a token comes before it.
-        return self._decode(before + tokens).removeprefix(self._decode(before)).rstrip()
+            self._cut.append(name)
+        return self._after(before, tokens).rstrip()
 
-    def _logits(self) -> Script[torch.Tensor]:
+    def _pick(self, logits: torch.Tensor) -> int:
+        if self._call.temperature <= 0:
+            return int(logits.numpy().argmax())
+        shares = ((logits - logits.max()) / self._call.temperature).softmax(0)
+        return int(torch.multinomial(shares, 1, generator=self._random))
+
+    def _scored(self, token: int, logits: torch.Tensor) -> Token:
+        logprobs, before = logits.log_softmax(0), self._written[-1:]
+        if not self._call.top_logprobs:
+            return Token("", float(logprobs[token]), {})
+        top = logprobs.topk(self._call.top_logprobs).indices.tolist()
+        others = {self._after(before, [other]): float(logprobs[other]) for other in reversed(top)}
+        return Token(self._after(before, [token]), float(logprobs[token]), others)
+
+    def _after(self, before: list[int], tokens: list[int]) -> str:
+        """SentencePiece drops a leading space unless a token comes before it."""
+        return self._decode(before + tokens).removeprefix(self._decode(before))
+
+    def _logits(self) -> Steps[torch.Tensor]:
         if self._unsent or self._latest is None:
             tokens, self._unsent, self._latest = self._unsent, [], None
             self._latest = yield tokens
@@ -233,6 +262,14 @@ class Writer:
         if tokens[: len(anchor)] == anchor:
             return tokens[len(anchor) :]
         return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+
+def _generator(call: Call) -> torch.Generator:
+    """A call's draws depend on its seed and its prompt, and not on its batch."""
+    # With the seed alone, all questions of a run would get the same luck, such as a liking for option B.
+    seed = torch.Generator().seed() if call.seed is None else call.seed
+    asked = [seed, *((turn.text, [image.digest for image in turn.pictures]) for turn in call.turns)]
+    return torch.Generator().manual_seed(int.from_bytes(hashlib.sha256(ascii(asked).encode()).digest()[:8]))
 
 
 def most_tokens(call: Call) -> int:

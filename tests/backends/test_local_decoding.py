@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from backends.calls import Call, Slot, Turn
+from backends.local.constrained_decoding import ReplyDecoder
 from backends.local.engine import unload
-from backends.local.writer import Writer
 from tests.local_calls import at_once, engine
 from tests.tiny_current import save_current, small_tokenizer
 
@@ -25,7 +25,7 @@ def folder(tmp_path_factory):
     @cache
     def saved(ending="", style="bytes", special=(*SPECIAL, "<|end_of_box|>")):
         tokenizer = small_tokenizer(special, style, ending)
-        return save_current("qwen3", tmp_path_factory.mktemp("writer"), tokenizer=tokenizer)
+        return save_current("qwen3", tmp_path_factory.mktemp("decoder"), tokenizer=tokenizer)
 
     yield saved
     unload()
@@ -36,13 +36,13 @@ def written(name, wishes, call, **settings):
     checkpoint = engine(name, **settings).load().checkpoint
     encode, (end,) = checkpoint.tokenizer.encode, checkpoint.end_tokens
     wanted = iter([token for wish in wishes for token in (*encode(wish), *[end] * (not wish.endswith("think>")))])
-    writer = Writer(checkpoint, call, 10)
-    while writer.reply is None:
+    decoder = ReplyDecoder(checkpoint, call, 10)
+    while decoder.reply is None:
         logits = torch.zeros(len(checkpoint.tokenizer))
         logits[next(wanted, end)] = 20
-        writer.advance(logits)
-    assert writer.reply.output_tokens <= writer.most_tokens
-    return writer.reply
+        decoder.advance(logits)
+    assert decoder.reply.output_tokens <= decoder.most_tokens
+    return decoder.reply
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,21 @@ def test_a_model_may_think_before_a_form_but_not_inside_a_field(folder):
     assert reply.text.startswith("<think>Hm.</think>\n\nRationale: Bone.") and reply.text.count("<think>") == 1
 
 
+def test_text_ends_with_a_sentence_once_it_is_long_enough_and_cut_fields_are_named(folder):
+    wish = "It is. The liver is normal, e.g. no lesion. Look at these findings"
+    prose = written(folder(), [wish], Call(ASKED, 60, stop_after=8))
+    assert prose.text == "It is. The liver is normal, e.g. no lesion." and not prose.truncated and prose.cut is None
+    filled = written(folder(), [f" {wish * 3}"], Call(ASKED, 60, form=FORM, stop_after=2))
+    assert filled.values["rationale"] == "It is." and filled.truncated and filled.cut == ["answer"]
+
+
+def test_the_answers_tokens_come_with_their_alternatives(folder):
+    reply = written(folder(special=()), [" the", " no lesion"], Call(ASKED, 60, form=FORM[::-1], top_logprobs=3))
+    (token,) = reply.tokens
+    assert token.text == " the" and token.top[" the"] == token.logprob > -0.01 and min(token.top.values()) < -19
+    assert not written(folder(), [" Yes"], Call(ASKED, 60)).tokens
+
+
 def test_thinking_is_a_setting_and_the_templates_date_stands_still(tmp_path):
     name = save_current("smollm3", tmp_path / "model")
     off, on = (engine(name, thinking=switch) for switch in (False, True))
@@ -98,16 +113,16 @@ def test_a_choice_is_the_likeliest_with_its_share_as_confidence(folder, style):
     checkpoint = engine(folder(style=style, special=())).load().checkpoint
     for choices in (LETTERS, ("1", "10", "2"), ("No", "No lesion")):
         for choice in choices:
-            writer = Writer(checkpoint, choosing(choices), 10)
-            wanted, sent = checkpoint.tokenizer.encode(f"0Answer: {choice}")[-8:], list(writer.opening)
+            decoder = ReplyDecoder(checkpoint, choosing(choices), 10)
+            wanted, sent = checkpoint.tokenizer.encode(f"0Answer: {choice}")[-8:], list(decoder.opening)
             wanted = wanted[wanted.index(checkpoint.tokenizer.convert_tokens_to_ids(":")) :]
-            while writer.reply is None:
+            while decoder.reply is None:
                 done = sent[::-1].index(wanted[0]) + 1
                 logits = torch.zeros(len(checkpoint.tokenizer))
                 logits[wanted[done] if done < len(wanted) else checkpoint.tokenizer.eos_token_id] = 9
-                sent += writer.advance(logits)
-            assert writer.reply.values == {"answer": choice} and writer.reply.text == f"Answer: {choice}"
-            assert 0.9 < writer.reply.confidence < 1
+                sent += decoder.advance(logits)
+            assert decoder.reply.values == {"answer": choice} and decoder.reply.text == f"Answer: {choice}"
+            assert 0.9 < decoder.reply.confidence < 1
 
 
 def test_choices_are_sampled_by_their_shares_and_one_seed_favours_no_letter(folder):
@@ -116,10 +131,10 @@ def test_choices_are_sampled_by_their_shares_and_one_seed_favours_no_letter(fold
     logits[checkpoint.tokenizer.encode(" A")] = torch.tensor(3.0).log()
 
     def drawn(call):
-        writer = Writer(checkpoint, call, 10)
-        writer.advance(logits)
-        assert writer.reply.confidence == pytest.approx({"A": 0.75, "B": 0.25}[writer.reply.values["answer"]])
-        return writer.reply.values["answer"]
+        decoder = ReplyDecoder(checkpoint, call, 10)
+        decoder.advance(logits)
+        assert decoder.reply.confidence == pytest.approx({"A": 0.75, "B": 0.25}[decoder.reply.values["answer"]])
+        return decoder.reply.values["answer"]
 
     call = choosing(("A", "B"), temperature=1.0, seed=0)
     by_seed = Counter(drawn(replace(call, seed=seed * 2**32)) for seed in range(200))

@@ -6,7 +6,7 @@ import math
 import torch
 from cachetools import LRUCache
 
-from backends.local.shelves import Place
+from backends.local.kv_cache import CacheEntry
 
 BLOCK = 8
 
@@ -42,15 +42,15 @@ class PrefixCache:
         """How many leading blocks are here."""
         return next((index for index, key in enumerate(keys) if key not in self._blocks), len(keys))
 
-    def restore(self, keys: list[bytes], place: Place) -> None:
+    def restore(self, keys: list[bytes], entry: CacheEntry) -> None:
         for key in keys[: self.known(keys)]:
-            place.span(place.length, place.length + BLOCK).copy_(self._blocks[key])
-            place.length += BLOCK
+            entry.span(entry.length, entry.length + BLOCK).copy_(self._blocks[key])
+            entry.length += BLOCK
 
-    def keep(self, keys: list[bytes], place: Place) -> None:
+    def keep(self, keys: list[bytes], entry: CacheEntry) -> None:
         # Backwards, so that a prompt's end is evicted before the beginning that it depends on.
         for index, key in reversed(list(enumerate(keys))):
-            block = place.span(index * BLOCK, (index + 1) * BLOCK)
+            block = entry.span(index * BLOCK, (index + 1) * BLOCK)
             if self._blocks.get(key) is None and block.nbytes <= self._max_bytes:
                 self._evict(block.nbytes)
                 self._blocks[key] = block.clone()
