@@ -75,6 +75,3 @@ class MemoryBudget:
 
     def _bytes(self) -> int:
         return sum(scan.nbytes for scan in self._held.values())
-
-
-Room = MemoryBudget
