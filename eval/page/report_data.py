@@ -1,15 +1,14 @@
 """The data behind the report. All statistics are worked out here, and the page only shows them."""
 
 import heapq
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from backends.prompting.parsing import is_refusal
 from eval.analysis import breakdowns
 from eval.analysis.differences import against, differences, usage_of
-from eval.analysis.rows import StudyRow, score_in
-from eval.analysis.scored import Group, Run
-from eval.page.answers import answer_data, failure, question_data
+from eval.analysis.rows import StudyRow
+from eval.analysis.scored import Group
+from eval.grading.answer import count_outcomes
+from eval.page.answers import answer_data, question_data
 from eval.page.assembly import Block, packed
 from eval.page.gallery import Gallery
 from eval.privacy import Screen, is_public
@@ -67,7 +66,6 @@ def _sample(group: Group, most: int) -> list[int]:
 
 
 def _describe(group: Group, screen: Screen, shown: Sequence[int]) -> Record:
-    answers = {run: [_answer(run, row, screen) for row in run.rows] for run in group.every_run}
     return {
         "name": group.name,
         "metric": group.metric,
@@ -84,7 +82,7 @@ def _describe(group: Group, screen: Screen, shown: Sequence[int]) -> Record:
                 **usage_of(run),
                 "label": run.label,
                 "zero_shot": run.zero_shot,
-                "counts": Counter(answer["status"] for repeat in run.repeats for answer in answers[repeat]),
+                "counts": count_outcomes([row for repeat in run.repeats for row in repeat.rows]),
                 "as_baseline": list(against(group, group.metric, run).items()),
                 "specialists": breakdowns.specialist_use(run),
                 "coverage": breakdowns.coverage_curve(run, group.metric),
@@ -95,7 +93,7 @@ def _describe(group: Group, screen: Screen, shown: Sequence[int]) -> Record:
             {
                 "label": run.label + f", repeat {repeat.repeat}" * bool(run.further),
                 "row": run.label,
-                "answers": [answers[repeat][place] for place in shown],
+                "answers": [_answer(repeat.rows[place], screen) for place in shown],
             }
             for run in group.runs
             for repeat in run.repeats
@@ -107,20 +105,10 @@ def _text(row: StudyRow) -> str:
     return row.get("scored_answer", row["answer"])
 
 
-def _answer(run: Run, row: StudyRow, screen: Screen) -> Record:
-    metrics = ["choice_accuracy", *(["accuracy"] if run.judge else ["closed_accuracy", "f1"])]
-    score = next((own for metric in metrics if (own := score_in(row, metric)) is not None), None)
-    right = None if score is None else score >= 50
-    if row["error"]:
-        status = failure(row["error"])
-    elif not right and is_refusal(row["answer"]):
-        status = "refused"
-    elif Question.of(row).reference is None:
-        status = "no reference"
-    else:
-        status = "unjudged" if right is None else "right" if right else "unparsed" if row.get("unparsed") else "wrong"
-    error = screen.error(row["error"], Question.of(row))
-    shown = {"status": status, "right": right, "text": error or _text(row)}
+def _answer(row: StudyRow, screen: Screen) -> Record:
+    outcome, error = row["outcome"], screen.error(row["error"], Question.of(row))
+    right = None if outcome == "unjudged" or not Question.of(row).references else outcome == "right"
+    shown = {"status": outcome, "right": right, "failed": bool(error), "text": error or _text(row)}
     return shown | {"grade": row["grade"], "confidence": row["confidence"]}
 
 

@@ -1,4 +1,4 @@
-const STATUSES = ["right", "wrong", "unparsed", "refused", "failed", "unjudged", "no reference"];
+const STATUSES = ["right", "wrong", "unparsed", "abstained", "refused", "failed", "unjudged", "no reference"];
 
 function table(header, rows) {
   const line = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell)));
@@ -11,7 +11,10 @@ const section = (title, note, ...content) =>
 const size = (questions, { repeats }) => (repeats > 1 ? `${questions} × ${repeats}` : `${questions}`);
 const figure = (text, low, high, n) =>
   [text, el("small", {}, low == null ? "no interval" : `${fixed(low)} to ${fixed(high)}`), el("small", {}, `n=${n}`)];
-const scoreCell = (row) => (row ? figure(fixed(row.score), row.score_low, row.score_high, size(row.n_scored, row)) : "–");
+// In place of a score that unjudged answers could move by more than a point.
+const limits = (least, most) => (least == null ? "–" : [`${fixed(least)} to ${fixed(most)}`, el("small", {}, "some are unjudged")]);
+const scoreCell = (row) =>
+  (row?.score == null ? limits(row?.score_min, row?.score_max) : figure(fixed(row.score), row.score_low, row.score_high, size(row.n_scored, row)));
 const scoreOf = (dataset, label, metric) =>
   report.scores.find((row) => row.dataset === dataset && row.label === label && row.metric === metric);
 
@@ -19,12 +22,12 @@ function meaningOfRight(group) {
   const words = group.judge ? "a grade of 3 or 4 from the judge" : "an F1 of 50 or more, or a right closed answer";
   const choices = group.questions.some((question) => question.options);
   const meaning = group.metric === "choice_accuracy" ? "the right option" : choices ? `the right option, or else ${words}` : words;
-  return `✓ is ${meaning}. Unparsed, refused and failed answers score as wrong; unjudged ones are left out.`;
+  return `✓ is ${meaning}. Unparsed, abstained, refused and failed answers score as wrong. A provider's refusal also counts as failed.`;
 }
 
 function differenceCells(group, row, baseline) {
   const own = new Map(baseline.as_baseline).get(row.label);
-  if (row === baseline || own?.delta == null) return [row === baseline ? "baseline" : "–", "–"];
+  if (row === baseline || own?.delta == null) return [row === baseline ? "baseline" : limits(own?.delta_min, own?.delta_max), "–"];
   const sizes = [row, baseline].map(({ label }) => scoreOf(group.name, label, group.metric).n_scored);
   const paired = sizes.some((n) => n !== own.n_paired) &&
     el("small", { class: "paired" }, `${fixed(own.paired_score)} against ${fixed(own.paired_baseline)} on these`);
@@ -87,9 +90,9 @@ function datasetTable(metric) {
 function breakdownTables(group) {
   const notes = new Map(group.left_out);
   const tables = group.breakdowns.map(([column, parts]) => {
-    const body = parts.map(({ value, n, scores, n_scored }) => [
+    const body = parts.map(({ value, n, scores, n_scored, limits: bounds }) => [
       `${value} (${n})`,
-      ...scores.map((score, at) => (score ? figure(fixed(score[0]), score[1], score[2], size(n_scored[at], group.rows[at])) : "–")),
+      ...scores.map((score, at) => (score ? figure(fixed(score[0]), score[1], score[2], size(n_scored[at], group.rows[at])) : limits(...(bounds[at] ?? [])))),
     ]);
     const note = notes.get(column);
     notes.delete(column);
