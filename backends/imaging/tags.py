@@ -19,12 +19,12 @@ def patient_id(path: str) -> str | None:
     return None
 
 
-def burned_in(path: str, view: View) -> bool:
-    """Whether the series that would be shown declares identifying text in its pixels."""
+def burned_in(path: str, view: View | None = None) -> bool:
+    """Whether the series that `view` shows, or without one any series, declares identifying text in its pixels."""
     with suppress(Exception), quietly():
         if files := formats.dicom_files(Path(path)):
             from backends.imaging.series import chosen_series, find_series
 
-            found = find_series(files) if Path(path).is_file() else [chosen_series(files, view, Path(path))]
+            found = find_series(files) if not view or Path(path).is_file() else [chosen_series(files, view, Path(path))]
             return any(frame.burned_in for series in found for frame in series.frames)
     return False
