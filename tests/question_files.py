@@ -11,6 +11,7 @@ from PIL import Image
 from pyarrow import parquet
 
 from eval.loaders.datasets import load_dataset
+from eval.loaders.settings import DatasetConfig
 
 
 def picture(level, kind="PNG"):
@@ -57,7 +58,7 @@ def as_parquet(objects, name="q.parquet", **options):
 
 
 def load(file, limit=None, seed=0, **settings):
-    return load_dataset({"name": "file", "path": file, **settings}, limit, seed)
+    return load_dataset(DatasetConfig(**{"name": "file", "path": file, **settings}), limit, seed)
 
 
 def one(**cells):

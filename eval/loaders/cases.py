@@ -1,6 +1,5 @@
 """An archive of solved cases: a question file with answers, or a split of a benchmark."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,12 @@ from eval.records import fingerprint
 _CAUSES = {"no_image": "an image is missing", "no_answer": "they have no answer"}
 
 
-def load_cases(
-    dataset: DatasetConfig | Mapping[str, Any], path: str | Path | None = None, split: str | None = None, **reading: Any
-) -> Dataset:
+def load_cases(run: DatasetConfig, path: str | Path | None = None, split: str | None = None, **reading: Any) -> Dataset:
     """Every case that has an answer and its images. The others are counted.
 
     `path` is a question file, with the `FileConfig` in `reading`, or a benchmark's download. Without it, `split` is one
-    of the run's `dataset`. The run's `cluster` applies to the cases too. Its sample, answer type and controls do not.
+    of the dataset `run`. Its `cluster` applies to the cases too, and its sample, answer type and controls do not.
     """
-    run = parse(DatasetConfig, dataset, "dataset")
     source = Path(path).expanduser() if path else None
     if source and not source.exists():
         raise UserError(f"cases.path={source} does not exist. Name a question file with answers.")

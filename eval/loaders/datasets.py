@@ -1,13 +1,11 @@
 """From the `dataset`, `limit` and `seed` settings to the questions of a run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 from backends.errors import UserError
-from backends.validation import parse
 from eval.loaders.benchmarks import benchmarks
 from eval.loaders.benchmarks.download import Archive
 from eval.loaders.controls import shuffle_options
@@ -33,8 +31,7 @@ class Dataset:
     """With `swap_images`: by id, the images that each question was asked about."""
 
 
-def load_dataset(config: DatasetConfig | Mapping[str, Any], limit: int | None = None, seed: int = 0) -> Dataset:
-    dataset = parse(DatasetConfig, config, "dataset")
+def load_dataset(dataset: DatasetConfig, limit: int | None = None, seed: int = 0) -> Dataset:
     whole, archive = read_split(dataset)
     notes, kind = whole.notes, dataset.answer_type
     if absent := whole.left_out.get("no_image"):
@@ -86,9 +83,8 @@ def published_size(config: DatasetConfig) -> int | None:
     return benchmarks()[config.name].size if fetched and usual and config.language == "en" else None
 
 
-def tuning_split(config: DatasetConfig | Mapping[str, Any]) -> str:
+def tuning_split(dataset: DatasetConfig) -> str:
     """The split that prompts are compiled on. One that scores are reported on is refused."""
-    dataset = parse(DatasetConfig, config, "dataset")
     benchmark = benchmarks().get(dataset.name)
     if benchmark and not benchmark.tuning_split:
         raise UserError(f"{benchmark.title} has only test questions. Compile on another dataset.")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from backends.errors import UserError
+from eval.config import RunConfig
 from eval.loaders.benchmarks.mmmu_health import SUBJECTS
 from eval.loaders.datasets import default_split, load_dataset, published_size, tuning_split
 from eval.loaders.settings import DatasetConfig
@@ -65,7 +66,7 @@ def mmmu_health(packed, **cells):
 
 
 def load(name, *words, limit=None):
-    return load_dataset(compose("run", [f"dataset={name}", *words])["dataset"], limit)
+    return load_dataset(compose(RunConfig, [f"dataset={name}", *words]).dataset, limit)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,7 @@ def test_a_download_and_the_hubs_copy_read_alike(write, count, images, monkeypat
     monkeypatch.setattr("huggingface_hub.snapshot_download", None)  # The hub is asked once.
     assert fingerprints == {load(write.__name__).fingerprint}
     with pytest.raises(UserError, match="holds no .*huggingface.co/datasets"):
-        load_dataset({"name": write.__name__, "path": "cache"})
+        load_dataset(DatasetConfig(name=write.__name__, path="cache"))
 
 
 def test_only_a_samples_images_are_unpacked():
@@ -107,17 +108,17 @@ def test_pmc_vqas_first_version_and_its_invalid_letters():
     rows = [["1.jpg", "Which?", answer, *TEXTS, label] for answer, label in (("MRI", "B"), ("PET", "?"), ("US", "E"))]
     delimited([["Figure_path", "Question", "Answer", *CHOICES, "Answer_label"], *rows], "PMC-VQA/test_clean.csv")
     for where in ({"root": "."}, {"path": "PMC-VQA/test_clean.csv"}):
-        dataset = load_dataset({"name": "pmc_vqa", **where})
+        dataset = load_dataset(DatasetConfig(name="pmc_vqa", **where))
         assert [question.reference for question in dataset.questions] == ["MRI", "PET"]
         assert "1 of the benchmark's questions were left out" in dataset.notes[1] and "version 1" in dataset.notes[0]
     with pytest.raises(UserError, match="holds no test_2.csv"):
-        load_dataset({"name": "pmc_vqa", "root": ".", "version": 2})
+        load_dataset(DatasetConfig(name="pmc_vqa", root=".", version=2))
 
 
 def test_mmmus_marks_open_questions_and_withheld_answers():
     def first(**cells):
         mmmu_health(False, **cells)
-        return load_dataset({"name": "mmmu_health", "path": "copy"}).questions[0]
+        return load_dataset(DatasetConfig(name="mmmu_health", path="copy")).questions[0]
 
     question = first(options="['<image 1>', '<image 3>']", explanation="See <image 2>.", image_2=2, image_3=3)
     assert [Path(path).read_bytes() for path in question.paths] == [picture(0), picture(3)]
@@ -132,7 +133,7 @@ def test_a_benchmark_cannot_name_a_file_outside_its_folder():
     file = Path("copy/OmniMedVQA/QA_information/Open-access/Chest CT.json")
     file.write_text(file.read_text().replace("Images/", "../../"))
     with pytest.raises(UserError, match="leaves its folder"):
-        load_dataset({"name": "omnimedvqa", "path": "copy"})
+        load_dataset(DatasetConfig(name="omnimedvqa", path="copy"))
 
 
 def test_a_size_is_known_only_for_what_would_be_fetched():
@@ -142,13 +143,13 @@ def test_a_size_is_known_only_for_what_would_be_fetched():
 
 def test_prompts_are_never_compiled_on_the_split_that_is_reported():
     for name in ("slake", "pmc_vqa", "medxpertqa", "mmmu_health"):
-        assert tuning_split({"name": name, "split": None}) != default_split(name)
+        assert tuning_split(DatasetConfig(name=name, split=None)) != default_split(name)
         with pytest.raises(UserError, match="holds test questions"):
-            tuning_split({"name": name, "split": default_split(name)})
+            tuning_split(DatasetConfig(name=name, split=default_split(name)))
     with pytest.raises(UserError, match="only test questions"):
-        tuning_split({"name": "omnimedvqa", "split": None})
+        tuning_split(DatasetConfig(name="omnimedvqa", split=None))
     with pytest.raises(UserError, match="PMC-VQA has no split paper"):
-        load_dataset({"name": "pmc_vqa", "split": "paper", "path": "."})
+        load_dataset(DatasetConfig(name="pmc_vqa", split="paper", path="."))
 
 
 def test_a_run_sends_the_options_and_a_shuffled_one_has_its_own_folder(provider, served):

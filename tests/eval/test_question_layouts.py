@@ -8,6 +8,7 @@ import pytest
 
 from backends.errors import UserError
 from eval.loaders.cases import load_cases
+from eval.loaders.settings import DatasetConfig
 from tests.commands import answers, run
 from tests.question_files import as_json, as_parquet, delimited, load, one, picture, pictures, text
 
@@ -230,10 +231,10 @@ def test_images_inside_the_table():
 def test_solved_cases_without_an_image_or_an_answer_are_counted():
     rows = [["a.png", "Q", "x", "P1"], ["gone.png", "Q", "x", "P2"], ["b.png", "Q", "", ""]]
     file = delimited([["image", "question", "answer", "patient"], *rows])
-    cases = load_cases({"name": "demo", "cluster": "patient", "swap_images": True}, file)
+    cases = load_cases(DatasetConfig(name="demo", cluster="patient", swap_images=True), file)
     assert [(own.image, own.shown, own.cluster) for own in cases.questions] == [("a.png", None, "P1")]
     assert cases.left_out == {"no_image": 1, "no_answer": 1} and len(cases.notes) == 2
     with pytest.raises(UserError, match="In the solved cases, dataset.cluster=mrn is not a column"):
-        load_cases({"name": "demo", "cluster": "mrn"}, file)
+        load_cases(DatasetConfig(name="demo", cluster="mrn"), file)
     dataset = load(file, skip_missing=True)
     assert [own.id for own in dataset.questions] == ["1", "3"] and "1 of 3 questions" in dataset.notes[0]
