@@ -28,11 +28,21 @@ class ReplyCache:
     def __init__(self) -> None:
         folder = cache_folder() / "replies"
         try:
-            self._store = diskcache.Cache(str(folder), size_limit=SIZE_LIMIT, timeout=10)
+            folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            with suppress(FileExistsError):  # Opening and closing a database that is in use would drop its locks.
+                (folder / "cache.db").touch(mode=0o600, exist_ok=False)
+            with suppress(PermissionError, FileNotFoundError):  # Earlier releases let everyone read them.
+                for path in (folder, *folder.iterdir()):
+                    path.chmod(path.stat().st_mode & 0o700)
+            self._store = diskcache.Cache(str(folder), size_limit=SIZE_LIMIT, timeout=10, disk_min_file_size=2**30)
         except _TROUBLE as error:
+            remedy = "Make sure that its disk has free space and that you may write there"
+            if type(error) is sqlite3.DatabaseError:
+                remedy = "It is damaged: move the folder aside"
             raise UserError(
-                f"The reply cache in {folder} cannot be opened ({error}). Delete that folder, point MCCOT_CACHE "
-                "elsewhere, or pass cache=false."
+                f"The reply cache in {folder} cannot be opened ({error}). {remedy}, point MCCOT_CACHE elsewhere, or "
+                "pass cache=false."
             ) from error
 
     def get(self, key: str) -> dict[str, Any] | None:

@@ -73,6 +73,8 @@ class Call:
     wants_confidence: bool = False
     top_logprobs: int = 0
     """Above 0, asks for `Reply.tokens`, each with this many alternatives. It is no part of the cache key."""
+    reply_prefix: str = ""
+    """What the chat template puts between its generation prompt and a reply. A local engine sets it for a form."""
     stop_after: int = 0
     """A local model ends its text at the first sentence end after this many tokens. 0: never."""
 

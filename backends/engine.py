@@ -6,24 +6,22 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from contextvars import ContextVar
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import Any, Self
 
 from dspy.lm15 import ImagePart, Message, Request, Response, TextPart, Usage
 
 from backends.budget import Budget
 from backends.cache import ReplyCache
-from backends.calls import Call, Picture, Reply, Slot, Token, Turn
+from backends.calls import Call, Picture, Reply, Token, Turn
 from backends.errors import StopRun
 from backends.identity import hashed_fields
+from backends.imaging.view import View
 
 DEFAULT_MAX_TOKENS = 1024
 _HASHED_OF_CALL = ("max_tokens", "temperature", "seed", "wants_confidence")
 _HASHED_OF_SLOT = ("name", "label", "kind", "max_tokens", "choices", "max_items", "lead", "ranking", "shortlist")
-
-worth_caching: ContextVar[Callable[[Reply], bool]] = ContextVar("worth_caching", default=lambda reply: True)
-"""The adapter's test of a reply, so that one which it cannot read never reaches the cache."""
 
 
 class Engine(ABC):
@@ -32,15 +30,9 @@ class Engine(ABC):
     fills_forms = False
     """Whether replies can be constrained to a `Call.form`."""
 
-    @property
-    def most_images(self) -> int | None:
-        """How many images the model is known to take in one call. None: any number."""
-        return None
-
     def __init__(self, identity: dict[str, Any], cache: ReplyCache | None, budget: Budget) -> None:
         self.name: str = identity["name"]
-        self.identity = identity
-        """All that decides this engine's reply besides the call itself."""
+        self._identity = identity
         self.cache = cache
         self.budget = budget
         self._stopped: str | None = None
@@ -52,15 +44,28 @@ class Engine(ABC):
     def generate(self, call: Call) -> Reply:
         """Ask the model."""
 
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that decides this engine's reply besides the call itself."""
+        return self._identity
+
+    @property
+    def most_images(self) -> int | None:
+        """How many images the model is known to take in one call. None: any number."""
+        return None
+
     @property
     def destination(self) -> str | None:
         """Where calls go, or None if they stay on this machine."""
         return None
 
-    def check_key(self) -> None:  # noqa: B027
-        """Raise UserError if a key that the model needs is not set."""
+    def check(self) -> None:  # noqa: B027
+        """Raise UserError if a key is missing, or if the model does not take what it is to be sent."""
 
-    def check_images(self, paths: Iterable[str]) -> None:  # noqa: B027
+    def check_key(self) -> None:
+        self.check()
+
+    def check_images(self, paths: Iterable[str], view: View | None = None) -> None:  # noqa: B027
         """Raise UserError if the pixels of one of these files must not be sent to the model."""
 
     def check_model(self, returned: str | None) -> None:  # noqa: B027
@@ -73,10 +78,6 @@ class Engine(ABC):
         """US dollars for a call of that size, or None if unknown."""
         return 0.0
 
-    def most_cost(self, call: Call) -> float:
-        """An upper bound on what the call can cost."""
-        return 0.0
-
     def stop(self, reason: str) -> StopRun:
         """Refuse every call from now on. Returns the error to raise."""
         self._stopped = self._stopped or reason
@@ -86,9 +87,6 @@ class Engine(ABC):
     @property
     def stopped(self) -> bool:
         return self._stopped is not None
-
-    def revive(self) -> None:
-        self.restart()
 
     def restart(self) -> None:
         """Take calls again after `stop`, since the cause may have passed."""
@@ -112,7 +110,6 @@ class Engine(ABC):
             # DSPy logs a warning for each reply that ends in "length". The step is marked instead.
             finish_reason="stop",
             usage=Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens),
-            provider_data=json.loads(json.dumps(asdict(reply))),
         )
 
     def reply(self, call: Call, usable: Callable[[Reply], bool] = lambda reply: True) -> Reply:
@@ -139,23 +136,20 @@ class Engine(ABC):
     def _cached_or_paid(self, key: str, call: Call, usable: Callable[[Reply], bool]) -> Reply:
         if self.cache and (stored := self.cache.get(key)):
             tokens = tuple(Token(*token) for token in stored.get("tokens", ()))
+            self.check_model(stored.get("model"))
             return replace(Reply(**stored), tokens=tokens, cached=True, cost=0.0)
         reply = self._paid(call)
-        if self.cache and reply.outcome == "ok" and usable(reply) and worth_caching.get()(reply):
+        if self.cache and reply.outcome == "ok" and usable(reply):
             self.cache.put(key, asdict(reply))
         return reply
 
     def _paid(self, call: Call) -> Reply:
         self.check_running()
-        most = self.most_cost(call) if self.budget.max_cost is not None else 0.0
-        self.budget.reserve(most)
-        cost: float | None = 0.0
+        self.budget.reserve(0)
         try:
-            reply = self.generate(call)
-            cost = reply.cost
-            return reply
+            return self.generate(call)
         finally:
-            self.budget.settle(most, cost)
+            self.budget.settle(0, 0)
 
     def _key(self, call: Call) -> str:
         turns = [
@@ -188,12 +182,9 @@ def to_call(request: Request) -> Call:
     turns = [Turn("system", request.system)] if isinstance(request.system, str) else []
     turns += map(_to_turn, request.messages)
     config = request.config
-    form = (config.extensions or {}).get("form", ())
     return Call(
         turns=tuple(turns),
         max_tokens=config.max_tokens or DEFAULT_MAX_TOKENS,
         temperature=config.temperature or 0.0,
         seed=config.seed,
-        form=tuple(Slot(**{**slot, "choices": tuple(slot["choices"])}) for slot in form),
-        wants_confidence=config.logprobs is not None,
     )

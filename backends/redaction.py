@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -26,14 +25,11 @@ _HARMLESS = re.compile(r"(.*-)?(version|beta)|accept|content-type|(http-)?refere
 _QUERY_VALUE = re.compile(r"(?<=[?&])(?P<name>[\w.%-]+)=(?P<value>[^&\s'\"]+)")
 _PATH_KEY = re.compile(r"(?<=[^/]/)[\w.=~-]*(?=[A-Za-z]*\d)[A-Za-z\d]{16,}[\w.=~-]*")
 _MASK = re.compile(r"\[redacted-[0-9a-f]{6}\]")
-_in_settings: set[str] = set()
-_perhaps_in_settings: set[str] = set()
+_OTHER_KEYS = ("HF_TOKEN", "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD", "DATABRICKS_TOKEN")
+"""What libraries send for the product. Each routed model adds its own key."""
+_keys: set[str] = set()
+_perhaps_keys: set[str] = set()
 """Values that could be plain words too. Errors can do without them, and replies cannot."""
-
-
-@lru_cache(maxsize=256)
-def _is_secret(name: str) -> bool:
-    return SECRET_NAME.search(name) is not None
 
 
 def is_credential(name: str, value: object) -> bool:
@@ -43,21 +39,30 @@ def is_credential(name: str, value: object) -> bool:
     return bool(_CREDENTIAL.search(name) or (SECRET_NAME.search(name) and _KEY_LIKE.fullmatch(value)))
 
 
-def redact(text: str) -> str:
-    """Replace the value of every secret environment variable that `text` holds, and what `remember_secrets` found."""
-    secrets = (os.environ.get(name, "").strip() for name in list(os.environ) if _is_secret(name))
-    for secret in sorted((*secrets, *_in_settings.copy()), key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[redacted]")
+def remember_key(value: object, named: bool = True) -> None:
+    """Have a value that the product sends masked. `named` says that it is sent as a key, and not only could be one."""
+    if not isinstance(value, str) or len(value := value.strip()) < _SHORTEST_SECRET or value in _keys:
+        return
+    _perhaps_keys.add(value)
+    for word in (value, unquote(value), *re.split(r"[\s;=]+", value)):
+        signs = named + bool(re.search(r"\d", word)) + bool(_KEY_LIKE.fullmatch(word))
+        if signs >= 2 and len(word) >= _SHORTEST_SECRET:
+            _keys.add(word)
+
+
+def redact(text: str, *, plain_words: bool = False) -> str:
+    """Mask the keys that the product sends. One that could be a plain word is left, unless `plain_words`."""
+    for name in _OTHER_KEYS:
+        remember_key(os.environ.get(name))
+    for key in sorted(_keys | _perhaps_keys if plain_words else _keys, key=len, reverse=True):
+        text = text.replace(key, "[redacted]")
     return text
 
 
 def describe_error(error: BaseException, limit: int = 600) -> str:
     """An error as one line that is safe to store."""
-    text = " ".join(_URL_LOGIN.sub("[redacted]@", redact(str(error))).split())
+    text = " ".join(_URL_LOGIN.sub("[redacted]@", redact(str(error), plain_words=True)).split())
     text = re.sub(r"base64,[A-Za-z0-9+/=]+", "base64,...", text)  # Providers quote the request, image and all.
-    for value in _perhaps_in_settings.copy():
-        text = text.replace(value, "[redacted]")
     text = re.sub(r"https?://\S+", lambda url: _in_address(url[0], lambda name, value: "[redacted]"), text)
     return text[:limit] or type(error).__name__
 
@@ -75,15 +80,10 @@ def is_masked(value: Any) -> bool:
 
 
 def remember_secrets(settings: Mapping[str, Any]) -> None:
-    """Have `redact` find the keys in addresses and headers too. Plain words are left, as replies can hold them."""
+    """Have the keys in addresses and headers masked too."""
 
     def note(name: str, value: str) -> str:
-        named = SECRET_NAME.search(name) or re.search(r"auth|cookie|sig|code|pass|cred", name, re.IGNORECASE)
-        if len(value) >= _SHORTEST_SECRET:
-            _perhaps_in_settings.add(value)
-        for word in (value, unquote(value), *re.split(r"[\s;=]+", value)):
-            if re.search(r"\d", word) and (named or _KEY_LIKE.fullmatch(word)) or (named and word == value):
-                _in_settings.add(word)
+        remember_key(value, bool(SECRET_NAME.search(name) or re.search(r"(?i)auth|cookie|sig|code|pass|cred", name)))
         return value
 
     _replaced(settings, note)

@@ -12,10 +12,8 @@ from backends.cache import ReplyCache
 from backends.engine import Engine
 from backends.errors import UserError
 from backends.identity import hashed_fields
-from backends.local.settings import LocalSettings
 from backends.prompting.adapter import PlainAdapter
 from backends.prompting.sampling import Draw
-from backends.routed.settings import RoutedSettings
 from backends.settings import AdapterSettings, LocalModel, ModelConfig, ModelSettings, RoutedModel, part_of
 from backends.validation import parse
 
@@ -35,7 +33,7 @@ class Model:
     @classmethod
     def of(cls, engine: Engine, adapter: PlainAdapter | None = None) -> Self:
         lm = dspy.LM("mccot/model", engine=engine, model_type="chat", cache=False, num_retries=0)
-        lm.model = engine.identity["name"]
+        lm.model = engine.name
         return cls(lm, adapter or PlainAdapter())
 
     @property
@@ -61,13 +59,7 @@ def open_model(setting: str, config: Any, cache: ReplyCache | None, budget: Budg
     adapter = PlainAdapter(**vars(part_of(parsed, AdapterSettings)))
     if not parsed.name:
         raise UserError(f"Name the model to use: {setting}.name=...")
-    if isinstance(parsed, RoutedModel):
-        from backends.routed.engine import RoutedEngine
-
-        return Model.of(RoutedEngine(part_of(parsed, RoutedSettings, setting=setting), cache, budget), adapter)
-    from backends.local.engine import LocalEngine
-
-    return Model.of(LocalEngine(part_of(parsed, LocalSettings), cache, budget), adapter)
+    return Model.of(parsed.open(setting, cache, budget), adapter)
 
 
 class Models:
@@ -100,10 +92,13 @@ class Models:
             model.engine.stop(reason)
 
     def revive(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
         """Give the engines that gave up by themselves another try."""
         for model in self.by_role.values():
             if model.engine.stopped and not self._ended:
-                model.engine.revive()
+                model.engine.restart()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

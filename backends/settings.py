@@ -1,7 +1,7 @@
 """The `model`, `llm` and `judge` settings as types: an engine's own, and those of the adapter before it."""
 
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, with_config
 
@@ -10,6 +10,10 @@ from backends.identity import hashed_fields
 from backends.local.settings import LocalSettings
 from backends.routed.settings import RoutedSettings
 from backends.validation import Amount, Count, Name, Switch, Whole
+
+if TYPE_CHECKING:
+    from backends.cache import ReplyCache
+    from backends.engine import Engine
 
 Part = TypeVar("Part")
 
@@ -39,6 +43,11 @@ class LocalModel(AdapterSettings, LocalSettings):
     def additions(self) -> dict[str, Any]:
         return super().additions() | part_of(self, LocalSettings).additions()
 
+    def open(self, setting: str, cache: "ReplyCache | None", budget: Budget) -> "Engine":
+        from backends.local.engine import LocalEngine
+
+        return LocalEngine(part_of(self, LocalSettings), cache, budget)
+
 
 @dataclass(frozen=True, kw_only=True)
 class RoutedModel(AdapterSettings, RoutedSettings):
@@ -48,6 +57,11 @@ class RoutedModel(AdapterSettings, RoutedSettings):
 
     def additions(self) -> dict[str, Any]:
         return super().additions() | part_of(self, RoutedSettings).additions()
+
+    def open(self, setting: str, cache: "ReplyCache | None", budget: Budget) -> "Engine":
+        from backends.routed.servers import open_routed
+
+        return open_routed(part_of(self, RoutedSettings, setting=setting), cache, budget)
 
 
 @dataclass(frozen=True)

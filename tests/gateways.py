@@ -7,7 +7,7 @@ from email.message import Message
 
 from backends.budget import Budget
 from backends.calls import Call, Turn
-from backends.routed.engine import RoutedEngine
+from backends.routed.servers import open_routed
 from backends.routed.settings import RoutedSettings
 from programs.benchmark.loopback import Handler, LoopbackServer, completion
 
@@ -28,7 +28,7 @@ def answer_in_kind(seen):
     if "generateContent" in seen.path:
         candidate = {"content": {"role": "model", "parts": [{"text": "Liver"}]}, "finishReason": "STOP"}
         usage = {"promptTokenCount": 9, "candidatesTokenCount": 2, "totalTokenCount": 11}
-        return 200, {"candidates": [candidate], "usageMetadata": usage}
+        return 200, {"modelVersion": "m", "candidates": [candidate], "usageMetadata": usage}
     if "/api/" in seen.path:
         return 200, {"message": {"role": "assistant", "content": "Liver"}, "done": True, "eval_count": 2}
     return 200, completion("Liver", "Which organ?")
@@ -42,7 +42,6 @@ class _Handler(Handler):
         self.send(*self.server.reply(seen))
 
     def do_GET(self):
-        self.server.requests.append(Seen(self.path, self.headers, {}))
         self.send(404, {})
 
 
@@ -61,7 +60,7 @@ def gateway():
 
 def engine_at(address, name="hosted_vllm/m", budget=None, cache=None, **settings):
     settings = RoutedSettings(name, api_base=address, **{"backoff": 0, **settings})
-    return RoutedEngine(settings, cache, budget or Budget())
+    return open_routed(settings, cache, budget or Budget())
 
 
 def numbered(number, **changes):

@@ -1,5 +1,6 @@
 """Tells this machine's addresses from others, without a look-up, and keeps proxies away from them."""
 
+import os
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 from urllib.request import getproxies
@@ -25,3 +26,8 @@ def proxy_exemption(address: str) -> dict[str, str]:
     if not kept or not is_loopback(address) or host_of(address) in exempt or exempt == ["*"]:
         return {}
     return kept | {"no_proxy": ",".join([*exempt, host_of(address)])}
+
+
+def bypass_proxies(address: str | None = None) -> None:
+    for own in ("localhost", "127.0.0.1", "[::1]", address or ""):
+        os.environ.update(proxy_exemption(own))

@@ -1,6 +1,7 @@
 """The DSPy engine for hosted and served models, through LiteLLM."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache as remembered
 from functools import cached_property, partial
@@ -8,28 +9,22 @@ from typing import Any
 
 import tenacity
 
-from backends.budget import Budget
+from backends.budget import Budget, total
 from backends.cache import ReplyCache
 from backends.calls import Call, Reply, Turn
 from backends.engine import Engine
-from backends.errors import CallFailed, PromptTooLong, StopRun
+from backends.errors import CallFailed, PromptTooLong, StopRun, UserError
+from backends.imaging.tags import burned_in
+from backends.imaging.view import View
 from backends.redaction import describe_error
-from backends.routed import provider_errors
+from backends.routed import provider_errors, request
 from backends.routed.addresses import host_of, is_loopback
-from backends.routed.arguments import (
-    arguments_for,
-    blank_picture,
-    keeps_temperature,
-    most_input_tokens,
-    most_output_tokens,
-)
-from backends.routed.catalogue import Prices, end_notice, replacement
-from backends.routed.catalogue import provider_of as provider_of
-from backends.routed.exchange import BadResponse, exchange
+from backends.routed.capabilities import Prices, end_notice, is_blind, replacement
+from backends.routed.health import Health, throttle_of
+from backends.routed.response import BadResponse, ImagesDropped, send
 from backends.routed.route import Route
-from backends.routed.settings import RoutedSettings
-from backends.routed.throttle import throttle_of
-from backends.routed.vigil import Vigil
+from backends.routed.settings import ANY_MODEL, RoutedSettings
+from backends.steps import retry_watcher
 
 logger = logging.getLogger(__name__)
 
@@ -47,24 +42,21 @@ class _Bill:
     tries: int = 0
     cost: float | None = 0.0
 
-    def add(self, cost: float | None) -> None:
-        self.cost = None if self.cost is None or cost is None else self.cost + cost
-
 
 class RoutedEngine(Engine):
     def __init__(self, settings: RoutedSettings, cache: ReplyCache | None, budget: Budget) -> None:
         self.settings = settings
-        self._route = route = Route(settings)
-        self.provider, self.address = route.provider, route.address
+        self.route = route = Route(settings)
         identity = {"name": settings.name, "api_base": route.base, "seed": settings.seed, "params": settings.params}
         super().__init__(identity | settings.additions(), cache, budget)
-        self._throttle = throttle_of(self.provider, self.address and self.address.rstrip("/"), budget)
+        self._throttle = throttle_of(route.provider, route.address and route.address.rstrip("/"), budget)
         self._throttle.tighten(settings.rpm, settings.max_in_flight)
         # Under a cap, one reply first shows whether the provider bills more tokens than it was allowed.
-        self._vigil = Vigil(2 if budget.max_cost is None else 1)
+        self._health = Health(2 if budget.max_cost is None else 1)
         self._overrun = 0, 0
         self._refused: frozenset[str] = frozenset()
-        self._keeps = remembered(partial(keeps_temperature, settings=settings, route=route))
+        self._takes = remembered(partial(request.is_passed_on, settings=settings, route=route))
+        self._model = settings.expected_model
         self._said: set[str] = set()
         self._gave_up = False
         budget.checks.append(self.try_out)
@@ -75,22 +67,54 @@ class RoutedEngine(Engine):
 
     @property
     def destination(self) -> str | None:
-        if not self.address:
-            return f"the provider {self.provider}"
-        return self._route.detour if is_loopback(self.address) else host_of(self.address)
+        if not (address := self.route.address):
+            return f"the provider {self.route.provider}"
+        return self.route.detour if is_loopback(address) else host_of(address)
 
     @property
     def end_notice(self) -> str | None:
         return end_notice(self.settings)
 
-    def check_key(self) -> None:
-        self._route.check_key()
+    @property
+    def blindness(self) -> str | None:
+        """How it is known that the model takes no images."""
+        if self.settings.takes_images or not is_blind(self.name):
+            return None
+        return "by LiteLLM's list (model.takes_images=true overrules it)"
+
+    def check(self) -> None:
+        self.route.check_key()
+        if self.settings.setting == "model" and self.blindness:
+            raise UserError(f"{self.name} takes no images, {self.blindness}. Choose a vision model as model.")
+        request.check_settings(self.settings, self.route)
+
+    def check_images(self, paths: Iterable[str], view: View | None = None) -> None:
+        if self.settings.send_burned_in or not self.destination:
+            return
+        if marked := [path for path in dict.fromkeys(paths) if burned_in(path, view)]:
+            raise UserError(
+                f"{marked[0]}{f' and {len(marked) - 1} more' * (len(marked) > 1)} may show who the patient is "
+                f"(BurnedInAnnotation is YES), and would be sent to {self.destination}. Mask the text, choose a local "
+                f"model, or allow it with {self.settings.setting}.send_burned_in=true."
+            )
+
+    def check_model(self, returned: str | None) -> None:
+        if returned is None or self.settings.answers_as == ANY_MODEL:
+            return
+        with self._lock:
+            first = self._model = self._model or returned
+        if returned != first:
+            setting = f"{self.settings.setting}.answers_as"
+            raise self._give_up(
+                f"{self.name} has answered as {returned}, where the run has {first}. Start a run of one model with "
+                f"{setting}=NAME, or mix them with {setting}={ANY_MODEL}."
+            )
 
     def try_out(self) -> None:
         """Make one tiny call, unless the model has answered. Raises StopRun if it is gone, or the key is bad."""
         if self._gave_up:
             self.check_running()
-        if self._vigil.replies or self.stopped:  # A sweep's earlier runs have stopped theirs.
+        if self._health.replies or self.stopped:  # A sweep's earlier runs have stopped theirs.
             return
         try:
             self._with_retries(_TRIAL, _Bill())
@@ -102,8 +126,8 @@ class RoutedEngine(Engine):
             raise self._not_answering(error) from None
 
     def restart(self) -> None:
-        self._gave_up = False
-        self._vigil.forget()
+        self._gave_up, self._model = False, self.settings.expected_model
+        self._health.forget()
         super().restart()
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
@@ -113,33 +137,42 @@ class RoutedEngine(Engine):
         given, made = (most + more for most, more in zip(self._most_tokens(call), self._overrun, strict=True))
         return self._prices.of(given, made, made) or 0.0
 
-    def arguments(self, call: Call) -> dict[str, Any]:
-        """The call as LiteLLM takes it."""
-        return arguments_for(call, self.settings, self._route, self._refused)
+    def arguments(self, call: Call, refused: frozenset[str] = frozenset()) -> dict[str, Any]:
+        """The call as LiteLLM takes it, without what the provider has `refused`."""
+        arguments = request.arguments_for(call, self.settings)
+        if "max_tokens" in refused and "max_tokens" in arguments:
+            arguments.setdefault("max_completion_tokens", arguments["max_tokens"])
+        optional = request.dispensable(arguments, self.settings)
+        refused |= {name for name in optional if not self._takes(name, 1 if name == "seed" else arguments[name])}
+        if (temperature := arguments.get("temperature")) and not self._takes("temperature", temperature):
+            raise self._give_up(request.not_taken(self.settings, "temperature", temperature))
+        return self.route.connection | {name: value for name, value in arguments.items() if name not in refused}
 
     def _paid(self, call: Call) -> Reply:
         """Any try can be billed, so each makes its own reservation."""
         self.check_running()
-        return self.generate(call)
+        reply = self.generate(call)
+        self.check_model(reply.model)
+        return reply
 
     def generate(self, call: Call) -> Reply:
         bill = _Bill()
         try:
             return replace(self._with_retries(call, bill), cost=bill.cost)
-        except StopRun:
+        except UserError:
             raise
         except CallFailed as error:
             failure = error
         except Exception as error:
-            if self._vigil.is_down():
+            if self._health.is_down():
                 raise self._not_answering(error) from None
             failure = CallFailed("error", f"no reply after {self.settings.retries + 1} tries: {describe_error(error)}")
         # Once a reply has come, a prompt that is too long is the question's own trouble.
-        if isinstance(failure, _Rejected) or (isinstance(failure, PromptTooLong) and not self._vigil.replies):
-            with self._vigil.rejection() as action:
+        if isinstance(failure, _Rejected) or (isinstance(failure, PromptTooLong) and not self._health.replies):
+            with self._health.rejection() as action:
                 if action == "stop" or (action == "test" and self._rejects_a_trial(call, bill)):
                     raise self._give_up(
-                        f"{self.settings.name} rejects every call. Check {self.settings.setting}.params, its "
+                        f"{self.name} rejects every call. Check {self.settings.setting}.params, its "
                         f"max_tokens, and that it takes such images. The provider said: {failure.message}"
                     )
         failure.cost = bill.cost
@@ -147,7 +180,7 @@ class RoutedEngine(Engine):
 
     def _rejects_a_trial(self, like: Call, bill: _Bill) -> bool:
         """Whether a call with the same settings and number of images fails even with harmless content."""
-        turn = replace(_TRIAL.turns[0], pictures=(blank_picture(),) * len(like.pictures))
+        turn = replace(_TRIAL.turns[0], pictures=(request.blank_picture(),) * len(like.pictures))
         try:
             self._with_retries(replace(like, turns=(turn,)), bill, is_trial=True)
         except StopRun:
@@ -158,7 +191,7 @@ class RoutedEngine(Engine):
 
     def _with_retries(self, call: Call, bill: _Bill, is_trial: bool = False) -> Reply:
         """Raises StopRun, CallFailed, or the last passing fault."""
-        settings, used, replies = self.settings, 0, self._vigil.replies
+        settings, used, replies = self.settings, 0, self._health.replies
         backoff = tenacity.wait_exponential(settings.backoff) + tenacity.wait_random(0, settings.backoff)
 
         def pause(state: tenacity.RetryCallState) -> float:
@@ -167,44 +200,49 @@ class RoutedEngine(Engine):
         def gives_up(state: tenacity.RetryCallState) -> bool:
             """While a rate limit lets other calls through, this one is only waiting for its turn."""
             nonlocal used, replies
-            queueing = provider_errors.is_rate_limit(_error_of(state)) and self._vigil.replies > replies
-            used, replies = 1 if queueing else used + 1, self._vigil.replies
+            queueing = provider_errors.is_rate_limit(_error_of(state)) and self._health.replies > replies
+            used, replies = 1 if queueing else used + 1, self._health.replies
             return used > settings.retries
+
+        def announce(state: tenacity.RetryCallState) -> None:
+            retry_watcher.get()(state.attempt_number, describe_error(_error_of(state)))
 
         def attempt() -> Reply:
             if is_trial:
                 return self._request(call, bill, self._refused)
-            with self._vigil.gate():
+            with self._health.gate():
                 reply = self._request(call, bill, self._refused)
-                self._vigil.answered()
+                self._health.answered()
                 return reply
 
         passing = tenacity.retry_if_exception(_is_passing)
-        return tenacity.Retrying(self.sleep, gives_up, pause, passing, reraise=True)(attempt)
+        return tenacity.Retrying(self.sleep, gives_up, pause, passing, before_sleep=announce, reraise=True)(attempt)
 
     def _request(self, call: Call, bill: _Bill, refused: frozenset[str]) -> Reply:
-        arguments = arguments_for(call, self.settings, self._route, refused)
+        arguments = self.arguments(call, refused)
         try:
-            reply = self._send(call, arguments, bill)
+            reply = self._billed(call, arguments, bill)
         except StopRun:
             raise
+        except ImagesDropped:
+            raise self._give_up(f"LiteLLM sends {self.name} no images. Choose a vision model as model.") from None
         except Exception as error:
-            if parameter := provider_errors.refused_parameter(error, arguments):
-                return self._request(call, bill, refused | {parameter})
+            more = provider_errors.refused_parameters(error, request.dispensable(arguments, self.settings))
+            if more - refused:
+                return self._request(call, bill, refused | more)
             if _is_passing(error):
                 raise
             raise self._verdict(error, call) from None
         self._refused |= refused  # Only a reply without them proves that they were the cause.
-        asked = self.settings.params.get("temperature", call.temperature)
-        if "temperature" in arguments and self._keeps(asked):
+        if "temperature" in arguments:
             return reply
         self._warn(
-            f"{self.settings.name} does not take temperature {asked or 0:g} here, so its replies are sampled at its "
+            f"{self.name} does not take temperature 0 here, so its replies are sampled at its "
             "own default, and another run can answer differently. repeat=1, 2, ... measures by how much."
         )
         return replace(reply, sampled=True)
 
-    def _send(self, call: Call, arguments: dict[str, Any], bill: _Bill) -> Reply:
+    def _billed(self, call: Call, arguments: dict[str, Any], bill: _Bill) -> Reply:
         capped = self.budget.max_cost is not None
         most = self.most_cost(call) if capped else 0.0
         self.check_running()
@@ -214,13 +252,15 @@ class RoutedEngine(Engine):
         try:
             with self._throttle.turn():
                 self.check_running()
-                reply = exchange(arguments, self._prices)
-            bill.add(cost := reply.cost)
+                reply = send(arguments, self._prices)
+            cost = reply.cost
+            bill.cost = total((bill.cost, cost))
             if capped and cost is not None and cost > most:
                 self._learn_overrun(call, reply)
             return reply
         except BadResponse as error:
-            bill.add(cost := error.cost)
+            cost = error.cost
+            bill.cost = total((bill.cost, cost))
             raise
         except Exception as error:
             cost = most if provider_errors.may_be_billed(error) else 0.0
@@ -229,7 +269,7 @@ class RoutedEngine(Engine):
             self.budget.settle(most, cost)
 
     def _most_tokens(self, call: Call) -> tuple[int, int]:
-        return most_input_tokens(call, self.settings), most_output_tokens(call, self.settings)
+        return request.most_input_tokens(call, self.settings), request.most_output_tokens(call, self.settings)
 
     def _learn_overrun(self, call: Call, reply: Reply) -> None:
         """Some models think beyond their limit, and some gateways add a prompt of their own."""
@@ -239,7 +279,7 @@ class RoutedEngine(Engine):
             max(self._overrun[1], reply.output_tokens - made),
         )
         self._warn(
-            f"{self.settings.name} billed more tokens than its call allowed. Later calls reserve that much more, but "
+            f"{self.name} billed more tokens than its call allowed. Later calls reserve that much more, but "
             "max_cost can be passed by those in flight."
         )
 
@@ -257,16 +297,16 @@ class RoutedEngine(Engine):
         setting = self.settings.setting
         cause = "quota" if provider_errors.is_rate_limit(error) else "status"
         return self._give_up(
-            f"{self.settings.name} is not answering ({describe_error(error)}). Check {setting}.api_base and the "
+            f"{self.name} is not answering ({describe_error(error)}). Check {setting}.api_base and the "
             f"provider's {cause}, or lower concurrency or {setting}.rpm."
         )
 
     def _verdict(self, error: Exception, call: Call) -> Exception:
-        name, detail = self.settings.name, describe_error(error)
+        name, detail = self.name, describe_error(error)
         fault = provider_errors.classify(error)
-        wrong_address = f", or {self.settings.setting}.api_base may lack its /v1" * bool(self.address)
+        wrong_address = f", or {self.settings.setting}.api_base may lack its /v1" * bool(self.route.address)
         hopeless = {
-            "key": f"The key for {name} was rejected. Set a valid one in {self._route.key_variable}.",
+            "key": f"The key for {name} was rejected. Set a valid one in {self.route.key_variable}.",
             "quota": f"The quota or credit for {name} is used up. Top it up, then repeat the command.",
             "daily": f"The daily quota for {name} is used up. Repeat the command tomorrow, or raise the quota.",
             "model": f"The model {name} was not found; it may be retired{wrong_address}. {replacement(self.settings)}",
@@ -280,8 +320,8 @@ class RoutedEngine(Engine):
         return CallFailed("content_filter", detail) if fault == "content_filter" else _Rejected("error", detail)
 
 
-def _error_of(state: tenacity.RetryCallState) -> BaseException | None:
-    return state.outcome.exception() if state.outcome else None
+def _error_of(state: tenacity.RetryCallState) -> Any:
+    return state.outcome and state.outcome.exception()
 
 
 def _is_passing(error: BaseException) -> bool:

@@ -2,11 +2,11 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Collection
 from email.utils import parsedate_to_datetime
-from typing import Any, Literal
+from typing import Literal
 
-from backends.routed.library import litellm
+from backends.routed import litellm
 
 Fault = Literal["passing", "key", "quota", "daily", "model", "too_long", "content_filter", "rejected"]
 
@@ -44,6 +44,8 @@ _FILTERED = re.compile(
 def classify(error: Exception) -> Fault:
     status = getattr(error, "status_code", None)
     text = _text(error)
+    if "input length exceeds the context" in text:  # Ollama's words, which LiteLLM reports as a failed connection.
+        return "too_long"
     if not isinstance(status, int) or status >= 500 or status in (408, 409, 425):
         return "passing"
     if status == 429:
@@ -85,19 +87,17 @@ def may_be_billed(error: Exception) -> bool:
     return isinstance(error, litellm().Timeout) or getattr(error, "status_code", None) in (504, 524) or bool(lost)
 
 
-def refused_parameter(error: Exception, arguments: Mapping[str, Any]) -> str | None:
-    """The argument that the provider does not take, if the call can do without it."""
+def refused_parameters(error: Exception, dispensable: Collection[str]) -> set[str]:
+    """Those of `dispensable` that the provider does not take, or `max_tokens` if it has another name for that."""
     text = _text(error)
-    if "logprobs" in arguments and "logprob" in text.lower():
-        return "logprobs"
+    if "logprob" in text.lower():
+        return {"logprobs", "top_logprobs"}.intersection(dispensable)
     # The words are looked for in the message alone, since the type of nearly every such error is "invalid_request".
     if classify(error) != "rejected" or not _REFUSED.search(str(error).replace("invalid_request", "")):
-        return None
-    if "max_tokens" in arguments and "max_tokens" in text and re.search(r"use \W?max_completion_tokens", text, re.I):
-        return "max_tokens"
-    # A temperature over 1 may just be out of range, which is the user's to mend.
-    optional = ["seed", *["temperature"] * (arguments.get("temperature", 0) <= 1)]
-    return next((name for name in optional if name in arguments and re.search(rf"\b{name}\b", text, re.I)), None)
+        return set()
+    if re.search(r"use \W?max_completion_tokens", text, re.I):
+        return {"max_tokens"}
+    return {name for name in dispensable if re.search(rf"\b{name}\b", text, re.I)}
 
 
 def retry_after(error: BaseException | None) -> float:

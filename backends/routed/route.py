@@ -3,24 +3,19 @@
 import os
 import re
 from functools import cached_property
-from urllib.parse import urlsplit
 
 from backends.errors import UserError
-from backends.redaction import is_masked, remember_secrets
-from backends.routed.catalogue import end_notice, other_models, provider_of
-from backends.routed.library import litellm
+from backends.redaction import is_masked, remember_key, remember_secrets
+from backends.routed import litellm
+from backends.routed.addresses import bypass_proxies
+from backends.routed.capabilities import end_notice, other_models, provider_of
 from backends.routed.settings import RoutedSettings
 
-_KEEP_TO_ADDRESS: tuple[str, ...] = (
-    "openai",
-    "custom_openai",
-    "openai_like",
-    "text-completion-openai",
-    "azure",
-    "hosted_vllm",
+_KEEP_TO_ADDRESS = (
+    *("openai", "custom_openai", "openai_like", "text-completion-openai", "azure", "hosted_vllm"),
+    *("anthropic", "gemini", "mistral", "openrouter", "ollama", "ollama_chat"),
 )
-_KEEP_TO_ADDRESS += ("anthropic", "gemini", "mistral", "openrouter")
-"""With Ollama and LiteLLM's OpenAI-compatible ones. Others can ignore `api_base`, or sign in elsewhere."""
+"""With LiteLLM's OpenAI-compatible ones. Others can ignore `api_base`, or sign in elsewhere."""
 _OTHER_KEYS = {
     "anthropic": ("ANTHROPIC_AUTH_TOKEN",),
     "azure": ("AZURE_OPENAI_API_KEY", "AZURE_AD_TOKEN", "AZURE_CLIENT_ID"),
@@ -39,14 +34,11 @@ class Route:
         """The address that is called. None for the provider's own servers."""
         self._check()
         remember_secrets({"api_base": self.address, "params": settings.params})
-        self._is_ollama = self.provider.startswith("ollama")
+        remember_key(os.environ.get(self.key_variable))
+        bypass_proxies(self.address)
         self.bare_name = settings.name.removeprefix(f"{self.provider}/")
-        self.protocol = self.provider
-        if settings.chat_completions and (settings.api_base or self._is_ollama):
-            self.protocol = "hosted_vllm"  # LiteLLM's plainest client for chat completions.
-
-    def arguments(self) -> dict[str, str | None]:
-        return dict(self._connection)
+        plain = self.provider == "llamacpp" or (settings.chat_completions and settings.api_base)
+        self.protocol = "hosted_vllm" if plain else self.provider  # LiteLLM's plainest client for chat completions.
 
     @property
     def detour(self) -> str | None:
@@ -54,13 +46,9 @@ class Route:
         settings = self._settings
         if relays := other_models(settings) + [name for name in settings.params if "callback" in name]:
             return f"wherever {settings.setting}.params.{relays[0]} leads"
-        if re.search(r"[:-]cloud$", settings.name) and (self._is_ollama or ":" in settings.name):
+        if re.search(r":(.*-)?cloud$", settings.name):
             return "Ollama's cloud"
-        if (
-            self._is_ollama
-            or self.protocol in _KEEP_TO_ADDRESS
-            or self.protocol in litellm().openai_compatible_providers
-        ):
+        if self.protocol in _KEEP_TO_ADDRESS or self.protocol in litellm().openai_compatible_providers:
             return None
         return f"the provider {self.provider}, whose client may not keep to api_base"
 
@@ -88,22 +76,21 @@ class Route:
         if self.address and not re.match(r"https?://[^/@\s\\]+(/|$)", str(self.address)):
             raise UserError(f"{setting}.api_base must look like http://127.0.0.1:8000/v1, with no login in it.")
         example = {"hosted_vllm": "http://127.0.0.1:8000/v1", "azure": "https://RESOURCE.openai.azure.com"}
+        example["llamacpp"] = "http://127.0.0.1:8080/v1"
         if self.provider in example and not self.address:
             raise UserError(f"{name} needs its server's address: {setting}.api_base={example[self.provider]}")
 
     @cached_property
-    def _connection(self) -> dict[str, str | None]:
+    def connection(self) -> dict[str, str | None]:
+        """LiteLLM's arguments for the model, its address and its key."""
         if self.protocol == self.provider:
             # A server of one's own may need no key, but LiteLLM's clients insist on one.
             placeholder = "none" if self.address and self._missing_keys() else None
             token = os.environ["AZURE_AD_TOKEN"] if self.key_variable == "AZURE_AD_TOKEN" else None
             own = {"model": self._settings.name, "api_base": self.address}
             return own | {"api_key": placeholder, "azure_ad_token": token}
-        address = urlsplit(str(self.address))
-        if self._is_ollama and not address.path.strip("/"):
-            address = address._replace(path="/v1")
         key = os.environ.get(self.key_variable) or "none"
-        return {"model": f"{self.protocol}/{self.bare_name}", "api_base": address.geturl(), "api_key": key}
+        return {"model": f"{self.protocol}/{self.bare_name}", "api_base": self.address, "api_key": key}
 
     def _missing_keys(self) -> list[str]:
         """LiteLLM names all of a provider's variables if it misses any, also the address and the API's version."""
@@ -116,8 +103,6 @@ class Route:
 
 def _address_from_environment(provider: str) -> str | None:
     """LiteLLM reads these variables too, so they count when telling servers apart."""
-    names = (f"{provider.upper()}_BASE_URL", f"{provider.upper()}_API_BASE")
-    default = None
-    if provider.startswith("ollama"):
-        default = os.environ.get("OLLAMA_API_BASE") or "http://localhost:11434"
+    names = (f"{provider.upper()}_BASE_URL", f"{provider.removesuffix('_chat').upper()}_API_BASE")
+    default = "http://localhost:11434" if provider.startswith("ollama") else None
     return next((os.environ[name] for name in names if os.environ.get(name)), default)

@@ -3,13 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from backends.identity import hashed_fields
-from backends.validation import Amount, Count, Positive, Switch, Whole
+from backends.validation import Amount, Count, Name, Positive, Switch, Whole
 
-DECIDING = ("name", "api_base", "seed", "params")
-_NOT_DECIDING = tuple(
-    "setting always_needs_key input_price output_price timeout retries backoff max_wait rpm max_in_flight".split()
-)
+ANY_MODEL = "any"
 
 
 @dataclass(frozen=True)
@@ -30,7 +26,15 @@ class RoutedSettings:
     rpm: Positive | None = None
     max_in_flight: Count | None = None
     chat_completions: Switch = False
+    answers_as: Name | None = None
+    takes_images: Switch = False
+    send_burned_in: Switch = False
 
     def additions(self) -> dict[str, Any]:
-        """What decides replies besides `DECIDING`. See `backends.identity`."""
-        return hashed_fields(self, never=DECIDING + _NOT_DECIDING)
+        """What decides replies besides `name`, `api_base`, `seed` and `params`. See `backends.identity`."""
+        deciding = {"chat_completions": self.chat_completions, "answers_as": self.expected_model}
+        return {name: value for name, value in deciding.items() if value}
+
+    @property
+    def expected_model(self) -> str | None:
+        return None if self.answers_as == ANY_MODEL else self.answers_as

@@ -6,6 +6,9 @@ chat_completions: false # Send api_base OpenAI's chat completions, also where th
 always_needs_key: false # Whether a missing key is an error even with api_base.
 temperature: 0 # 0 is greedy. A model that refuses it is sampled, and the run says so.
 max_images: null # More images than this in one call are joined into one.
+takes_images: false # true: the model takes images, although LiteLLM's list does not say so.
+send_burned_in: false # Allow sending off this machine a DICOM file whose BurnedInAnnotation is YES.
+answers_as: null # The name that the provider must return. null: the first that it returns. any: a run may mix models.
 seed: null
 params: {} # Further arguments for the provider, as in +llm.params.top_p=0.9.
 input_price: null # US dollars for a million tokens. null: LiteLLM's price list, else unknown.

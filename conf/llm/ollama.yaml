@@ -3,5 +3,8 @@ defaults:
   - /backend/routed@_here_
   - _self_
 name: ollama/llama3.1
-chat_completions: true # So that Ollama applies the model's own chat template.
+chat_completions: true
 max_in_flight: 4 # Ollama queues the rest, where they would time out.
+timeout: 600
+input_price: 0
+output_price: 0

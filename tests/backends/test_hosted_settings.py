@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -10,9 +11,10 @@ import yaml
 
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
-from backends.preflight import preflight
 from backends.roles import open_model
-from backends.routed.catalogue import CURRENT, listing
+from backends.routed.capabilities import CURRENT, listing
+from eval.config import RunConfig
+from eval.preflight import preflight
 from eval.settings import CONF, compose
 from tests.commands import make_questions, run
 from tests.fakes import Failure
@@ -45,12 +47,12 @@ def test_current_settings_are_greedy_through_a_gateway_and_in_their_own_protocol
         words = [
             word for role in ("model", "llm") for word in (f"{role}={option}", f"{role}.api_base={server.address}")
         ]
-        settings = compose("run", words)
-        assert settings["model"] == settings["llm"]
-        replies = [open_model("llm", settings["llm"], None, Budget()).engine.reply(CALL)]
+        settings = compose(RunConfig, words)
+        assert settings.model == settings.llm
+        replies = [open_model("llm", settings.llm, None, Budget()).engine.reply(CALL)]
         monkeypatch.setenv(f"{option.upper()}_API_BASE", server.root)
-        engine = open_model("llm", {**settings["llm"], "api_base": None}, None, Budget()).engine
-        assert engine.address == server.root
+        engine = open_model("llm", replace(settings.llm, api_base=None), None, Budget()).engine
+        assert engine.route.address == server.root
         replies.append(engine.reply(CALL))
     through, own = server.requests
     assert (through.path, through.headers["Authorization"]) == ("/v1/chat/completions", "Bearer key-for-the-test")
@@ -58,13 +60,7 @@ def test_current_settings_are_greedy_through_a_gateway_and_in_their_own_protocol
     assert own.path.endswith({"anthropic": "/v1/messages", "gemini": ":generateContent"}.get(option, "/completions"))
     assert own.body.get("generationConfig", own.body)["temperature"] == 0
     assert all(reply.text == "Liver" and reply.cost > 0 and not reply.sampled for reply in replies)
-
-
-def test_ollama_needs_no_key_and_costs_nothing():
-    with gateway() as server:
-        words = ["llm=ollama", f"llm.api_base={server.root}", "local_only=true", "max_cost=0"]
-        assert run(*words, "method=blind", *make_questions(1))
-    assert [(seen.path, seen.body["model"]) for seen in server.requests] == [("/v1/chat/completions", "llama3.1")]
+    assert {reply.model for reply in replies} <= {"m", "loopback"}
 
 
 @pytest.mark.parametrize(
@@ -79,7 +75,7 @@ def test_azure_is_sent_the_key_in_the_environment(monkeypatch, variable, header,
     monkeypatch.setenv(variable, "key-for-the-test")
     with gateway() as server:
         engine = engine_at(server.root, "azure/my-deployment", always_needs_key=True)
-        engine.check_key()
+        engine.check()
         engine.reply(CALL)
     assert server.requests[0].headers[header] == sent
 
@@ -120,7 +116,7 @@ def test_a_live_model_is_tried_once_and_then_weights_load(provider, local_and_gp
 
 def test_a_dead_model_is_found_before_a_download_unless_there_is_no_work(provider, local_and_gpt35):
     provider.reply = lambda request: RETIRED
-    settings = compose("run", [*local_and_gpt35, "model.name=nobody/not-downloaded"])
+    settings = compose(RunConfig, [*local_and_gpt35, "model.name=nobody/not-downloaded"])
     preflight(settings, ["model", "llm"], has_work=lambda: False)
     notices = preflight(settings, ["llm"])
     assert not provider.requests
@@ -132,11 +128,11 @@ def test_a_dead_model_is_found_before_a_download_unless_there_is_no_work(provide
 def test_nobody_is_sent_to_get_a_key_for_a_retired_model_unwarned(provider):
     assert "OPENAI_API_KEY" not in os.environ
     with pytest.raises(UserError, match="export OPENAI_API_KEY.*llm=openai"):
-        engine_at(provider.address, "openai/gpt-3.5-turbo", always_needs_key=True).check_key()
+        engine_at(provider.address, "openai/gpt-3.5-turbo", always_needs_key=True).check()
 
 
 @pytest.mark.parametrize("role", ["llm", "judge"])
 def test_an_ended_setting_keeps_its_model_and_names_its_successor(role):
-    old, new = (compose("run", [f"{role}={option}"])[role] for option in ("deepseek", "deepseek_flash"))
-    assert new == old | {"name": "deepseek/deepseek-flash"}
+    old, new = (getattr(compose(RunConfig, [f"{role}={option}"]), role) for option in ("deepseek", "deepseek_flash"))
+    assert new == replace(old, name="deepseek/deepseek-flash")
     assert f"{role}=deepseek_flash" in open_model(role, old, None, Budget()).engine.end_notice

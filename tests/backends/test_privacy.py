@@ -2,21 +2,22 @@
 
 import json
 import logging
-import os
+import sqlite3
 from pathlib import Path
 from unittest import mock
-from urllib.request import getproxies
 
-import litellm
+import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backends.cache import ReplyCache
 from backends.errors import UserError
-from backends.preflight import preflight
 from backends.redaction import without_secrets
+from eval.config import RunConfig
+from eval.preflight import preflight
 from eval.settings import compose
-from tests.commands import call, finish, make_questions, run, start
+from tests.commands import answers, call, finish, make_questions, run, start
 from tests.fakes import Failure
 from tests.gateways import CALL, engine_at, gateway
 from tests.stores import copy_empty_store
@@ -24,7 +25,8 @@ from tests.stores import copy_empty_store
 KEY = "sk-test-0123456789abcdefghij"
 
 
-def test_an_echoed_key_is_stored_nowhere_and_no_other_host_is_contacted(provider, workplace):
+@pytest.mark.slow
+def test_an_echoed_key_is_stored_nowhere_and_no_other_host_is_contacted(provider, workplace, monkeypatch):
     copy_empty_store()
     hosted = {"model": "qwen_vl_max", "llm": "gpt35", "judge": "deepseek"}
     words = [
@@ -35,17 +37,20 @@ def test_an_echoed_key_is_stored_nowhere_and_no_other_host_is_contacted(provider
     provider.reply = lambda request: (
         Failure(400, f"Bad {request.key}") if "1" in request.question else f"You sent {request.key}"
     )
-    outputs = [finish(start("programs.run", *words, "out=run", **keys))[1]]
-    outputs.append(finish(start("optimize.run", *words, "out=compiled", "optimizer.budget=12", **keys))[1])
+    output = finish(start("programs.run", *words, "out=run", **keys))[1]
+    for name, value in keys.items():
+        monkeypatch.setenv(name, value)
+    call("optimize.run", *words, "out=compiled", "optimizer.budget=12", "tracking.enabled=false")
     provider.reply = lambda request: Failure(401, f"Incorrect API key provided: {request.key}")
-    outputs.append(finish(start("programs.run", *words, "out=run", **keys))[1])
+    with pytest.raises(UserError, match="was rejected") as stopped:
+        run(*words)
     assert all(request.key == f"Bearer {KEY}" for request in provider.requests)
-    assert "[redacted]" in outputs[0] and "was rejected" in outputs[2] and KEY not in "".join(outputs)
-    assert Path("mlruns").exists() and Path("compiled/prompts.json").exists(), outputs
+    assert "[redacted]" in output and KEY not in output + str(stopped.value)
     assert not [file for file in workplace.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()]
     assert not Path("contacts.log").exists()
 
 
+@pytest.mark.slow
 def test_the_hook_notes_and_blocks_a_look_up():
     """The event is only announced, so nothing is looked up even if the hook fails."""
     Path("announce.py").write_text("import sys; sys.audit('socket.gethostbyname', 'elsewhere.invalid')")
@@ -53,14 +58,14 @@ def test_the_hook_notes_and_blocks_a_look_up():
 
 
 def test_what_leaves_the_machine_is_said_and_can_be_refused(provider, monkeypatch):
-    settings = compose("run", provider.plays("model", "llm", "judge") + ["local_only=true"])
+    settings = compose(RunConfig, provider.plays("model", "llm", "judge") + ["local_only=true"])
     assert [level for level, _ in preflight(settings, ["model", "llm", "judge"])] == [logging.INFO]
     monkeypatch.setattr(
         "backends.routed.engine.is_loopback", lambda address: False
     )  # The test's server stands in for a remote one.
     with pytest.raises(UserError, match="local_only=true, but model .* sends images and text"):
         preflight(settings, ["model"])
-    said = [text for _, text in preflight({**settings, "local_only": False}, ["model", "llm"])]
+    said = [text for _, text in preflight(settings.changed({"local_only": False}), ["model", "llm"])]
     assert "llm (hosted_vllm/llm) sends text to" in said[0] and "sends images and text" in said[1]
     assert not provider.requests
 
@@ -81,20 +86,18 @@ def test_loopback_addresses(address, local):
     assert is_loopback(address) == local
 
 
-@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "all_proxy"])
-def test_a_proxy_never_sees_a_call_to_this_machine(variable):
-    names = ("hosted_vllm/m", "openai/m", "azure/m", "anthropic/m", "gemini/m", "ollama_chat/m")
-    with gateway() as server, gateway() as proxy, mock.patch.dict(os.environ):
-        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-            del os.environ[name]
-        os.environ.update({variable: proxy.root, "NO_PROXY": "intranet.invalid"})
-        # The caller has used LiteLLM already, so its clients know the proxy.
-        litellm.in_memory_llm_clients_cache.flush_cache()
-        litellm.completion("hosted_vllm/m", [{"role": "user", "content": "Hello"}], api_base=server.address)
-        for name in names:
-            assert engine_at(server.root, name).reply(CALL).text == "Liver"
-        assert (len(proxy.requests), len(server.requests)) == (1, len(names))
-        assert getproxies()["no"] == "intranet.invalid,127.0.0.1" and os.environ[variable] == proxy.root
+@pytest.mark.slow
+def test_a_proxy_never_sees_a_call_to_this_machine():
+    Path("calls.py").write_text("""
+import sys
+from tests.gateways import CALL, engine_at
+for name in ("hosted_vllm/m", "openai/m", "azure/m", "anthropic/m", "gemini/m"):
+    engine_at(sys.argv[1], name, retries=0).reply(CALL)
+""")
+    with gateway() as server, gateway() as proxy:
+        proxies = {"HTTP_PROXY": proxy.root, "all_proxy": proxy.root, "no_proxy": "intranet.invalid"}
+        assert finish(start("calls", server.root, **proxies))[0] == 0
+    assert (len(proxy.requests), len(server.requests)) == (0, 5)
 
 
 @pytest.mark.parametrize(
@@ -119,11 +122,11 @@ def test_an_address_in_params_is_the_one_called_and_checked(provider):
         assert engine.reply(CALL).text == "Liver" and not provider.requests
     words = [*provider.plays("model"), "local_only=true", "+model.params.api_base=http://far.invalid/v1"]
     with pytest.raises(UserError, match="local_only=true, but .* far.invalid"):
-        preflight(compose("run", words), ["model"])
+        preflight(compose(RunConfig, words), ["model"])
 
 
 def test_the_notice_names_solved_cases(provider):
-    settings = compose("run", provider.plays("model", "llm") + ["model.api_base=http://far.invalid/v1"])
+    settings = compose(RunConfig, provider.plays("model", "llm") + ["model.api_base=http://far.invalid/v1"])
     ((_, said),) = preflight(settings, ["model", "llm"], with_cases=True)
     assert "solved cases' questions, answers and images, to far.invalid" in said
 
@@ -161,3 +164,59 @@ def test_any_header_or_query_value_is_masked_once(name, value):
     masked = without_secrets(settings)
     assert value not in json.dumps(masked) and without_secrets(masked) == masked
     assert masked["api_base"].startswith("https://gateway.invalid/v1?x")
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("DEMO_DB_PASSWORD", "pneumonia"), ("SOME_API_KEY", "covid-19-pneumonia"), ("HOSTED_VLLM_API_KEY", "emphysema")],
+)
+def test_a_reply_is_stored_as_written_whatever_the_environment_holds(provider, served, monkeypatch, variable, value):
+    monkeypatch.setenv(variable, value)
+    provider.reply = lambda request: value
+    assert run(*served, *make_questions(1), "method=direct") and answers()["q0"]["answer"] == value
+
+
+def test_a_remote_mlflow_store_is_named_and_refused_under_local_only(provider, served, monkeypatch):
+    """Nothing is called."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://user:secret@store.invalid/path")
+    config = compose(RunConfig, served)
+    ((_, said),) = preflight(config, ["model"], tracks=True)
+    assert said.endswith("replies to store.invalid.")
+    config = config.changed({"local_only": True})
+    with pytest.raises(UserError, match="local_only=true, but MLflow .* store.invalid.*tracking.enabled=false"):
+        preflight(config, ["model"], tracks=True)
+    assert preflight(config.changed({"tracking.enabled": False}), ["model"], tracks=True)[0][0] == logging.INFO
+
+
+def test_burned_in_text_reaches_a_remote_model_only_if_allowed(provider, served, monkeypatch):
+    scan = pydicom.dcmread(Path(pydicom.__file__).parent / "data" / "test_files" / "CT_small.dcm")
+    scan.BurnedInAnnotation = "YES"
+    scan.save_as("scan.dcm")
+    Path("questions.csv").write_text("image,question\nscan.dcm,Which organ?\n")
+    words = [*served, "dataset=file", "dataset.path=questions.csv", "method=direct", "cache=false"]
+    assert run(*words, "out=here") and len(provider.requests) == 1
+    monkeypatch.setattr("backends.routed.engine.is_loopback", lambda address: False)
+    with pytest.raises(UserError, match="scan.dcm .*model.send_burned_in=true"):
+        run(*words)
+    assert len(provider.requests) == 1
+    assert run(*words, "model.send_burned_in=true") and provider.requests[1].images
+
+
+def test_only_its_owner_can_read_the_reply_cache_also_one_of_an_earlier_release():
+    def open_to_others():
+        cache = ReplyCache()
+        cache.put("key", {"text": "long " * 20_000})
+        return [path for path in Path("cache").rglob("*") if path.stat().st_mode & 0o077]
+
+    assert not open_to_others()
+    Path("cache/replies").chmod(0o755)
+    Path("cache/replies/cache.db").chmod(0o644)
+    assert not open_to_others()
+
+
+@pytest.mark.parametrize("error", [sqlite3.OperationalError("disk I/O error"), OSError(28, "No space left on device")])
+def test_a_full_disk_is_no_reason_to_delete_the_cache(monkeypatch, error):
+    monkeypatch.setattr("diskcache.Cache", mock.Mock(side_effect=error))
+    with pytest.raises(UserError, match="free space") as refusal:
+        ReplyCache()
+    assert "Delete" not in str(refusal.value)

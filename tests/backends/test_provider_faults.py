@@ -12,8 +12,8 @@ from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.calls import Call, Turn
 from backends.errors import CallFailed, StopRun
-from backends.routed.arguments import blank_picture
 from backends.routed.provider_errors import classify, may_be_billed, retry_after
+from backends.routed.request import blank_picture
 from programs.benchmark.loopback import completion
 from programs.build import load
 from tests.commands import answers, make_questions, metrics, run

@@ -1,8 +1,11 @@
-"""Watches how a provider's calls end, to tell one question's trouble from trouble that every call will have."""
+"""What one provider can bear: how fast requests go out, and when its trouble is more than one question's."""
 
+import math
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Literal
 
 _LOST_CALLS_TO_STOP = 10
@@ -12,7 +15,7 @@ _REJECTIONS_TO_STOP = 100
 """Even if a trial call passes, as it does when every image is too large."""
 
 
-class Vigil:
+class Health:
     def __init__(self, before_first_reply: int) -> None:
         self.replies = 0
         self._before_first_reply = before_first_reply
@@ -62,3 +65,40 @@ class Vigil:
             due = self._rejected >= self._next_test
             self._next_test *= 4 if due else 1
             yield "stop" if self._rejected >= _REJECTIONS_TO_STOP else "test" if due else "tolerate"
+
+
+class Throttle:
+    def __init__(self) -> None:
+        self._interval = 0.0
+        self._most_in_flight = math.inf
+        self._in_flight = 0
+        self._next = 0.0
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._in_flight < self._most_in_flight)
+            self._in_flight += 1
+            now = time.monotonic()
+            start = max(now, self._next)
+            self._next = start + self._interval
+        try:
+            time.sleep(start - now)
+            yield
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify()
+
+    def tighten(self, per_minute: float | None, in_flight: int | None) -> None:
+        """The strictest limit that any engine asks for holds for all."""
+        with self._changed:
+            self._interval = max(self._interval, 60 / per_minute if per_minute else 0.0)
+            self._most_in_flight = min(self._most_in_flight, in_flight or math.inf)
+
+
+@cache
+def throttle_of(provider: str, api_base: str | None, command: object) -> Throttle:
+    """The throttle that all roles on one provider share for the length of a command."""
+    return Throttle()

@@ -1,11 +1,11 @@
-"""What LiteLLM's bundled list says of a model: its provider, its prices and its end."""
+"""What LiteLLM's bundled list says of a model: its provider, whether it sees images, its prices and its end."""
 
 import re
 from datetime import date, timedelta
 from typing import Any
 
 from backends.errors import UserError
-from backends.routed.library import litellm
+from backends.routed import litellm
 from backends.routed.settings import RoutedSettings
 
 CURRENT = {
@@ -18,7 +18,7 @@ SUCCESSORS = {"deepseek/deepseek-v4-flash": "deepseek_flash"}
 """For a released setting's model that has ended, the setting with the one that followed it."""
 OTHER_MODELS = ("model", "custom_llm_provider", "deployment_id", "azure", "model_list", "fallbacks")
 """`params` by which LiteLLM would call another model than the named one."""
-_USUAL = (*CURRENT, "azure", "dashscope", "deepseek", "hosted_vllm", "ollama", "openrouter")
+_USUAL = (*CURRENT, "azure", "dashscope", "deepseek", "hosted_vllm", "llamacpp", "ollama", "openrouter")
 """Providers that are known without LiteLLM."""
 _NOTICE = timedelta(days=60)
 
@@ -41,6 +41,12 @@ def listing(name: str) -> dict[str, Any]:
     if name not in litellm().model_cost and litellm().model_cost.get(bare, {}).get("litellm_provider") == provider:
         name = bare
     return dict(litellm().model_cost.get(name, {}))
+
+
+def is_blind(name: str) -> bool:
+    """The list says nothing of images for most models that take none, and for some whose names say that they do."""
+    listed = listing(name)
+    return bool(listed) and not listed.get("supports_vision", re.search(r"vl\b|vision|llava", name, re.IGNORECASE))
 
 
 def other_models(settings: RoutedSettings) -> list[str]:

@@ -3,14 +3,15 @@
 import base64
 import io
 from collections.abc import Collection, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from PIL import Image
 
 from backends.calls import Call, Picture
-from backends.routed.catalogue import listing
-from backends.routed.library import litellm
+from backends.errors import UserError
+from backends.routed import litellm
+from backends.routed.capabilities import listing
 from backends.routed.route import Route
 from backends.routed.settings import RoutedSettings
 
@@ -24,30 +25,68 @@ _TOKENS_PER_4O_MINI_IMAGE = 50_000
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
 _LONGEST_OUTPUT = 128_000
 """Assumed where no limit is sent and none is listed."""
-_CONNECTION = ("api_base", "base_url")
+_NOT_FOR_THE_MODEL = (
+    *("api_base", "base_url", "api_version", "deployment_id", "organization", "user", "stream"),
+    *("timeout", "request_timeout", "max_retries", "default_headers", "extra_headers"),
+)
+_OLLAMA_TAKES = (
+    *("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "num_keep", "num_predict", "top_k"),
+    *("min_p", "typical_p", "repeat_last_n", "repeat_penalty", "keep_alive", "think", "format", "extra_body"),
+)
+"""Besides OpenAI's arguments. Ollama ignores any other, and tells only its own log."""
 
 
-def arguments_for(call: Call, settings: RoutedSettings, route: Route, refused: Collection[str] = ()) -> dict[str, Any]:
-    """`refused` names what the provider has said that it does not take."""
+def arguments_for(call: Call, settings: RoutedSettings) -> dict[str, Any]:
     messages = [
         {"role": turn.role, "content": list(map(_part, turn.parts)) if turn.pictures else turn.text}
         for turn in call.turns
     ]
     arguments = {
-        **route.arguments(),
         "messages": messages,
         "max_tokens": call.max_tokens,
         "temperature": call.temperature,
-        "logprobs": call.wants_confidence or None,
+        "logprobs": call.wants_confidence or call.top_logprobs > 0 or None,
+        "top_logprobs": call.top_logprobs or None,
         "timeout": settings.timeout,
         "max_retries": 0,
-        "drop_params": True,
-        **{name: value for name, value in settings.params.items() if name not in _CONNECTION},
+        **{name: value for name, value in settings.params.items() if name not in ("api_base", "base_url")},
         "seed": _seed(call, settings),
     }
-    if "max_tokens" in refused:
-        arguments.setdefault("max_completion_tokens", arguments["max_tokens"])
-    return {name: value for name, value in arguments.items() if value is not None and name not in refused}
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def dispensable(arguments: Mapping[str, Any], settings: RoutedSettings) -> list[str]:
+    """The arguments that nobody asked for, which a model may refuse. Any other that it refuses stops the run."""
+    ours = ["logprobs", "top_logprobs", *["seed"] * (settings.seed is None)]
+    ours += ["temperature"] * (not arguments.get("temperature"))
+    return [name for name in ours if name in arguments and name not in settings.params]
+
+
+def check_settings(settings: RoutedSettings, route: Route) -> None:
+    """Raise UserError for the first setting that would not reach the model."""
+    given = {"seed": settings.seed} | {f"params.{name}": value for name, value in settings.params.items()}
+    for name, value in given.items() if not settings.params.get("drop_params") else ():
+        if value is not None and not is_passed_on(name.removeprefix("params."), value, settings, route):
+            raise UserError(not_taken(settings, name, value))
+
+
+def not_taken(settings: RoutedSettings, name: str, value: Any) -> str:
+    setting = f"{settings.setting}.{name}"
+    remedy = f"+{settings.setting}.params.temperature" if name == "temperature" else setting
+    return f"{settings.name} does not take {setting}={value}. Leave it to the model with {remedy}=null."
+
+
+def is_passed_on(name: str, value: Any, settings: RoutedSettings, route: Route) -> bool:
+    """Whether an argument changes the request. LiteLLM leaves some out without a word, even with no `drop_params`."""
+    if name not in litellm().OPENAI_CHAT_COMPLETION_PARAMS or name in _NOT_FOR_THE_MODEL:
+        return route.protocol != "ollama_chat" or name in _OLLAMA_TAKES + _NOT_FOR_THE_MODEL
+    others = {key: own for key, own in settings.params.items() if key != name and own is not None}
+    others |= {"drop_params": True, "custom_llm_provider": route.protocol}
+    sent = partial(litellm().get_optional_params, route.bare_name, **others)
+    try:
+        return bool(sent(**{name: value}) != sent())
+    except Exception:  # The call itself will fail in the same way, and say why.
+        return True
 
 
 def _seed(call: Call, settings: RoutedSettings) -> int | None:
@@ -56,20 +95,6 @@ def _seed(call: Call, settings: RoutedSettings) -> int | None:
     if call.seed is not None:
         return (call.seed + (fixed or 0)) % _SEEDS
     return fixed if "seed" in settings.params or call.temperature else settings.seed
-
-
-def keeps_temperature(temperature: float, settings: RoutedSettings, route: Route) -> bool:
-    """LiteLLM leaves out, without a word, a temperature that it knows the model to refuse."""
-    thinking = {name: settings.params[name] for name in ("reasoning_effort", "thinking") if name in settings.params}
-    try:
-        sent = litellm().get_optional_params(
-            route.bare_name, custom_llm_provider=route.protocol, temperature=temperature, drop_params=True, **thinking
-        )
-    except Exception:  # The call itself will fail in the same way, and say why.
-        return True
-    return "temperature" in (settings.params.get("allowed_openai_params") or ()) or any(
-        "temperature" in group for group in (sent, *sent.values()) if isinstance(group, dict)
-    )
 
 
 def most_input_tokens(call: Call, settings: RoutedSettings) -> int:

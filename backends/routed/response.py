@@ -1,22 +1,18 @@
-"""One request through LiteLLM, and what its response says."""
+"""Sends one request through LiteLLM, and reads its response."""
 
 import json
 import math
-import os
 import re
-import threading
 import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
-from urllib.request import getproxies
 
-from backends.calls import Reply
+from backends.calls import Reply, Token
 from backends.prompting import parsing
-from backends.redaction import redact
-from backends.routed.addresses import is_loopback, proxy_exemption
-from backends.routed.catalogue import Prices
-from backends.routed.library import litellm
+from backends.redaction import redact, remember_key
+from backends.routed import litellm
+from backends.routed.capabilities import Prices
 
 # OpenAI's client says this, quoting the reply, of content that is a list of parts.
 warnings.filterwarnings("ignore", r"(?s)Pydantic serializer warnings.*field_name='content'", UserWarning)
@@ -27,9 +23,6 @@ _BROKEN_OFF = re.compile(
 )
 _AT_LIMIT = re.compile(r"length|max_(\w+_)?tokens|token_limit|repetition", re.I)
 
-_proxies_in_use: dict[str, str] = {}
-_changing_proxies = threading.Lock()
-
 
 class BadResponse(Exception):
     """The provider took the request, and perhaps billed it, but gave no whole reply. It is worth another try."""
@@ -39,39 +32,45 @@ class BadResponse(Exception):
         self.cost = cost
 
 
-def exchange(arguments: dict[str, Any], prices: Prices) -> Reply:
-    """Raises BadResponse, or what LiteLLM raises."""
-    if is_loopback(address := arguments.get("api_base", "")):
-        _go_direct(address)
-    bodies: list[Any] = []
+class ImagesDropped(Exception):
+    """LiteLLM took the images out, as it does for some models that it holds to be blind."""
+
+
+def send(arguments: dict[str, Any], prices: Prices) -> Reply:
+    """Raises BadResponse, ImagesDropped, or what LiteLLM raises."""
+    sent: list[Any] = []
+    body: dict[str, Any] = {}
+
+    def watch(details: dict[str, Any]) -> None:
+        """LiteLLM's own response has lost the provider's name for the model, and Ollama's log-probabilities."""
+        remember_key(details.get("api_key"))
+        sent.append((details.get("additional_args") or {}).get("complete_input_dict"))
+        with suppress(ValueError, TypeError):
+            raw = details.get("original_response")
+            body.update(raw if isinstance(raw, dict) else json.loads(raw))  # type: ignore[arg-type]
+
+    images = _images_in(arguments["messages"])
     try:
-        response = litellm().completion(
-            **arguments, logger_fn=lambda seen: bodies.append(seen.get("original_response"))
-        )
+        response = litellm().completion(**arguments, logger_fn=watch)
     except Exception:
-        if not (body := _completion_among(bodies)):
+        if not body.get("choices") or body.get("error"):
             raise
         response = _mended(body)
-    return _read(response, prices)
+    if sent and sent[0] and not all(_holds(sent[0], data) for data in images):
+        raise ImagesDropped
+    return _read(response, body, prices)
 
 
-def _go_direct(address: str) -> None:
-    """LiteLLM has a client for each provider, and all that they share is the environment, which each reads once."""
-    with _changing_proxies:
-        os.environ.update(proxy_exemption(address))
-        if (proxies := getproxies()) != _proxies_in_use:
-            litellm().in_memory_llm_clients_cache.flush_cache()
-            vars(litellm()).pop("module_level_client", None)
-            _proxies_in_use.clear()
-            _proxies_in_use.update(proxies)
+def _images_in(messages: list[dict[str, Any]]) -> list[str]:
+    """A stretch of each one's base64."""
+    parts = (part for message in messages if isinstance(message["content"], list) for part in message["content"])
+    return [part["image_url"]["url"].partition(",")[2][:40] for part in parts if "image_url" in part]
 
 
-def _completion_among(bodies: list[Any]) -> dict[str, Any] | None:
-    for text in bodies:
-        with suppress(ValueError, TypeError, AttributeError):
-            if (body := json.loads(text)).get("choices") and not body.get("error"):
-                return dict(body)
-    return None
+def _holds(request: Any, text: str) -> bool:
+    if isinstance(request, (dict, list)):
+        return any(_holds(part, text) for part in (request.values() if isinstance(request, dict) else request))
+    return text in str(request)
 
 
 def _mended(body: dict[str, Any]) -> Any:
@@ -79,7 +78,8 @@ def _mended(body: dict[str, Any]) -> Any:
     try:
         choice = body["choices"][0]
         content, refusal = choice["message"]["content"], choice["message"].get("refusal")
-        parts = [{"text": part} if isinstance(part, str) else part for part in _as_list(content)]
+        content = content if isinstance(content, list) else [content]
+        parts = [{"text": part} if isinstance(part, str) else part for part in content]
         text = "".join(part["text"] for part in parts if part.get("type", "text") in ("text", "output_text"))
         refusal = refusal or "".join(part["refusal"] for part in parts if part.get("type") == "refusal")
         message = litellm().Message(text, provider_specific_fields={"refusal": refusal})
@@ -89,16 +89,11 @@ def _mended(body: dict[str, Any]) -> Any:
         raise BadResponse(f"the response cannot be read: {json.dumps(body['choices'])[:200]}", None) from None
 
 
-def _as_list(content: Any) -> list[Any]:
-    return content if isinstance(content, list) else [content]
-
-
-def _read(response: Any, prices: Prices) -> Reply:
+def _read(response: Any, body: dict[str, Any], prices: Prices) -> Reply:
     usage = response.get("usage") or litellm().Usage()
     given = usage.prompt_tokens or 0
-    made = max(
-        usage.completion_tokens or 0, (usage.total_tokens or 0) - given
-    )  # Some count thinking only in the total.
+    # Some count thinking only in the total.
+    made = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - given)
     thought = getattr(usage.completion_tokens_details, "reasoning_tokens", None) or 0
     choice = response.choices[0] if response.choices else None
     text = redact(choice and choice.message.content or "")
@@ -109,14 +104,17 @@ def _read(response: Any, prices: Prices) -> Reply:
         raise BadResponse("the response holds no reply", cost)
     details = choice.get("provider_specific_fields") or {}
     ending = str(details.get("native_finish_reason") or choice.finish_reason)
-    logprobs = [token.logprob for token in getattr(choice.get("logprobs"), "content", None) or ()]
+    tokens = _tokens(getattr(choice.get("logprobs"), "content", None) or body.get("logprobs") or ())
     reply = Reply(
         text,
         input_tokens=given,
         output_tokens=made,
         truncated=choice.finish_reason == "length" or _AT_LIMIT.search(ending) is not None,
-        confidence=math.exp(sum(logprobs) / len(logprobs)) if logprobs else None,
+        confidence=math.exp(sum(token.logprob for token in tokens) / len(tokens)) if tokens else None,
         cost=cost,
+        model=body.get("model") or body.get("modelVersion") or None,
+        fingerprint=response.get("system_fingerprint"),
+        tokens=tokens,
     )
     if choice.finish_reason == "content_filter":
         return replace(reply, outcome="content_filter")
@@ -126,3 +124,19 @@ def _read(response: Any, prices: Prices) -> Reply:
     if refusal and not text:
         return replace(reply, text=redact(refusal), outcome="refusal")
     return reply if parsing.visible(text) else replace(reply, outcome="empty")
+
+
+def _tokens(entries: Any) -> tuple[Token, ...]:
+    """Empty if a key is among them, or if they lack a probability, as they do where a server's arithmetic overflows."""
+    with suppress(KeyError, TypeError):
+        tokens = tuple(
+            Token(
+                entry["token"],
+                float(entry["logprob"]),
+                {own["token"]: float(own["logprob"]) for own in map(dict, (entry.get("top_logprobs") or [])[::-1])},
+            )
+            for entry in map(dict, entries)
+        )
+        text = "".join(token.text for token in tokens)
+        return tokens if redact(text) == text else ()
+    return ()

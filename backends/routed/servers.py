@@ -1,0 +1,178 @@
+"""Engines for the servers that can be asked what they hold."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import httpx
+
+from backends.budget import Budget
+from backends.cache import ReplyCache
+from backends.calls import Call, Reply
+from backends.errors import PromptTooLong, UserError
+from backends.redaction import describe_error
+from backends.routed import litellm
+from backends.routed.capabilities import provider_of
+from backends.routed.engine import RoutedEngine
+from backends.routed.settings import RoutedSettings
+
+_LEAST_CONTEXT = 4096
+"""Ollama's smallest default."""
+_BYTES_PER_TOKEN = 3
+_TOKENS_PER_IMAGE = 768
+
+
+@dataclass(frozen=True)
+class Served:
+    """What a server says of its model. None where it does not."""
+
+    weights: str | None = None
+    context: int | None = None
+    takes_images: bool | None = None
+    remote_host: str | None = None
+
+
+class ServerEngine(RoutedEngine):
+    start: str
+    """The command that starts the server."""
+
+    def describe(self) -> Served:
+        raise NotImplementedError
+
+    @cached_property
+    def served(self) -> Served:
+        return self.describe()
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return self._identity | ({"weights": self.served.weights} if self.served.weights else {})
+
+    @property
+    def destination(self) -> str | None:
+        return super().destination or self.served.remote_host
+
+    @property
+    def end_notice(self) -> None:
+        return None
+
+    @property
+    def blindness(self) -> str | None:
+        return "says its server" if self.served.takes_images is False else None
+
+    def check(self) -> None:
+        _ = self.served
+        super().check()
+
+    @property
+    def root(self) -> str:
+        return str(self.route.address).rstrip("/").removesuffix("/v1")
+
+    def ask(self, path: str, **query: Any) -> httpx.Response:
+        """A GET, or with `json` a POST."""
+        key = os.environ.get(self.route.key_variable)
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        headers |= {name: str(own) for name, own in (self.settings.params.get("extra_headers") or {}).items()}
+        try:
+            method = "POST" if "json" in query else "GET"
+            return httpx.request(method, self.root + path, headers=headers, timeout=self.settings.timeout, **query)
+        except httpx.TransportError as error:
+            raise UserError(
+                f"No server answers for {self.name} ({describe_error(error)}). Start it with `{self.start}`, or "
+                f"give its address in {self.settings.setting}.api_base."
+            ) from None
+
+
+def _body(response: httpx.Response) -> dict[str, Any]:
+    is_json = response.is_success and "json" in response.headers.get("content-type", "")
+    return dict(response.json()) if is_json else {}
+
+
+class OllamaEngine(ServerEngine):
+    """Uses Ollama's own API, since its /v1 cuts a prompt to the default context without a word."""
+
+    start = "ollama serve"
+    _context = _LEAST_CONTEXT
+    """It only grows, since each change makes Ollama load the model again."""
+
+    def __init__(self, settings: RoutedSettings, cache: ReplyCache | None, budget: Budget) -> None:
+        super().__init__(settings, cache, budget)
+        self.route.protocol = "ollama_chat"
+
+    def describe(self) -> Served:
+        name = self.route.bare_name
+        # LiteLLM would ask the default address, whatever api_base says, about a model that it does not list.
+        litellm().model_cost.setdefault(f"ollama_chat/{name}", {"litellm_provider": "ollama_chat", "mode": "chat"})
+        if "models" not in (listed := _body(self.ask("/api/tags"))):
+            self.route.protocol = "hosted_vllm"  # A gateway that passes on only chat completions.
+            return Served(context=_LEAST_CONTEXT)
+        held = {own["name"].lower(): own for own in listed["models"] or ()}
+        if not (own := held.get(name.lower()) or held.get(f"{name.lower()}:latest")):
+            raise UserError(
+                f"Ollama does not hold {name}. Run `ollama pull {name}`, or choose one with "
+                f"{self.settings.setting}.name=ollama/NAME. It holds: {', '.join(held) or 'none'}."
+            )
+        shown = _body(self.ask("/api/show", json={"model": name}))
+        about = shown.get("model_info") or {}
+        return Served(
+            weights=f"{own.get('details', {}).get('quantization_level', '')} {own.get('digest', '')[:12]}".strip(),
+            context=about.get(f"{about.get('general.architecture')}.context_length"),
+            takes_images="vision" in shown["capabilities"] if "capabilities" in shown else None,
+            remote_host=own.get("remote_host"),
+        )
+
+    def arguments(self, call: Call, refused: frozenset[str] = frozenset()) -> dict[str, Any]:
+        fixed, most = self.settings.params.get("num_ctx"), self.served.context
+        prompt = sum(len(turn.text.encode(errors="replace")) for turn in call.turns) // _BYTES_PER_TOKEN
+        needed = prompt + _TOKENS_PER_IMAGE * len(call.pictures) + call.max_tokens
+        if self.route.protocol != "ollama_chat":
+            if needed > (fixed or most):
+                raise PromptTooLong(
+                    f"about {needed} tokens may not fit, and the context cannot be asked or set at this address. If it "
+                    f"is larger than {fixed or most}, say so in +{self.settings.setting}.params.num_ctx"
+                )
+            return super().arguments(call, refused) | {"api_base": f"{self.root}/v1"}
+        self._context = max(self._context, 2 ** (needed - 1).bit_length())
+        arguments = super().arguments(call, refused)
+        own = {"truncate": False, "shift": False}
+        if call.top_logprobs or call.wants_confidence:
+            own |= {"logprobs": True, "top_logprobs": call.top_logprobs}
+        return arguments | {
+            "api_base": self.root,
+            "messages": [piece for message in arguments["messages"] for piece in _split_at_images(message)],
+            "num_ctx": min(fixed or self._context, most or fixed or self._context),
+            "extra_body": own | arguments.get("extra_body", {}),
+        }
+
+    def generate(self, call: Call) -> Reply:
+        """The prompt's length is only estimated, so a call that fills its context is made again with twice as much."""
+        while True:
+            context = self.arguments(call).get("num_ctx")
+            at_most = context is None or context in (self.settings.params.get("num_ctx"), self.served.context)
+            try:
+                reply = super().generate(call)
+                if context and reply.input_tokens >= context:
+                    raise PromptTooLong(f"the prompt fills the context of {context} tokens")
+                if at_most or reply.input_tokens + reply.output_tokens < context:
+                    return reply
+            except PromptTooLong:
+                if at_most or not self.served.context:
+                    raise
+            self._context = max(self._context, 2 * context)
+
+
+def _split_at_images(message: dict[str, Any]) -> list[dict[str, Any]]:
+    """Ollama shows a message's images before its text, so an image that follows text opens a message."""
+    if isinstance(message["content"], str):
+        return [message]
+    pieces: list[list[dict[str, Any]]] = [[]]
+    for part in message["content"]:
+        if "image_url" in part and any("text" in own for own in pieces[-1]):
+            pieces.append([])
+        pieces[-1].append(part)
+    return [message | {"content": piece} for piece in pieces]
+
+
+def open_routed(settings: RoutedSettings, cache: ReplyCache | None, budget: Budget) -> RoutedEngine:
+    kinds: dict[str, type[RoutedEngine]] = {"ollama": OllamaEngine, "ollama_chat": OllamaEngine}
+    return kinds.get(provider_of(settings), RoutedEngine)(settings, cache, budget)

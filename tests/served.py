@@ -1,0 +1,43 @@
+"""Stand-ins for the servers that can be asked what they hold. Their bodies are shaped as the real ones'."""
+
+import threading
+from contextlib import contextmanager
+
+from programs.benchmark.loopback import Handler, LoopbackServer
+
+
+class Ollama(Handler):
+    """A token is a word. It cuts a long prompt unless told not to, and ignores images if it is blind."""
+
+    defaults = {"digest": "a" * 64, "context": 32768, "capabilities": ["completion", "vision"], "more": {}}
+
+    def do_GET(self):
+        held = {"name": "llama3.1:latest", "digest": self.server.digest, "details": {"quantization_level": "Q4_K_M"}}
+        self.send(200, {"models": [held | self.server.more]})
+
+    def do_POST(self):
+        body, server = self.read_request(), self.server
+        if self.path == "/api/show":
+            about = {"general.architecture": "llama", "llama.context_length": server.context}
+            return self.send(200, {"model_info": about, "capabilities": server.capabilities})
+        server.requests.append(body)
+        context = min(body["options"].get("num_ctx", 4096), server.context)
+        tokens = sum(len(message["content"].split()) for message in body["messages"])
+        if tokens > context and body.get("truncate") is False:
+            return self.send(400, {"error": "the input length exceeds the context length"})
+        reply = {"model": body["model"], "message": {"role": "assistant", "content": "Liver"}, "done_reason": "stop"}
+        if body.get("logprobs"):
+            reply["logprobs"] = [{"token": "Liver", "logprob": -0.5, "bytes": list(b"Liver")}]
+        return self.send(200, reply | {"done": True, "prompt_eval_count": min(tokens, context), "eval_count": 1})
+
+
+@contextmanager
+def serving(kind, **state):
+    server = LoopbackServer(handler=kind)
+    vars(server).update(kind.defaults | state, requests=[])
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield server
+    finally:
+        server.shutdown()
+        server.server_close()
