@@ -28,6 +28,7 @@ class AdapterSettings:
     shortlist: Amount | None = None
     temperature: Amount = 0.0
     max_images: Count | None = None
+    stop_after: Count | None = None
 
     def additions(self) -> dict[str, Any]:
         """See `backends.identity`."""
