@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint ui serve setup
+.PHONY: run test check lint ui serve setup
 
 run: setup
 	$(BIN)/python -m programs.run $(ARGS)
 
 test: setup
 	$(BIN)/python -m pytest $(ARGS)
+
+check: lint
+	$(BIN)/python -m pytest -q -n 2 -m "not slow"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -28,6 +28,10 @@ cases: # Solved cases, for nearest_cases and mccot_cases.
   image_encoder: facebook/dinov2-small
   text_encoder: sentence-transformers/all-MiniLM-L6-v2
 
+confidence: auto # Token probabilities, where the engine gives them. samples: agreement among sampled answers. Or none.
+confidence_samples: 5
+metrics: [] # Your own, such as [mine.bleu]: functions of `answer` and `reference`.
+
 concurrency: 64 # Questions in flight.
 cache: true # Reuse model replies across runs.
 max_calls: null # Stop after this many calls that the cache could not answer.

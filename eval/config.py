@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, Field, PlainValidator
 
 from backends.imaging.images import View
-from backends.settings import LlmConfig, ModelSettings
-from backends.validation import Amount, Count, Name, Positive, Switch, Text, Whole, parse
+from backends.settings import ModelSettings
+from backends.validation import Amount, Count, Name, Switch, Text, Whole, parse
 from eval.grading.settings import JudgeConfig
 from eval.loaders.settings import Columns, DatasetConfig
 from eval.tracking.settings import TrackingConfig
@@ -20,16 +20,6 @@ class ExecutorConfig(BaseModel, frozen=True):
     workers: Count = 1
     cpus: Amount | None = None
     gpus: Amount | None = None
-
-
-class OptimizerConfig(BaseModel, frozen=True, extra="allow"):
-    name: Literal["gepa", "mipro", "bootstrap"]
-    budget: Count
-    minibatch: Count | None = None
-    candidates: Count | None = None
-    demos: Whole | None = None
-    threshold: Amount | None = None
-    stages: list[str] | str | None = None
 
 
 class CasesConfig(BaseModel, frozen=True):
@@ -61,6 +51,9 @@ class Config(ModelSettings, frozen=True):
     image: Annotated[View, PlainValidator(lambda settings: View(**settings))]
     """A view checks itself, and keeps its values as typed, since they are hashed."""
     cases: CasesConfig
+    confidence: Literal["auto", "samples", "none"]
+    confidence_samples: Count
+    metrics: list[Name]
     concurrency: Count
     tracking: TrackingConfig
     share: list[Name] | Name | None
@@ -117,7 +110,3 @@ class EveryConfig(RunConfig, frozen=True):
     bare: Switch = False
     latency: Amount | None = None
     repeat_to: Count | None = None
-    optimizer: OptimizerConfig | None = None
-    reflection: LlmConfig | None = None
-    reflection_tokens: Count = 400
-    choose_share: Positive = 0.5

@@ -85,7 +85,7 @@ class Grade(TypedDict):
 
 
 class Score(TypedDict):
-    """A line of scores.jsonl."""
+    """A line of scores.jsonl. It also has each further metric that applies, under its name."""
 
     id: str
     grade: int | None
@@ -96,13 +96,11 @@ class Score(TypedDict):
     f1: float | None
     exact: float | None
     answer_words: int
-    closed_accuracy: NotRequired[float]
+    outcome: NotRequired[str]
     verdict: NotRequired[str]
     scored_answer: NotRequired[str]
     unparsed: NotRequired[bool]
     choice: NotRequired[str | None]
-    choice_accuracy: NotRequired[float]
-    choice_chance: NotRequired[float]
 
 
 def fingerprint(value: Any) -> str:
@@ -115,11 +113,3 @@ def flattened(value: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, item in value.items():
         flat.update(flattened(item, f"{prefix}{key}.") if isinstance(item, Mapping) else {f"{prefix}{key}": item})
     return flat
-
-
-def __getattr__(name: str) -> Any:
-    if name not in ("Program", "Recipe"):
-        raise AttributeError(name)
-    import importlib
-
-    return getattr(importlib.import_module("eval.runs.recipe"), name)

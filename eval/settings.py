@@ -133,12 +133,13 @@ def _parsed(kind: type[Config], word: str, sweep: bool) -> Override:
 
 
 def _chosen(name: str, values: dict[str, Any], config_dir: str | None = None) -> DictConfig:
-    """conf/`name`.yaml with the groups that `values` choose. A method may be the user's own `module.Name`."""
+    """conf/`name`.yaml with the groups that `values` choose. A method or a judge may be the user's own `module.name`."""
     groups = {key: str(value).removesuffix(".yaml") for key, value in values.items() if key in _GROUPS and value}
-    own = groups.pop("method") if "." in groups.get("method", "") else None
+    own = {group: groups.pop(group) for group in ("method", "judge") if "." in groups.get(group, "")}
     settings = OmegaConf.create(_hydra(name, tuple(groups.items()), config_dir)[0])
-    if own:
-        settings.method, settings.choices.method = {"_target_": own}, own
+    for group, choice in own.items():
+        settings[group] = {"_target_": choice} if group == "method" else {"backend": "function", "name": choice}
+        settings.choices[group] = choice
     return settings
 
 

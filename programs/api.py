@@ -17,7 +17,7 @@ from eval.runs import experiment
 from eval.runs.plan import Plan
 from eval.runs.store import RunFolder
 from eval.settings import compose
-from programs.build import AnyMethod, recipe_of
+from programs.build import AnyMethod, recipe_of, settings_of
 from programs.build import load as load
 
 
@@ -50,9 +50,7 @@ def run(*settings: str, method: AnyMethod | None = None) -> Run:
     if config.dry_run or config.choices["experiment"]:
         raise UserError("dry_run and experiment are for the command line. In Python, call run() once for each run.")
     recipe = recipe_of(config, method)
-    if "attributes" in recipe.options:  # The record names the method that ran, and not the default one.
-        config = config.changed({"method": recipe.options, "choices.method": recipe.label})
-    plan = Plan(config, recipe)
+    plan = Plan(settings_of(recipe, config), recipe)
     experiment.announce_all([plan])
     experiment.run_quietly(plan, config.budget())
     return open_run(plan.folder.path)

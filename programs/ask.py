@@ -12,6 +12,7 @@ from backends.steps import Step
 from eval.command import NOTICE, parser, printable, run_command
 from eval.config import Config
 from eval.files import write_json
+from eval.loaders.groups import with_dicom_patients
 from eval.loaders.options import read_options
 from eval.loaders.placeholders import tidy_marks
 from eval.outputs import input_files, refuse_overwriting
@@ -75,9 +76,10 @@ def _question(images: list[Path], text: str, context: str, options: str) -> Ques
     check_question(text, context)
     (name, *names), (path, *paths) = [image.name for image in images], [str(image.absolute()) for image in images]
     choices = read_options(options)
-    return Question(
+    question = Question(
         "1", name, path, text, context=context, options=choices, more_images=tuple(names), more_paths=tuple(paths)
     )
+    return with_dicom_patients([question], None)[0]
 
 
 def ask(question: Question, config: Config) -> Result:

@@ -10,11 +10,12 @@ from backends.budget import Budget
 from backends.errors import StopRun, UserError
 from backends.local.engine import partly_done, unload
 from backends.preflight import preflight
-from backends.prompting.exchange import JOINED
+from backends.prompting.adapter import JOINED
 from backends.roles import Models
 from backends.steps import watching
 from eval.config import Config
-from eval.grading.judges import Judge, needs_judge, open_judge
+from eval.grading.answer import needs_judge
+from eval.grading.judges import Judge, open_judge
 from eval.outputs import input_files
 from eval.privacy import check_share
 from eval.records import Question, Result, fingerprint
@@ -62,7 +63,11 @@ def announce_all(plans: Sequence[Plan]) -> None:
     """Raise UserError for the first plan that cannot run, and log what the user should know of them."""
     notices = [notice for plan in plans for notice in _check(plan)]
     check_share(plans[0].config.share, (question for plan in plans for question in plan.dataset.questions))
-    if len({plan.config.seed for plan in plans}) > 1 and not any(map(_is_sampled, plans)):
+    if (plans[0].config.cases.path or plans[0].config.cases.split) and not any(plan.recipe.cases for plan in plans):
+        raise UserError(
+            "This method reads no solved cases. Drop cases.path and cases.split, or add method=mccot_cases."
+        )
+    if len({plan.config.seed for plan in plans}) > 1 and not any(plan.is_sampled for plan in plans):
         advice = "seed chooses the questions, and the answer to a question stays the same. For independent repeats of"
         notices.append((logging.WARNING, f"{advice} a run, set model.temperature or llm.temperature and sweep repeat."))
     _log(notices)
@@ -82,7 +87,7 @@ def _check(plan: Plan) -> list[tuple[int, str]]:
     )
     notes = [*plan.recipe.notes, *plan.dataset.notes]
     local = all(plan.config.model_named(name).backend == "local" for name in plan.sources)
-    if plan.config.repeat and local and not _is_sampled(plan):
+    if plan.config.repeat and local and not plan.is_sampled:
         notes.append("The models are greedy, so all repeats answer alike. Set model.temperature or llm.temperature.")
     return notices + [(logging.WARNING, note) for note in notes]
 
@@ -91,12 +96,6 @@ def _has_work(plan: Plan) -> bool:
     with suppress(UserError):  # A folder that cannot be resumed is refused later, by its first cause.
         return bool(plan.pending())
     return False
-
-
-def _is_sampled(plan: Plan) -> bool:
-    """Methods that vote have a temperature of their own."""
-    by_models = any(plan.config.model_named(name).temperature for name in plan.sources)
-    return by_models or plan.recipe.options.get("temperature", 0) != 0
 
 
 def _needs_judge(plan: Plan) -> bool:
@@ -130,6 +129,7 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
             prompts=plan.recipe.prompts,
             tuning=plan.recipe.tuned_on.tuning,
             measures=plan.held_out.counts,
+            left_out=plan.dataset.left_out,
             question_ids=ids,
         )
         if pending and plan.siblings:
@@ -145,7 +145,6 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
 
 def conclude(folder: RunFolder, judge: Judge | None, config: Config, anew: bool = True) -> bool:
     """Score, print and track a folder's answers. True if none failed, all were judged, and MLflow took them."""
-    config = Config.of(config)
     _score(folder, judge, config, anew)
     summary.print_run(folder)
     tracked = track_run(folder, config.tracking)

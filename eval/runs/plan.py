@@ -51,7 +51,9 @@ class Plan:
 
     @cached_property
     def held_out(self) -> HeldOut:
-        return hold_out(self.recipe.tuned_on, self.sample.questions, self.view, self.config.keep_tuned_on)
+        return hold_out(
+            self.recipe.tuned_on, self.sample.questions, self.view, self.config.keep_tuned_on, self.sample.own_paths
+        )
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -64,18 +66,21 @@ class Plan:
         return sorted({source_of(role, self.config) for role in self.program.roles()}, reverse=True)
 
     @property
+    def is_sampled(self) -> bool:
+        """Methods that vote have a temperature of their own."""
+        by_models = any(self.config.model_named(name).temperature for name in self.sources)
+        return by_models or self.recipe.options.get("temperature", 0) != 0
+
+    @property
     def labels(self) -> dict[str, Any]:
         """What tables and MLflow call the run's parts."""
         dataset = self.config.dataset
         name = dataset.name if dataset.is_public else Path(str(dataset.path)).stem
-        tuned_on = self.recipe.tuned_on
         further = {
             "shuffled": dataset.shuffle_options,
             "cases": self.recipe.cases,
             "repeat": self.config.repeat,
-            "examples": any(prompt["demos"] for prompt in self.recipe.prompts.values()),
-            "tuned": tuned_on.tuning.get("optimizer"),
-            "tuned_on_test": tuned_on and self.config.keep_tuned_on and self.held_out.counts["overlap_questions"] > 0,
+            "tuned": self.recipe.tuned_on.tuning.get("optimizer"),
         }
         return {
             "method": self.recipe.label or self.config.choices["method"],

@@ -37,7 +37,3 @@ class Recipe:
     """The text of that code, by file name."""
     cases: str | None = None
     """The name of the solved cases that the method is handed."""
-
-    def __post_init__(self) -> None:
-        if isinstance(self.tuned_on, frozenset):
-            object.__setattr__(self, "tuned_on", TunedOn(self.tuned_on))

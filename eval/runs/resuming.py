@@ -1,7 +1,7 @@
 """Which of a folder's answers still hold, and what is brought up to date in them at no call."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,11 +17,10 @@ from eval.runs.store import RunFolder
 def unanswered(folder: RunFolder, questions: Sequence[Question]) -> list[Question]:
     """The questions with no answer yet, or with a failed one. Raises UserError if an answered one's image changed."""
     by_id = {question.id: question for question in questions}
-    last = {
-        result["id"]: _digests(result) if _holds(result, by_id[result["id"]]) else None
-        for _, result in folder.answers.entries()
-        if result["id"] in by_id
-    }
+    last: dict[str, list[str | None] | None] = {}
+    for result, outdated in _with_outdated(folder):
+        if question := by_id.get(result["id"]):
+            last[question.id] = _digests(result) if _holds(result, question) and not outdated else None
     done = {id_: digests for id_, digests in last.items() if digests is not None}
     seen = {pair for id_, digests in done.items() for pair in zip(by_id[id_].paths, digests, strict=False)}
     if changed := sorted(path for path, digest in seen if os.path.exists(path) and source_digest(path) != digest):
@@ -66,8 +65,28 @@ def adopt(folder: RunFolder, others: Iterable[Path], identity: dict[str, Any], w
 
 
 def _holds(result: Result, question: Question) -> bool:
-    """The cluster decides which solved cases an answer may rest on."""
-    return not result["error"] and ("cases_left_out" not in result or result.get("cluster") == question.cluster)
+    """A stored answer may rest on solved cases of its own patient, or on prompts that lacked the history."""
+    if result["error"] or ("cases_left_out" in result and result.get("cluster") != question.cluster):
+        return False
+    history, prompts = question.context.strip()[:30], [step["prompt"] for step in result["steps"]]
+    return not prompts or any(history in prompt or "Patient history:" in prompt for prompt in prompts)
+
+
+def _with_outdated(folder: RunFolder) -> Iterator[tuple[Result, bool]]:
+    """Each line, and whether a file that its method read has changed since.
+
+    A method may read a file once for many questions, so a line that names none is judged as the last that did.
+    """
+    digest = cache(source_digest)
+
+    def changed(result: Result) -> bool:
+        return any(os.path.isfile(path) and digest(path) != before for path, before in result["files"].items())
+
+    has_code = folder.exists and "code" in folder.manifest["identity"]
+    outdated = has_code and next((changed(own) for _, own in folder.answers.entries() if "files" in own), False)
+    for _, result in folder.answers.entries():
+        outdated = changed(result) if "files" in result else outdated
+        yield result, outdated
 
 
 def _digests(result: Result) -> list[str | None]:

@@ -17,7 +17,6 @@ from backends.prompting.message_images import as_image
 from backends.redaction import describe_error
 from backends.roles import MLLM, Models
 from backends.steps import Step, recording
-from eval.loaders.groups import cluster_key
 from eval.records import Question, Result, StepRecord
 from eval.runs.recipe import Program
 from eval.threads import concurrently
@@ -54,7 +53,7 @@ def answer_one(
     """The question's line of answers.jsonl. A failure goes into its `error` and is never raised."""
     result = blank_result(question)
     started = time.time()
-    with models.active(), dspy.context(trace=None, kin=_kin(question)), recording(watch) as steps:
+    with models.active(), dspy.context(trace=None), recording(watch) as steps:
         try:
             if vision := models.by_role.get(MLLM):
                 vision.engine.check_images(question.paths)
@@ -62,11 +61,7 @@ def answer_one(
             result["scan"] = first.details
             if more:
                 result["more_scans"] = [scan.details for scan in more]
-            prediction = program(image, **question.inputs())
-            result["answer"], result["rationale"] = prediction.answer, prediction.rationale
-            result["confidence"] = prediction.get("confidence")
-            if "cases_left_out" in prediction:
-                result["cases"], result["cases_left_out"] = prediction.cases, prediction.cases_left_out
+            result |= program(image, **question.inputs()).record
         except StopRun as error:
             result["error"] = f"{STOPPED}{error}"
         except (CallFailed, UserError) as error:
@@ -78,15 +73,6 @@ def answer_one(
         "seconds": round(time.time() - started, 3),
         "steps": [cast(StepRecord, asdict(step)) for step in steps],
     }
-
-
-def _kin(question: Question) -> list[tuple[str, str]]:
-    """What a solved case must not share with the question, besides the pixels that are shown."""
-    marks = {
-        "cluster": question.cluster and cluster_key(question.cluster),
-        "image": question.image if question.shown else None,
-    }
-    return [(kind, value) for kind, value in marks.items() if value is not None]
 
 
 def blank_result(question: Question) -> Result:
@@ -120,6 +106,3 @@ def answer_locally(
 
     ordered = (question for group in by_image(questions) for question in group)
     return concurrently(answer, ordered, concurrency, stop_reason)
-
-
-file_digest = source_digest

@@ -17,6 +17,7 @@ from backends.redaction import without_secrets
 from eval.files import Journal, make_private, write_json
 from eval.privacy import is_public
 from eval.records import Grade, Result, Score, flattened
+from eval.runs.prompt_sources import marks_of
 
 FORMAT_VERSION = 1
 _PACKAGES = ("mccot", "dspy", "litellm", "transformers", "torch", "pillow", "pydicom", "mlflow", "hydra-core")
@@ -81,6 +82,7 @@ class RunFolder:
         """Start a run, or check that `identity` is that of the run to resume. `details` go into run.json."""
         self.check_resumable(identity)
         settings = details["settings"]
+        self.path.mkdir(parents=True, exist_ok=True)
         if not is_public(settings) or settings["cases"]["path"]:
             make_private(self.path)
         if self.exists:
@@ -106,9 +108,8 @@ class RunFolder:
             *(labels["method"], labels["prompts"], models, labels["dataset"]),
             "swapped images" * labels["swapped"],
             labels.get("shuffled") and "shuffled options",
-            labels.get("cases") and "solved cases, not zero-shot",
-            labels.get("examples") and "worked examples, not zero-shot",
-            labels.get("tuned_on_test") and "tuned on these questions",
+            *marks_of(self.manifest),
+            labels.get("check") and f"check {labels['check']}",
             labels.get("repeat") and f"repeat {labels['repeat']}",
         )
         return " · ".join(filter(None, parts))

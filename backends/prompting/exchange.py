@@ -1,1 +1,0 @@
-from backends.prompting.adapter import JOINED as JOINED
