@@ -133,7 +133,7 @@ def _parsed(kind: type[Config], word: str, sweep: bool) -> Override:
 
 
 def _chosen(name: str, values: dict[str, Any], config_dir: str | None = None) -> DictConfig:
-    """conf/`name`.yaml with the groups that `values` choose. A method or a judge may be the user's own `module.name`."""
+    """conf/`name`.yaml with the groups that `values` choose. A method or a judge may be a user's `module.name`."""
     groups = {key: str(value).removesuffix(".yaml") for key, value in values.items() if key in _GROUPS and value}
     own = {group: groups.pop(group) for group in ("method", "judge") if "." in groups.get(group, "")}
     settings = OmegaConf.create(_hydra(name, tuple(groups.items()), config_dir)[0])

@@ -12,7 +12,6 @@ from backends.steps import Step
 from eval.command import NOTICE, parser, printable, run_command
 from eval.config import Config
 from eval.files import write_json
-from eval.loaders.groups import with_dicom_patients
 from eval.loaders.options import read_options
 from eval.loaders.placeholders import tidy_marks
 from eval.outputs import input_files, refuse_overwriting
@@ -72,6 +71,8 @@ def main() -> bool:
 
 
 def _question(images: list[Path], text: str, context: str, options: str) -> Question:
+    from eval.loaders.groups import with_dicom_patients
+
     text = tidy_marks(text, len(images))
     check_question(text, context)
     (name, *names), (path, *paths) = [image.name for image in images], [str(image.absolute()) for image in images]

@@ -64,9 +64,7 @@ def announce_all(plans: Sequence[Plan]) -> None:
     notices = [notice for plan in plans for notice in _check(plan)]
     check_share(plans[0].config.share, (question for plan in plans for question in plan.dataset.questions))
     if (plans[0].config.cases.path or plans[0].config.cases.split) and not any(plan.recipe.cases for plan in plans):
-        raise UserError(
-            "This method reads no solved cases. Drop cases.path and cases.split, or add method=mccot_cases."
-        )
+        raise UserError("This method reads no solved cases. Drop the cases settings, or choose method=mccot_cases.")
     if len({plan.config.seed for plan in plans}) > 1 and not any(plan.is_sampled for plan in plans):
         advice = "seed chooses the questions, and the answer to a question stays the same. For independent repeats of"
         notices.append((logging.WARNING, f"{advice} a run, set model.temperature or llm.temperature and sweep repeat."))

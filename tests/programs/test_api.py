@@ -1,5 +1,6 @@
 """Runs from Python."""
 
+import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,3 +49,17 @@ def test_a_loaded_program_recovers_once_its_provider_is_back(provider, served):
     assert all(errors) and any(isinstance(error, StopRun) for error in errors)
     provider.reply = lambda request: "Lung"
     assert program(IMAGE, "And now?").answer == "Lung"
+
+
+def test_a_loop_over_local_models_frees_the_earlier_weights(tiny_models):
+    from transformers import PreTrainedModel
+
+    def loaded():
+        gc.collect()
+        return {type(own).__name__ for own in gc.get_objects() if issubclass(type(own), PreTrainedModel)}
+
+    words = [*make_questions(1, 1), *QUIET, "method=blind", "model=smolvlm_tiny", "model.max_tokens.answer=2"]
+    api.run(*words, "llm=smollm_tiny", "llm.max_tokens.answer=2")
+    assert "LlamaForCausalLM" in loaded()
+    api.run(*words, "llm=same")
+    assert loaded() and "LlamaForCausalLM" not in loaded()
