@@ -7,10 +7,10 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from backends.errors import UserError
-from backends.preflight import announce
 from backends.roles import Models, source_of
 from eval.command import nearest
 from eval.config import Config
+from eval.preflight import announce
 from eval.records import fingerprint
 from eval.runs.recipe import Recipe
 from eval.settings import compose, method_config
@@ -41,7 +41,6 @@ def load(*overrides: str, method: AnyMethod | None = None) -> Method:
 
 
 def ready_program(config: Config, method: AnyMethod | None = None) -> Method:
-    config = Config.of(config)
     recipe = recipe_of(config, method)
     program: Method = recipe.build()  # type: ignore[assignment]
     for note in recipe.notes:
@@ -53,7 +52,6 @@ def ready_program(config: Config, method: AnyMethod | None = None) -> Method:
 
 def recipe_of(config: Config, method: AnyMethod | None = None) -> Recipe:
     """The user's files are read here, once, so that Ray workers need none of them. `method` replaces the setting."""
-    config = Config.of(config)
     variant = read_variant(str(config.choices["prompts"]), config.prompts)
     recipe = _from_settings(config) if method is None else _from_object(method)
     build = partial(_prepared, recipe.build, variant, bool(recipe.code or method))

@@ -66,8 +66,8 @@ class Method(dspy.Module):
         items = source if isinstance(source, (list, tuple)) and not any(map(_is_row, source)) else [source]
         if not items:
             raise UserError("The list of images is empty.")
-        if MLLM in self.roles():
-            model_for(MLLM).engine.check_images([str(own) for own in items if isinstance(own, (str, os.PathLike))])
+        if (paths := [str(own) for own in items if isinstance(own, (str, os.PathLike))]) and MLLM in self.roles():
+            model_for(MLLM).engine.check_images(paths, self.view)
         groups: list[tuple[str, ...]] = []
         for item in items:
             groups += groups_in(item) if isinstance(item, dspy.Image) else [load_scan(item, self.view).urls]

@@ -8,7 +8,7 @@ import dspy
 from backends.roles import model_for
 from programs.query import Query
 
-_NEVER_SHORTENED = ("question", "task", "specialist", "specialists", "options")
+_NEVER_SHORTENED = ("question", "task", "specialist", "specialists", "options", "patient_history", "context")
 _CHOOSE = "\nAnswer with the letter of one option."
 
 

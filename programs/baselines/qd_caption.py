@@ -30,6 +30,6 @@ class QDCaption(Method):
         words = list(dict.fromkeys(CountVectorizer(stop_words="english").build_analyzer()(question)))
         if len(words) <= _MOST_KEYWORDS:
             return words
-        from backends.local.similarity import rank_by_similarity
+        from backends.local.encoders import rank_by_similarity
 
         return rank_by_similarity(self.encoder, question, words)[:_MOST_KEYWORDS]
