@@ -10,13 +10,13 @@ from backends.cache import ReplyCache
 from backends.errors import StopRun, UserError
 from backends.identity import hashed_fields
 from backends.imaging.images import source_digest
-from backends.preflight import announce
-from backends.roles import LLM, MLLM, Model, Models, open_model, source_of
+from backends.roles import LLM, Model, Models, open_model, source_of
 from eval.files import make_private, write_json
 from eval.grading.answer import needs_judge
 from eval.grading.judges import Judge, open_judge
 from eval.grading.metrics import leading
 from eval.loaders.datasets import tuning_split
+from eval.preflight import announce
 from eval.questions import Question, essences
 from eval.records import fingerprint
 from eval.runs.recipe import Recipe
@@ -64,12 +64,11 @@ def compile_method(config: OptimizeConfig, own: AnyMethod | None = None) -> Comp
         )
     judged, reflector = any(map(needs_judge, questions)), _reflector(config)
     used = [*(source_of(role, config) for role in program.roles()), *["judge"] * judged, *filter(None, [reflector])]
-    announce(config, used, with_cases=program.shows_cases)
+    paths = [path for question in questions for path in question.paths]
+    announce(config, used, tracks=True, images=paths, with_cases=program.shows_cases)
 
     ledger = Ledger(config.max_calls, config.max_cost)
     models, judge = Models.open(config, program.roles(), ledger), open_judge(config, ledger) if judged else None
-    if vision := models.by_role.get(MLLM):
-        vision.engine.check_images({path for question in questions for path in question.paths})
     reflection = _reflection_model(config, reflector, ledger) if reflector else None
     objective = Objective(leading(questions, judge is not None)[0], judge)
     metric = objective.metric.name

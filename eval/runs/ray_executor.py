@@ -120,7 +120,7 @@ class _Dispatcher:
     def _check_images(self, question: Question) -> None:
         """A worker gets no files, so it cannot read their headers."""
         if self._vision:
-            self._vision.engine.check_images(question.paths)
+            self._vision.engine.check_images(question.paths, self._plan.view)
         if self._remote and any(burned_in(path, self._plan.view) for path in question.paths):
             raise UserError("Its pixels hold identifying text. To send it to the cluster, set send_burned_in=true.")
 

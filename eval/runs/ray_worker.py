@@ -82,7 +82,7 @@ class Worker:
         budget = _BudgetClient(shared, number, config.max_cost) if shared else Budget()
         self._models = Models.open(config, self._program.roles(), budget)
         for model in self._models.by_role.values():
-            model.engine.check_key()
+            model.engine.check()
         return os.getpid()
 
     def answer(self, question: Question, scan: Scan, *more: Scan) -> Result:
