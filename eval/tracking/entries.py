@@ -169,9 +169,3 @@ def _place(path: Path, screen: Screen) -> str:
     if screen.hides_files:
         return "…" + "".join(re.findall(r"-[0-9a-f]{8}$", path.name))
     return str(path.absolute())
-
-
-def track_compilation(config: Any, *rest: Any) -> bool:
-    from eval.tracking import sync
-
-    return sync.track_compilation(TrackingConfig(**config), *rest)

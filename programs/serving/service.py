@@ -9,10 +9,10 @@ from queue import SimpleQueue
 
 from backends.errors import UserError
 from backends.imaging.images import Scan
-from backends.preflight import announce, preflight
 from backends.roles import LLM, MLLM, Models, source_of
 from backends.steps import Step
 from eval.config import Config
+from eval.preflight import announce, preflight
 from eval.records import Question, Result, Settings
 from eval.runs.runner import answer_one
 from eval.settings import CONF, compose
