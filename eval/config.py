@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, Field, PlainValidator
+from pydantic import BaseModel, BeforeValidator, Field, PlainValidator
 
 from backends.imaging.images import View
 from backends.settings import ModelSettings
-from backends.validation import Amount, Count, Name, Switch, Text, Whole, parse
+from backends.validation import Amount, Count, Name, Switch, Text, parse
 from eval.grading.settings import JudgeConfig
 from eval.loaders.settings import Columns, DatasetConfig
 from eval.tracking.settings import TrackingConfig
@@ -53,19 +53,16 @@ class Config(ModelSettings, frozen=True):
     cases: CasesConfig
     confidence: Literal["auto", "samples", "none"]
     confidence_samples: Count
-    metrics: list[Name]
+    metrics: Annotated[list[Name], BeforeValidator(lambda names: [names] if isinstance(names, str) else names or [])]
     concurrency: Count
     tracking: TrackingConfig
     share: list[Name] | Name | None
     out: Text | None = None
 
     @classmethod
-    def of(cls, settings: "Mapping[str, Any] | Config") -> Self:
+    def of(cls, settings: Mapping[str, Any]) -> Self:
         """Raises UserError, naming the first setting that is wrong."""
-        if isinstance(settings, Config):
-            return settings  # type: ignore[return-value]
-        kind: Any = EveryConfig if cls is Config else cls
-        return parse(kind, {**settings, "resolved": dict(settings)})
+        return parse(cls, {**settings, "resolved": dict(settings)})
 
     def changed(self, values: Mapping[str, Any]) -> Self:
         """A copy with other values under these dotted names, as in `{"dataset.split": "train"}`."""
@@ -78,12 +75,6 @@ class Config(ModelSettings, frozen=True):
             group[last] = value
         return self.of(settings)
 
-    def __getitem__(self, name: str) -> Any:
-        return self.resolved[name]
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self.resolved.get(name, default)
-
 
 class RunConfig(Config, frozen=True):
     yaml: ClassVar[str] = "run"
@@ -93,20 +84,3 @@ class RunConfig(Config, frozen=True):
     executor: ExecutorConfig = ExecutorConfig()
     keep_tuned_on: Switch = False
     dry_run: Switch = False
-
-
-class EveryConfig(RunConfig, frozen=True):
-    dataset: DatasetConfig = DatasetConfig(name="demo")
-    limit: Count | None = None
-    name: Text | None = None
-    columns: Columns = {}
-    sheet: Text | None = None
-    encoding: Text | None = None
-    cluster: Text | None = None
-    baseline_limit: Whole = 0
-    padded: list[Count] = []
-    padded_limit: Count | None = None
-    whole: Switch = False
-    bare: Switch = False
-    latency: Amount | None = None
-    repeat_to: Count | None = None

@@ -25,7 +25,7 @@ from backends.errors import UserError
 from backends.redaction import is_credential
 from backends.validation import VERBATIM
 from eval.command import nearest, parser
-from eval.config import Config, EveryConfig
+from eval.config import Config
 from eval.records import Settings, flattened
 
 Kind = TypeVar("Kind", bound=Config)
@@ -35,10 +35,8 @@ _GROUPS = ("model", "llm", "judge", "method", "prompts", "dataset", "executor", 
 _composing = threading.Lock()
 
 
-def compose(kind: Any, words: Sequence[str], config_dir: str | None = None) -> Any:
+def compose(kind: type[Kind], words: Sequence[str], config_dir: str | None = None) -> Kind:
     """The settings of `kind.yaml` under `words`, of which the last wins. `config_dir` holds further choices."""
-    if isinstance(kind, str):
-        return compose(_named(kind), words, config_dir).resolved
     if stray := [word for word in words if not isinstance(word, str) or "=" not in word and word[:1] != "~"]:
         raise UserError(f'Give each setting as text by itself, as in "limit=50", not {stray[0]!r}.')
     with _explained():
@@ -61,13 +59,9 @@ def compose(kind: Any, words: Sequence[str], config_dir: str | None = None) -> A
     return kind.of(resolved)
 
 
-def _named(name: str) -> Any:
-    return type("Named", (EveryConfig,), {"yaml": name, "__module__": __name__})
-
-
-def method_config(choice: str, config: Any) -> Settings:
+def method_config(choice: str, config: Config) -> Settings:
     """What `method` would be under these settings, had `choice` been chosen."""
-    settings = Config.of(config).resolved
+    settings = config.resolved
     with _explained():
         chosen = _chosen("ask", {"method": choice})
         for name in settings.keys() & {"specialists", "dataset"}:
@@ -90,10 +84,8 @@ def sweep(kind: type[Kind], words: Sequence[str], config_dir: str | None = None)
     return [list(run) for run in product(*values)]
 
 
-def from_command_line(kind: Any, description: str = "") -> Any:
+def from_command_line(kind: type[Kind], description: str = "") -> list[Kind]:
     """The settings of each run that the command line asks for, all checked before any starts."""
-    if isinstance(kind, str):
-        return [config.resolved for config in from_command_line(_named(kind), description)]
     module = "optimize.run" if kind.yaml == "optimize" else f"programs.{kind.yaml}"
     arguments = parser(module, description)
     arguments.add_argument("words", nargs="*", metavar="key=value")

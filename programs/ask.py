@@ -95,7 +95,7 @@ def ask(question: Question, config: Config) -> Result:
         print(printable(f"{name}: {how}" if how else name))
     print()
     assert program.models
-    return answer_one(program, program.models, question, scans, _show)
+    return answer_one(program, program.models, question, scans, _show, config.image)
 
 
 def _show(step: Step) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
 from backends.local.engine import partly_done, unload
-from backends.preflight import preflight
 from backends.prompting.adapter import JOINED
 from backends.roles import Models
 from backends.steps import watching
@@ -17,6 +16,7 @@ from eval.config import Config
 from eval.grading.answer import needs_judge
 from eval.grading.judges import Judge, open_judge
 from eval.outputs import input_files
+from eval.preflight import preflight
 from eval.privacy import check_share
 from eval.records import Question, Result, fingerprint
 from eval.runs import summary
@@ -80,6 +80,8 @@ def _check(plan: Plan) -> list[tuple[int, str]]:
     notices = preflight(
         plan.config,
         [*plan.sources, *["judge"] * _needs_judge(plan)],
+        tracks=True,
+        images=[*(path for own in plan.dataset.questions for path in own.paths), *plan.recipe.case_images],
         with_cases=getattr(plan.program, "shows_cases", False),
         has_work=lambda: _has_work(plan),
     )

@@ -10,9 +10,9 @@ from typing import Any
 
 from backends.imaging.view import View
 from backends.roles import Models, source_of
-from eval.config import EveryConfig, RunConfig
+from eval.config import RunConfig
 from eval.loaders.datasets import Dataset, default_split, load_dataset
-from eval.records import Question, Settings, flattened
+from eval.records import Question, flattened
 from eval.runs.identity import folder_hash, identity_of
 from eval.runs.overlap import HeldOut, hold_out
 from eval.runs.recipe import Program, Recipe
@@ -29,13 +29,6 @@ class Plan:
     """Sets its folder apart from those of `siblings`."""
     siblings: tuple[Path, ...] = ()
     """The folders of the sweep's other runs that give the same answers, and only sample or score them otherwise."""
-
-    def __post_init__(self) -> None:
-        self.config = EveryConfig.of(self.config)
-
-    @property
-    def settings(self) -> Settings:
-        return self.config.resolved
 
     @cached_property
     def program(self) -> Program:

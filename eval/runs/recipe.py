@@ -1,6 +1,6 @@
 """What a run is handed in place of a method, so that `eval` need not know how one is made."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -37,3 +37,5 @@ class Recipe:
     """The text of that code, by file name."""
     cases: str | None = None
     """The name of the solved cases that the method is handed."""
+    case_images: Sequence[str] = ()
+    """Those of their files that the vision model may be shown."""

@@ -48,7 +48,12 @@ def shown_image(question: Question, scans: ScanSource) -> tuple[dspy.Image, list
 
 
 def answer_one(
-    program: Program, models: Models, question: Question, scans: ScanSource, watch: Callable[[Step], None] | None = None
+    program: Program,
+    models: Models,
+    question: Question,
+    scans: ScanSource,
+    watch: Callable[[Step], None] | None = None,
+    view: View | None = None,
 ) -> Result:
     """The question's line of answers.jsonl. A failure goes into its `error` and is never raised."""
     result = blank_result(question)
@@ -56,7 +61,7 @@ def answer_one(
     with models.active(), dspy.context(trace=None), recording(watch) as steps:
         try:
             if vision := models.by_role.get(MLLM):
-                vision.engine.check_images(question.paths)
+                vision.engine.check_images(question.paths, view)
             image, (first, *more) = shown_image(question, scans)
             result["scan"] = first.details
             if more:
@@ -102,7 +107,7 @@ def answer_locally(
 
     def answer(question: Question) -> Result:
         with memory.scans() as scans:
-            return answer_one(program, models, question, scans)
+            return answer_one(program, models, question, scans, view=view)
 
     ordered = (question for group in by_image(questions) for question in group)
     return concurrently(answer, ordered, concurrency, stop_reason)
