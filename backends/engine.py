@@ -62,9 +62,6 @@ class Engine(ABC):
     def check(self) -> None:  # noqa: B027
         """Raise UserError if a key is missing, or if the model does not take what it is to be sent."""
 
-    def check_key(self) -> None:
-        self.check()
-
     def check_images(self, paths: Iterable[str], view: View | None = None) -> None:  # noqa: B027
         """Raise UserError if the pixels of one of these files must not be sent to the model."""
 

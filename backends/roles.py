@@ -14,8 +14,7 @@ from backends.errors import UserError
 from backends.identity import hashed_fields
 from backends.prompting.adapter import PlainAdapter
 from backends.prompting.sampling import Draw
-from backends.settings import AdapterSettings, LocalModel, ModelConfig, ModelSettings, RoutedModel, part_of
-from backends.validation import parse
+from backends.settings import AdapterSettings, LocalModel, ModelSettings, RoutedModel, part_of
 
 LLM = "llm"
 MLLM = "mllm"
@@ -53,13 +52,12 @@ class Model:
         return context
 
 
-def open_model(setting: str, config: Any, cache: ReplyCache | None, budget: Budget) -> Model:
+def open_model(setting: str, config: LocalModel | RoutedModel, cache: ReplyCache | None, budget: Budget) -> Model:
     """The model that a `model`, `llm` or `judge` config describes. No weights are loaded yet."""
-    parsed: LocalModel | RoutedModel = parse(ModelConfig, config, setting) if isinstance(config, dict) else config  # type: ignore[arg-type]
-    adapter = PlainAdapter(**vars(part_of(parsed, AdapterSettings)))
-    if not parsed.name:
+    adapter = PlainAdapter(**vars(part_of(config, AdapterSettings)))
+    if not config.name:
         raise UserError(f"Name the model to use: {setting}.name=...")
-    return Model.of(parsed.open(setting, cache, budget), adapter)
+    return Model.of(config.open(setting, cache, budget), adapter)
 
 
 class Models:
@@ -72,8 +70,6 @@ class Models:
     @classmethod
     def open(cls, settings: ModelSettings, roles: Iterable[str], budget: Budget) -> Self:
         """Open the models of `roles` only."""
-        if isinstance(settings, dict):
-            settings = parse(ModelSettings, settings)
         cache = ReplyCache() if settings.cache else None
         sources = {role: source_of(role, settings) for role in sorted(roles)}
         opened = {name: open_model(name, settings.model_named(name), cache, budget) for name in set(sources.values())}
@@ -109,8 +105,7 @@ class Models:
 
 def source_of(role: str, settings: ModelSettings) -> str:
     """The setting that supplies a role's model. `llm=same` borrows the vision model."""
-    backend = settings["llm"]["backend"] if isinstance(settings, dict) else settings.llm.backend
-    return "model" if backend == "same" else SETTING_OF[role]
+    return "model" if settings.llm.backend == "same" else SETTING_OF[role]
 
 
 def model_for(role: str) -> Model:

@@ -47,7 +47,7 @@ class Method(dspy.Module):
         check_question(query.text, query.history)
         own_models = self.models if dspy.settings.get("models") is None else None
         if own_models:
-            own_models.revive()
+            own_models.restart()
         with own_models.active() if own_models else nullcontext(), recording() as steps:
             image = image if isinstance(image, dspy.Image) else self._loaded(image)
             with files_read() if self.has_user_code else nullcontext({}) as files:

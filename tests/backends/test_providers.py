@@ -145,13 +145,18 @@ def test_an_unreadable_assignment_is_an_error_and_is_not_cached(provider, served
     assert run(*words)
 
 
-def test_a_prompt_too_long_loses_supporting_material_and_keeps_its_question(provider, served):
-    provider.reply = lambda request: (
-        Failure(400, "maximum context length", "context_length_exceeded") if len(request.prompt) > 3000 else None
-    )
-    assert run(*served, *make_questions(1, context="cough " * 2000))
+def test_a_prompt_too_long_loses_what_models_wrote_and_never_the_history(provider, served):
+    def reply(request):
+        if len(request.prompt) > 3000:
+            return Failure(400, "maximum context length", "context_length_exceeded")
+        return "shadow " * 200 if request.images else None
+
+    provider.reply = reply
+    assert run(*served, *make_questions(1, context="cough " * 50))
     step = answers()["q0"]["steps"][-1]
-    assert step["shortened"] and "What is number 0?" in step["prompt"] and "cough" in step["prompt"]
+    assert step["shortened"] and "What is number 0?" in step["prompt"] and step["prompt"].count("cough") == 50
+    assert not run(*served, *make_questions(1, context="cough " * 2000), "out=long")
+    assert answers("long")["q0"]["error"].startswith("too_long")
 
 
 def test_the_cache_tells_servers_settings_and_images_apart(provider, direct):
