@@ -1,8 +1,12 @@
-"""Caps on what one command may spend."""
+"""What one command may spend, and the log of what a run has spent."""
 
+import json
+import os
 import threading
-from collections.abc import Callable, Iterable
-from typing import NoReturn
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NoReturn
 
 from backends.errors import StopRun
 
@@ -11,6 +15,18 @@ def total(costs: Iterable[float | None]) -> float | None:
     """None if any is unknown."""
     listed = list(costs)
     return None if None in listed else sum(filter(None, listed), 0.0)
+
+
+def read_log(file: Path) -> Iterator[dict[str, Any]]:
+    """See `Budget.logging_to`. A line that a full disk tore is skipped."""
+    with suppress(FileNotFoundError), file.open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError):
+                yield json.loads(line)
+
+
+def paid_in(file: Path, settings: Collection[str] = ("model", "llm")) -> float | None:
+    return total(line["paid"] for line in read_log(file) if line.get("setting") in settings)
 
 
 class Budget:
@@ -29,9 +45,30 @@ class Budget:
         """Why a call was last turned away."""
         self.checks: list[Callable[[], None]] = []
         """What must hold before the command spends time on loading weights. Each raises StopRun if it does not."""
+        self._log_file: Path | None = None
         self._reserved = 0.0
         self._in_flight = 0
         self._changed = threading.Condition()
+
+    @contextmanager
+    def logging_to(self, file: Path) -> Iterator[None]:
+        """Engines note there each cache `key` that they use, and what each try was `paid`, by `setting`.
+
+        A question's steps are stored only when it ends, so a kill would lose both.
+        """
+        outer, self._log_file = self._log_file, file
+        try:
+            yield
+        finally:
+            self._log_file = outer
+
+    def log(self, **line: Any) -> None:
+        if not (file := self._log_file):
+            return
+        with suppress(OSError):  # The run's own files will report it.
+            mode = file.parent.stat().st_mode & 0o666
+            with open(file, "ab", opener=lambda path, flags: os.open(path, flags, mode)) as stream:
+                stream.write(json.dumps(line).encode() + b"\n")
 
     def run_checks(self) -> None:
         for check in list(self.checks):

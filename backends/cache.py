@@ -3,15 +3,20 @@
 import json
 import os
 import sqlite3
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import diskcache
 
+from backends.budget import read_log
+from backends.calls import NEXT_REPLY
 from backends.errors import UserError
 
 SIZE_LIMIT = 4 * 2**30
+_TELLING_LENGTH = 40
+"""A shorter reply, such as "Yes", is known to be a step's only by its numbers of tokens."""
 # A locked, damaged or full cache costs a repeated call and never an answer.
 _TROUBLE = (diskcache.Timeout, sqlite3.Error, OSError, ValueError)
 
@@ -54,3 +59,34 @@ class ReplyCache:
     def put(self, key: str, reply: dict[str, Any]) -> None:
         with suppress(*_TROUBLE):
             self._store.set(key, json.dumps(reply))
+
+    def delete(self, keys: set[str], steps: Iterable[Mapping[str, Any]]) -> int:
+        marks: set[Any] = set()
+        for step in steps:
+            marks.add((step["reply"], step.get("input_tokens"), step.get("output_tokens")))
+            marks.update(text for text in step["reply"].split(NEXT_REPLY) if len(text) >= _TELLING_LENGTH)
+
+        def is_meant(key: str) -> bool:
+            reply = self.get(key) or {}
+            text = reply.get("text")
+            return text in marks or (text, reply.get("input_tokens"), reply.get("output_tokens")) in marks
+
+        self._store.reset("sqlite_secure_delete", 1)
+        meant = [key for key in self._store.iterkeys() if key in keys or is_meant(key)]
+        with self._store.transact(retry=True):
+            deleted = sum(map(self._store.delete, meant))
+        self._store.close()
+        with closing(sqlite3.connect(Path(self._store.directory) / "cache.db")) as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # SQLite's log would still hold their text.
+        return deleted
+
+
+def delete_replies(log: Path, steps: Iterable[Mapping[str, Any]]) -> int:
+    """Erase a run's replies from the cache, and say how many there were.
+
+    `log` has their keys (see `Budget.logging_to`). Those of earlier releases and of Ray's workers are found by the
+    `reply` of their `steps`.
+    """
+    if not (cache_folder() / "replies").exists():
+        return 0
+    return ReplyCache().delete({line["key"] for line in read_log(log) if "key" in line}, steps)

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+NEXT_REPLY = "\n\n[next reply]\n"
+"""Between the replies of one step."""
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -103,6 +106,9 @@ class Reply:
     confidence: float | None = None
     """The geometric mean of the token probabilities of the reply's last field."""
     cost: float | None = 0.0
+    """Its price in US dollars, also if it came from the cache. None if that is unknown."""
+    paid: float | None = 0.0
+    """What was billed for it now, with the tries that failed."""
     cached: bool = False
     sampled: bool = False
     """The model would not take the temperature, and sampled at its own."""

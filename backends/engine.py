@@ -71,9 +71,17 @@ class Engine(ABC):
     def load(self) -> object:  # noqa: B027
         """Do now what would delay the first call."""
 
+    @property
+    def follows_layouts(self) -> bool:
+        """False if the model is known to be too small to give several outputs in one reply."""
+        return True
+
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         """US dollars for a call of that size, or None if unknown."""
         return 0.0
+
+    def cost_of(self, cached: Reply) -> float | None:
+        return cached.cost
 
     def stop(self, reason: str) -> StopRun:
         """Refuse every call from now on. Returns the error to raise."""
@@ -118,7 +126,7 @@ class Engine(ABC):
         with self._lock:
             first = self._in_flight.setdefault(key, mine)
         if first is not mine:
-            return replace(first.result(), cached=True, cost=0.0)
+            return replace(first.result(), cached=True, paid=0.0)
         try:
             reply = self._cached_or_paid(key, call, usable)
             mine.set_result(reply)
@@ -131,10 +139,13 @@ class Engine(ABC):
                 del self._in_flight[key]
 
     def _cached_or_paid(self, key: str, call: Call, usable: Callable[[Reply], bool]) -> Reply:
+        if self.cache:
+            self.budget.log(key=key)
         if self.cache and (stored := self.cache.get(key)):
             tokens = tuple(Token(*token) for token in stored.get("tokens", ()))
-            self.check_model(stored.get("model"))
-            return replace(Reply(**stored), tokens=tokens, cached=True, cost=0.0)
+            reply = replace(Reply(**stored), tokens=tokens, cached=True, paid=0.0)
+            self.check_model(reply.model)
+            return replace(reply, cost=self.cost_of(reply))
         reply = self._paid(call)
         if self.cache and reply.outcome == "ok" and usable(reply):
             self.cache.put(key, asdict(reply))

@@ -15,9 +15,6 @@ class CallFailed(Exception):
     `outcome` is `refusal`, `content_filter`, `empty`, `unreadable`, `truncated`, `too_long` or `error`.
     """
 
-    cost: float | None = 0.0
-    """What the tries that gave no reply were billed."""
-
     def __init__(self, outcome: str, message: str) -> None:
         super().__init__(outcome, message)
         self.outcome = outcome

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from backends.budget import total
-from backends.calls import Reply
+from backends.calls import NEXT_REPLY, Reply
 from backends.errors import StopRun
 
 Item = TypeVar("Item")
@@ -34,7 +34,8 @@ class Step:
     outcome: str = "ok"
     """`ok`, `stopped`, or one of `CallFailed`'s outcomes."""
     cost: float | None = 0.0
-    """US dollars, or None where the price is unknown."""
+    paid: float | None = 0.0
+    """See `Reply.cost` and `Reply.paid`."""
     started: float = 0.0
     confidence: float | None = None
     note: str | None = None
@@ -50,10 +51,10 @@ class Step:
     def add(self, reply: Reply) -> None:
         """Count one of the step's requests."""
         self.cached = reply.cached and (self.cached or not self.reply)
-        self.reply = f"{self.reply}\n\n[next reply]\n{reply.text}" if self.reply else reply.text
+        self.reply = self.reply + NEXT_REPLY + reply.text if self.reply else reply.text
         self.input_tokens += reply.input_tokens
         self.output_tokens += reply.output_tokens
-        self.cost = total((self.cost, reply.cost))
+        self.cost, self.paid = total((self.cost, reply.cost)), total((self.paid, reply.paid))
         self.truncated |= reply.truncated
         self.sampled |= reply.sampled
         self.confidence, self.model, self.fingerprint = reply.confidence, reply.model, reply.fingerprint
@@ -61,7 +62,8 @@ class Step:
     def fail(self, error: Exception) -> None:
         self.outcome = "stopped" if isinstance(error, StopRun) else getattr(error, "outcome", "error")
         self.cached = False
-        self.cost = total((self.cost, getattr(error, "cost", 0.0)))
+        # Equal calls in flight share one error, and only one of them was billed.
+        self.paid = total((self.paid, vars(error).pop("paid", 0.0)))
 
 
 _sinks: contextvars.ContextVar[tuple[list[Step], ...]] = contextvars.ContextVar("step_sinks", default=())

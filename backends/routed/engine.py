@@ -40,7 +40,7 @@ class _Bill:
     """What a call's tries have cost."""
 
     tries: int = 0
-    cost: float | None = 0.0
+    paid: float | None = 0.0
 
 
 class RoutedEngine(Engine):
@@ -49,8 +49,8 @@ class RoutedEngine(Engine):
         self.route = route = Route(settings)
         identity = {"name": settings.name, "api_base": route.base, "seed": settings.seed, "params": settings.params}
         super().__init__(identity | settings.additions(), cache, budget)
-        self._throttle = throttle_of(route.provider, route.address and route.address.rstrip("/"), budget)
-        self._throttle.tighten(settings.rpm, settings.max_in_flight)
+        self.throttle = throttle_of(route.provider, route.address and route.address.rstrip("/"), budget)
+        self.throttle.tighten(settings.rpm, settings.max_in_flight)
         # Under a cap, one reply first shows whether the provider bills more tokens than it was allowed.
         self._health = Health(2 if budget.max_cost is None else 1)
         self._overrun = 0, 0
@@ -133,6 +133,11 @@ class RoutedEngine(Engine):
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         return self._prices.of(input_tokens, output_tokens)
 
+    def cost_of(self, cached: Reply) -> float | None:
+        """Prices that the user gives hold also for a reply that was cached under others."""
+        stated = self.settings.input_price is not None or self.settings.output_price is not None
+        return self.price(cached.input_tokens, cached.output_tokens) if stated and cached.input_tokens else cached.cost
+
     def most_cost(self, call: Call) -> float:
         given, made = (most + more for most, more in zip(self._most_tokens(call), self._overrun, strict=True))
         return self._prices.of(given, made, made) or 0.0
@@ -148,17 +153,27 @@ class RoutedEngine(Engine):
             raise self._give_up(request.not_taken(self.settings, "temperature", temperature))
         return self.route.connection | {name: value for name, value in arguments.items() if name not in refused}
 
+    def send(self, arguments: dict[str, Any]) -> Reply:
+        return send(arguments, self._prices)
+
     def _paid(self, call: Call) -> Reply:
         """Any try can be billed, so each makes its own reservation."""
         self.check_running()
-        reply = self.generate(call)
-        self.check_model(reply.model)
-        return reply
+        return self.generate(call)
 
     def generate(self, call: Call) -> Reply:
         bill = _Bill()
         try:
-            return replace(self._with_retries(call, bill), cost=bill.cost)
+            reply = self._answered(call, bill)
+            self.check_model(reply.model)
+        except Exception as error:
+            vars(error)["paid"] = bill.paid  # For `Step.fail`.
+            raise
+        return replace(reply, paid=bill.paid)
+
+    def _answered(self, call: Call, bill: _Bill) -> Reply:
+        try:
+            return self._with_retries(call, bill)
         except UserError:
             raise
         except CallFailed as error:
@@ -175,7 +190,6 @@ class RoutedEngine(Engine):
                         f"{self.name} rejects every call. Check {self.settings.setting}.params, its "
                         f"max_tokens, and that it takes such images. The provider said: {failure.message}"
                     )
-        failure.cost = bill.cost
         raise failure
 
     def _rejects_a_trial(self, like: Call, bill: _Bill) -> bool:
@@ -250,23 +264,28 @@ class RoutedEngine(Engine):
         bill.tries += 1
         cost: float | None = 0.0
         try:
-            with self._throttle.turn():
+            with self.throttle.turn():
                 self.check_running()
-                reply = send(arguments, self._prices)
+                reply = self.send(arguments)
             cost = reply.cost
-            bill.cost = total((bill.cost, cost))
+            self._charge(bill, cost)
             if capped and cost is not None and cost > most:
                 self._learn_overrun(call, reply)
             return reply
         except BadResponse as error:
             cost = error.cost
-            bill.cost = total((bill.cost, cost))
+            self._charge(bill, cost)
             raise
         except Exception as error:
             cost = most if provider_errors.may_be_billed(error) else 0.0
             raise
         finally:
             self.budget.settle(most, cost)
+
+    def _charge(self, bill: _Bill, cost: float | None) -> None:
+        bill.paid = total((bill.paid, cost))
+        if cost != 0:
+            self.budget.log(setting=self.settings.setting, paid=cost)
 
     def _most_tokens(self, call: Call) -> tuple[int, int]:
         return request.most_input_tokens(call, self.settings), request.most_output_tokens(call, self.settings)

@@ -70,7 +70,7 @@ class Health:
 class Throttle:
     def __init__(self) -> None:
         self._interval = 0.0
-        self._most_in_flight = math.inf
+        self.most_in_flight = math.inf
         self._in_flight = 0
         self._next = 0.0
         self._changed = threading.Condition()
@@ -78,7 +78,7 @@ class Throttle:
     @contextmanager
     def turn(self) -> Iterator[None]:
         with self._changed:
-            self._changed.wait_for(lambda: self._in_flight < self._most_in_flight)
+            self._changed.wait_for(lambda: self._in_flight < self.most_in_flight)
             self._in_flight += 1
             now = time.monotonic()
             start = max(now, self._next)
@@ -95,7 +95,7 @@ class Throttle:
         """The strictest limit that any engine asks for holds for all."""
         with self._changed:
             self._interval = max(self._interval, 60 / per_minute if per_minute else 0.0)
-            self._most_in_flight = min(self._most_in_flight, in_flight or math.inf)
+            self.most_in_flight = min(self.most_in_flight, in_flight or math.inf)
 
 
 @cache

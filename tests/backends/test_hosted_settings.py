@@ -21,6 +21,7 @@ from tests.fakes import Failure
 from tests.gateways import CALL, engine_at, gateway
 
 PAPERS = ("deepseek", "gpt35", "qwen2", "qwen_vl", "qwen_vl_max")
+SERVED = ("llamacpp", "ollama")
 RETIRED = Failure(404, "The model `gpt-3.5-turbo` has been deprecated", "model_not_found")
 
 
@@ -31,7 +32,7 @@ def shipped():
             yield file.parent.name, file.stem, config["name"]
 
 
-@pytest.mark.parametrize(("group", "option", "name"), [own for own in shipped() if own[1] not in PAPERS])
+@pytest.mark.parametrize(("group", "option", "name"), [own for own in shipped() if own[1] not in PAPERS + SERVED])
 def test_shipped_models_are_in_litellms_list_and_have_not_ended(group, option, name):
     listed = listing(name)
     lives = listed.get("deprecation_date", "9999") > date.today().isoformat()

@@ -7,8 +7,10 @@ from contextlib import suppress
 import litellm
 import pytest
 
-from backends.budget import Budget
+from backends.budget import Budget, paid_in
+from backends.cache import ReplyCache, delete_replies
 from backends.errors import CallFailed, StopRun
+from backends.steps import Step
 from programs.benchmark.loopback import completion
 from tests.fakes import DROP, Failure
 from tests.gateways import CALL, engine_at, numbered
@@ -106,3 +108,40 @@ def test_a_paid_call_does_not_wait_for_free_ones():
     waiter.start()
     waiter.join(30)
     assert refused
+
+
+def test_a_reply_keeps_its_cost_in_the_cache_and_is_paid_for_once(provider, workplace):
+    provider.reply = lambda request: billed(10, finish_reason="stop" if provider.requests[1:] else "error")
+    engine = engine_at(provider.address, cache=ReplyCache(), **CENT_A_TOKEN)
+    with engine.budget.logging_to(log := workplace / "calls.jsonl"), ThreadPoolExecutor(4) as pool:
+        replies = [*pool.map(engine.reply, [CALL] * 4), engine.reply(CALL)]
+    assert [reply.cost for reply in replies] == pytest.approx([0.1] * 5)
+    assert sum(reply.paid for reply in replies) == engine.budget.cost == paid_in(log) == pytest.approx(0.2)
+    assert paid_in(log, ["judge"]) == 0
+    dearer = engine_at(provider.address, cache=ReplyCache(), input_price=0, output_price=20_000).reply(CALL)
+    assert (dearer.cost, dearer.paid) == (pytest.approx(0.2), 0)
+
+
+def test_a_failed_call_is_paid_for_by_one_of_the_steps_that_shared_it(provider):
+    provider.reply = lambda request: billed(10, finish_reason="error")
+    with pytest.raises(CallFailed) as failure:
+        engine_at(provider.address, retries=1, **CENT_A_TOKEN).reply(CALL)
+    steps = [Step("guide", None, "llm") for _ in range(2)]
+    for step in steps:
+        step.fail(failure.value)
+    assert [(step.cost, step.paid) for step in steps] == [(0, pytest.approx(0.2)), (0, 0)]
+
+
+def test_a_runs_cached_replies_are_erased_and_no_others(provider, workplace):
+    provider.reply = lambda request: f"Finding{request.question}"
+    engine, step = engine_at(provider.address, cache=ReplyCache()), Step("guide", None, "llm")
+    engine.reply(numbered(0))
+    with engine.budget.logging_to(log := workplace / "calls.jsonl"):
+        engine.reply(numbered(0))
+        engine.reply(numbered(1))
+    step.add(engine.reply(numbered(2)))  # As in a run that kept no log.
+    engine.reply(numbered(3))
+    log.write_bytes(log.read_bytes() + b'{"key": "tor')
+    assert delete_replies(log, [vars(step)]) == 3
+    stored = b"".join(file.read_bytes() for file in (workplace / "cache" / "replies").iterdir())
+    assert [f"Finding{number}".encode() in stored for number in range(4)] == [False, False, False, True]

@@ -137,14 +137,18 @@ def test_a_reply_that_was_broken_off_is_retried_and_both_tries_are_charged(provi
     provider.reply = in_turn(completion("The liv", "", finish_reason=reason), completion("The liver", ""))
     engine = engine_at(provider.address, name, input_price=1e6, output_price=1e6)
     reply = engine.reply(CALL)
-    assert (reply.text, reply.cost, engine.budget.cost, engine.budget.calls) == ("The liver", 7, 7, 1)
+    assert (reply.text, reply.paid, engine.budget.cost, engine.budget.calls) == ("The liver", 7, 7, 1)
 
 
 def test_a_reply_that_is_always_broken_off_fails_its_question_and_shows_its_cost(provider, served):
     provider.reply = lambda request: completion("The liv", "", finish_reason="abort")
     prices = ["model.input_price=1000000", "model.output_price=1000000"]
     assert not run(*served, *make_questions(1), "method=direct", "model.retries=1", *prices)
-    assert "abort" in answers()["q0"]["error"] and not answers()["q0"]["answer"] and metrics()["cost"] == 6
+    assert (
+        "abort" in answers()["q0"]["error"]
+        and not answers()["q0"]["answer"]
+        and answers()["q0"]["steps"][0]["paid"] == 6
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")

@@ -163,7 +163,7 @@ def test_the_cache_tells_servers_settings_and_images_apart(provider, direct):
     run(*direct, *PRICED)
     run(*direct, *PRICED, "out=same")
     assert len(provider.requests) == 6 and metrics()["cost"] > 0
-    assert (metrics("same")["cost"], metrics("same")["n_cached"]) == (0, 6)
+    assert (metrics("same")["cost"], metrics("same")["n_cached"]) == (metrics()["cost"], 6)
     for number, change in enumerate(
         [
             "model.max_tokens.answer=5",
@@ -202,7 +202,7 @@ def test_max_cost_is_never_passed(provider, served):
     ]
     with pytest.raises(StopRun, match="max_cost"):
         run(*words, "max_cost=0.1")
-    assert 0.05 < sum(step["cost"] for record in answers().values() for step in record["steps"]) <= 0.1
+    assert 0.05 < sum(step["paid"] for record in answers().values() for step in record["steps"]) <= 0.1
     assert run(*words) and len(provider.requests) == 60
 
 

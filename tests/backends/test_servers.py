@@ -1,15 +1,17 @@
 """Ollama and llama-server, as their stand-ins play them."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from backends.cache import ReplyCache
 from backends.calls import Call, Turn
-from backends.errors import PromptTooLong, UserError
+from backends.errors import PromptTooLong, StopRun, UserError
 from backends.routed.request import blank_picture
 from tests.commands import answers, make_questions, run
 from tests.gateways import CALL, engine_at, numbered
-from tests.served import Ollama, serving
+from tests.served import LlamaCpp, Ollama, serving
 
 
 @pytest.fixture(autouse=True)
@@ -87,3 +89,39 @@ def test_behind_a_gateway_ollama_gets_no_prompt_that_it_could_cut(provider):
     assert engine.reply(CALL).text and provider.requests[0].path == "/v1/chat/completions"
     with pytest.raises(PromptTooLong, match="num_ctx"):
         engine.reply(words(9000))
+
+
+@pytest.mark.parametrize(("kind", "other"), [(Ollama, {"digest": "b" * 64}), (LlamaCpp, {"size": 50})])
+def test_two_quantisations_under_one_name_are_two_models(kind, other):
+    setting = kind.__name__.lower()
+    with serving(kind) as server:
+        settings = [f"llm={setting}", f"llm.api_base={server.address}", "method=blind", *make_questions(1)]
+        assert run(*settings) and run(*settings, "out=cached") and len(server.requests) == 1
+        engine = engine_at(server.address, f"{setting}/llama3.1", cache=ReplyCache())
+        engine.check()
+        vars(server).update(other)
+        with pytest.raises(StopRun, match="is now"):
+            engine.reply(CALL)
+        with pytest.raises(UserError, match="llm.weights: was"):
+            run(*settings)
+        assert run(*settings, "out=other") and len(server.requests) == 3
+
+
+def test_llama_server_is_waited_for_and_gets_as_many_calls_as_its_slots_and_context_hold():
+    with serving(LlamaCpp, loading=1) as server, ThreadPoolExecutor(12) as pool:
+        engine = engine_at(server.address.removesuffix("/v1"), "llamacpp/any")
+        list(pool.map(lambda number: engine.reply(numbered(number)), range(24)))
+        assert 2 <= max(map(len, server.requests)) <= 4 and not engine.follows_layouts
+        assert all(reply.text == "Liver" for reply in pool.map(lambda count: engine.reply(words(count)), range(40, 46)))
+        with pytest.raises(PromptTooLong):
+            engine.reply(words(64))
+
+
+def test_a_llama_server_without_a_projector_or_none_at_all_is_named():
+    with serving(LlamaCpp, vision=False) as server, pytest.raises(UserError, match="takes no images"):
+        engine_at(server.address, "llamacpp/any", setting="model").check()
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        port = unlistening.getsockname()[1]
+        with pytest.raises(UserError, match=f"llama-server -m .* --port {port}"):
+            engine_at(f"http://127.0.0.1:{port}", "llamacpp/any").check()

@@ -1,91 +1,19 @@
-"""Engines for the servers that can be asked what they hold."""
+"""Ollama."""
 
-import os
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
-
-import httpx
 
 from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.calls import Call, Reply
 from backends.errors import PromptTooLong, UserError
-from backends.redaction import describe_error
 from backends.routed import litellm
-from backends.routed.capabilities import provider_of
-from backends.routed.engine import RoutedEngine
+from backends.routed.servers.engine import Served, ServerEngine
 from backends.routed.settings import RoutedSettings
 
 _LEAST_CONTEXT = 4096
 """Ollama's smallest default."""
 _BYTES_PER_TOKEN = 3
 _TOKENS_PER_IMAGE = 768
-
-
-@dataclass(frozen=True)
-class Served:
-    """What a server says of its model. None where it does not."""
-
-    weights: str | None = None
-    context: int | None = None
-    takes_images: bool | None = None
-    remote_host: str | None = None
-
-
-class ServerEngine(RoutedEngine):
-    start: str
-    """The command that starts the server."""
-
-    def describe(self) -> Served:
-        raise NotImplementedError
-
-    @cached_property
-    def served(self) -> Served:
-        return self.describe()
-
-    @cached_property
-    def identity(self) -> dict[str, Any]:
-        return self._identity | ({"weights": self.served.weights} if self.served.weights else {})
-
-    @property
-    def destination(self) -> str | None:
-        return super().destination or self.served.remote_host
-
-    @property
-    def end_notice(self) -> None:
-        return None
-
-    @property
-    def blindness(self) -> str | None:
-        return "says its server" if self.served.takes_images is False else None
-
-    def check(self) -> None:
-        _ = self.served
-        super().check()
-
-    @property
-    def root(self) -> str:
-        return str(self.route.address).rstrip("/").removesuffix("/v1")
-
-    def ask(self, path: str, **query: Any) -> httpx.Response:
-        """A GET, or with `json` a POST."""
-        key = os.environ.get(self.route.key_variable)
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        headers |= {name: str(own) for name, own in (self.settings.params.get("extra_headers") or {}).items()}
-        try:
-            method = "POST" if "json" in query else "GET"
-            return httpx.request(method, self.root + path, headers=headers, timeout=self.settings.timeout, **query)
-        except httpx.TransportError as error:
-            raise UserError(
-                f"No server answers for {self.name} ({describe_error(error)}). Start it with `{self.start}`, or "
-                f"give its address in {self.settings.setting}.api_base."
-            ) from None
-
-
-def _body(response: httpx.Response) -> dict[str, Any]:
-    is_json = response.is_success and "json" in response.headers.get("content-type", "")
-    return dict(response.json()) if is_json else {}
 
 
 class OllamaEngine(ServerEngine):
@@ -103,22 +31,32 @@ class OllamaEngine(ServerEngine):
         name = self.route.bare_name
         # LiteLLM would ask the default address, whatever api_base says, about a model that it does not list.
         litellm().model_cost.setdefault(f"ollama_chat/{name}", {"litellm_provider": "ollama_chat", "mode": "chat"})
-        if "models" not in (listed := _body(self.ask("/api/tags"))):
+        if not (listed := self._listed()):
             self.route.protocol = "hosted_vllm"  # A gateway that passes on only chat completions.
             return Served(context=_LEAST_CONTEXT)
-        held = {own["name"].lower(): own for own in listed["models"] or ()}
-        if not (own := held.get(name.lower()) or held.get(f"{name.lower()}:latest")):
-            raise UserError(
-                f"Ollama does not hold {name}. Run `ollama pull {name}`, or choose one with "
-                f"{self.settings.setting}.name=ollama/NAME. It holds: {', '.join(held) or 'none'}."
-            )
-        shown = _body(self.ask("/api/show", json={"model": name}))
+        shown = self.ask("/api/show", json={"model": name})
         about = shown.get("model_info") or {}
         return Served(
-            weights=f"{own.get('details', {}).get('quantization_level', '')} {own.get('digest', '')[:12]}".strip(),
+            weights=self.weights(),
+            parameters=about.get("general.parameter_count"),
             context=about.get(f"{about.get('general.architecture')}.context_length"),
             takes_images="vision" in shown["capabilities"] if "capabilities" in shown else None,
-            remote_host=own.get("remote_host"),
+            remote_host=listed.get("remote_host"),
+        )
+
+    def weights(self) -> str:
+        listed = self._listed()
+        return f"{listed.get('details', {}).get('quantization_level', '')} {listed.get('digest', '')[:12]}".strip()
+
+    def _listed(self) -> dict[str, Any]:
+        if "models" not in (tags := self.ask("/api/tags")):
+            return {}
+        name, held = self.route.bare_name, {own["name"].lower(): own for own in tags["models"] or ()}
+        if own := held.get(name.lower()) or held.get(f"{name.lower()}:latest"):
+            return dict(own)
+        raise UserError(
+            f"Ollama does not hold {name}. Run `ollama pull {name}`, or choose one with "
+            f"{self.settings.setting}.name=ollama/NAME. It holds: {', '.join(held) or 'none'}."
         )
 
     def arguments(self, call: Call, refused: frozenset[str] = frozenset()) -> dict[str, Any]:
@@ -171,8 +109,3 @@ def _split_at_images(message: dict[str, Any]) -> list[dict[str, Any]]:
             pieces.append([])
         pieces[-1].append(part)
     return [message | {"content": piece} for piece in pieces]
-
-
-def open_routed(settings: RoutedSettings, cache: ReplyCache | None, budget: Budget) -> RoutedEngine:
-    kinds: dict[str, type[RoutedEngine]] = {"ollama": OllamaEngine, "ollama_chat": OllamaEngine}
-    return kinds.get(provider_of(settings), RoutedEngine)(settings, cache, budget)
