@@ -11,6 +11,7 @@ from backends.prompting.sampling import SAMPLING_TEMPERATURE
 from backends.roles import LLM, MLLM
 from backends.steps import recording, side_by_side
 from backends.validation import Amount, Count
+from programs.confidence import leaning, says_yes
 from programs.mccot import MCCoT
 from programs.query import Query
 from programs.stage import Stage
@@ -51,12 +52,12 @@ class AdaptiveMCCoT(MCCoT):
         first, confidence = self.look(image, question)
         # A history is for the LLM to weigh, so with one the first look never has the last word.
         if confidence >= self.threshold and not question.history:
-            return dspy.Prediction(
-                answer=first, rationale="The vision model was sure of its first answer.", confidence=confidence
-            )
-        caption, findings = self.investigate(image, question)
-        final = self.synthesize(question=question, caption=caption, findings=findings, first_answer=first)
-        final.confidence = confidence * (1 + agreement(first, final.answer)) / 2
+            final = dspy.Prediction(answer=first, rationale="The vision model was sure of its first answer.")
+        else:
+            caption, findings = self.investigate(image, question)
+            final = self.synthesize(question=question, caption=caption, findings=findings, first_answer=first)
+            confidence *= (1 + agreement(first, final.answer)) / 2
+        final.confidence, final.probability = confidence, leaning(says_yes(final.answer, question), confidence)
         return final
 
     def look(self, image: dspy.Image, question: Query) -> tuple[str, float]:

@@ -1,5 +1,6 @@
 """From settings to a program."""
 
+import inspect
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,10 +18,11 @@ from eval.settings import compose, method_config
 from programs.cases.loading import load_archive, with_size_defaults
 from programs.custom.identity import identity_of
 from programs.custom.method import CustomMethod
+from programs.custom.sources import sources_of
 from programs.follow_up import FOLLOW_UPS
 from programs.method import Method
-from programs.specialists import load_specialists
-from programs.targets import arguments_of, as_method, instantiate, is_shipped, locate
+from programs.specialists import PAPER_SPECIALISTS, load_specialists
+from programs.targets import arguments_of, as_method, default_of, instantiate, is_shipped, locate
 from programs.variants import Variant, read_variant, stage_prompts
 from programs.yaml_files import CONF, read_mapping
 
@@ -53,20 +55,28 @@ def ready_program(config: Config, method: AnyMethod | None = None) -> Method:
 def recipe_of(config: Config, method: AnyMethod | None = None) -> Recipe:
     """The user's files are read here, once, so that Ray workers need none of them. `method` replaces the setting."""
     variant = read_variant(str(config.choices["prompts"]), config.prompts)
-    recipe = _from_settings(config) if method is None else _from_object(method)
-    build = partial(_prepared, recipe.build, variant, bool(recipe.code or method))
+    recipe = _from_settings(config) if method is None else _from_object(method, config)
+    build = partial(
+        _prepared, recipe.build, variant, bool(recipe.code or method), config.confidence, config.confidence_samples
+    )
     program = build()
     _check_limits(config, program)
     idle = bool(variant.instructions) and not variant.instructions.keys() & program.stages().keys()
     notes = [
         f"The prompt variant {variant.name} changes no stage of {recipe.label or config.choices['method']}."
     ] * idle
+    confidence = {
+        "auto": {},
+        "none": {"confidence": "none"},
+        "samples": {"confidence": f"{config.confidence_samples} samples"},
+    }
     return replace(
         recipe,
         build=build,
         variant=variant.name,
         prompts=stage_prompts(program),
         tuned_on=variant.tuned_on,
+        depends=recipe.depends | confidence[config.confidence],
         notes=[*recipe.notes, *notes],
     )
 
@@ -77,11 +87,13 @@ def settings_of(recipe: Recipe, config: Kind) -> Kind:
     return config.changed({"method": recipe.options, "choices.method": recipe.label}) if is_own else config
 
 
-def _prepared(make: Callable[[], Any], variant: Variant, has_user_code: bool) -> Method:
+def _prepared(make: Callable[[], Any], variant: Variant, has_user_code: bool, confidence: str, samples: int) -> Method:
     program: Method = make()
     variant.apply(program, _known_stages)
     if has_user_code:
         program.has_user_code = True
+    if confidence != "auto":
+        program.set_confidence(confidence, samples)
     return program
 
 
@@ -113,21 +125,35 @@ def _from_settings(config: Config) -> Recipe:
         recipe = replace(recipe, build=build, depends=depends, cases=archive.name, notes=archive.notes)
     if not is_shipped(innermost["_target_"]):
         identity = identity_of(_made(innermost, archive=None))
-        recipe = replace(recipe, code=identity.code | {"its attributes": identity.state})
+        recipe = replace(
+            recipe, code=identity.code | {"its attributes": identity.state}, sources=sources_of(identity.definitions)
+        )
     return recipe
 
 
-def _from_object(method: AnyMethod) -> Recipe:
+def _from_object(method: AnyMethod, config: Config) -> Recipe:
     if not callable(method):
         raise UserError(f'method= takes a DSPy module or a function, not {method!r}. Name others as "method=direct".')
-    made = instantiate(method, {})
+    made = instantiate(
+        method,
+        {},
+        {"specialists": _specialists(config.specialists, config)} if _wants_specialists(method, config) else {},
+    )
     named = method.func if isinstance(method, partial) else method
     named = named if hasattr(named, "__qualname__") else type(named)
     identity, label = identity_of(made), named.__name__.strip("<>")
     # Edited code meets its old folder, and is refused there. Lambdas have no name by which to tell edits from others.
     state = fingerprint([identity.state, identity.code if label == "lambda" else None])
     options = {"_target_": f"{named.__module__}.{named.__qualname__}", "attributes": state}
-    return Recipe(partial(CustomMethod, made), options, "", {}, label=label, code=identity.code)
+    return Recipe(
+        partial(CustomMethod, made),
+        options,
+        "",
+        {},
+        label=label,
+        code=identity.code,
+        sources=sources_of(identity.definitions),
+    )
 
 
 def _options(method: dict[str, Any], config: Config, replaced: str | None = None) -> dict[str, Any]:
@@ -136,9 +162,10 @@ def _options(method: dict[str, Any], config: Config, replaced: str | None = None
     if replaced and (taken := arguments_of(locate(options["_target_"]))) is not None:
         for name in method_config(replaced, config).keys() - taken - {"_target_"}:
             options.pop(name, None)
+    if "specialists" not in options and _wants_specialists(locate(options["_target_"]), config):
+        options["specialists"] = config.specialists
     if "specialists" in options:
-        sources = [*_as_list(options["specialists"]), *_as_list(config.add_specialists)]
-        options["specialists"] = load_specialists(sources)
+        options["specialists"] = _specialists(options["specialists"], config)
     if _wraps(options):
         inner = method_config(str(options["wraps"]), config)
         if _wraps(inner):
@@ -159,6 +186,19 @@ def _made(options: dict[str, Any], **handed: Any) -> AnyMethod:
         arguments["wraps"] = _program(arguments["wraps"], **handed)
     taken = arguments_of(target) or ()
     return instantiate(target, arguments, {name: own for name, own in handed.items() if name in taken})
+
+
+def _wants_specialists(target: Any, config: Config) -> bool:
+    """An argument `specialists` that defaults to None, as MC-CoT's does, already stands for the paper's."""
+    if "specialists" not in (arguments_of(target) or ()):
+        return False
+    default = default_of(target, "specialists")
+    chosen = [*_as_list(config.specialists), *_as_list(config.add_specialists)]
+    return default is inspect.Parameter.empty or (default is None and chosen != list(PAPER_SPECIALISTS))
+
+
+def _specialists(sources: Any, config: Config) -> dict[str, str]:
+    return load_specialists([*_as_list(sources), *_as_list(config.add_specialists)])
 
 
 def _wraps(options: dict[str, Any]) -> bool:

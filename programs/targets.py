@@ -47,6 +47,10 @@ def arguments_of(target: Any) -> set[str] | None:
     return None if any(own.kind == own.VAR_KEYWORD for own in parameters) else {own.name for own in parameters}
 
 
+def default_of(target: Any, argument: str) -> Any:
+    return inspect.signature(_maker(target)).parameters[argument].default
+
+
 def instantiate(
     target: Any, settings: Mapping[str, Any], handed: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:

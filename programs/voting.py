@@ -42,9 +42,9 @@ def meaning(answer: str, query: Query) -> Hashable:
 
 
 def draw_samples(
-    ask: Callable[[int], dspy.Prediction], count: int, temperature: float | None
+    ask: Callable[[int], dspy.Prediction], count: int, temperature: float | None, may_fail: bool = False
 ) -> dict[int, dspy.Prediction]:
-    """Independent samples by their number. One that fails is left out, and its step says so, unless all do."""
+    """Independent samples by their number. One that fails is left out. If all do, that raises unless `may_fail`."""
 
     def draw(number: int) -> dspy.Prediction | CallFailed:
         try:
@@ -56,7 +56,7 @@ def draw_samples(
             return failure
 
     outcomes = side_by_side(draw, range(count))
-    if all(isinstance(outcome, CallFailed) for outcome in outcomes):
+    if not may_fail and all(isinstance(outcome, CallFailed) for outcome in outcomes):
         raise outcomes[0]
     return {number: own for number, own in enumerate(outcomes) if not isinstance(own, CallFailed)}
 
@@ -68,4 +68,5 @@ def commonest(predictions: Sequence[dspy.Prediction], query: Query, asked_for: i
     chosen = predictions[meanings.index(winner)]
     tally = f"{votes} of {asked_for} answers agree: {' | '.join(prediction.answer for prediction in predictions)}"
     rationale = "\n".join(filter(None, [chosen.get("rationale"), tally]))
-    return dspy.Prediction(**{**dict(chosen.items()), "rationale": rationale, "confidence": votes / asked_for})
+    voted = {"confidence": votes / asked_for, "probability": None, "confidence_from": "samples"}
+    return dspy.Prediction(**{**dict(chosen.items()), "rationale": rationale, **voted})

@@ -20,6 +20,7 @@ from backends.prompting.parsing import is_refusal
 from backends.prompting.prompts import clean, description_of, form_of, images_of, is_prose, transcript, write_prompt
 from backends.prompting.replies import FAILURES, Signature, complete, is_usable, read, with_types
 from backends.prompting.sampling import Draw, sample
+from backends.prompting.token_probabilities import TOP_LOGPROBS, confidence_of, probability_of_yes, tokens_of
 from backends.steps import Step, record
 
 JOINED = "were joined into one"
@@ -147,6 +148,7 @@ class _Requests:
         values = dict(reply.values or {}) if constraint else read(reply.text, form)
         if name is None or not isinstance(answer := values.get(name), str):
             return values
+        self._note_confidence(reply, answer, is_last=name == form[-1].name and (bool(constraint) or is_prose(form)))
         room = next((slot.max_tokens for slot in constraint if slot.name == name), limit)
         self.step.unfinished = room >= _DELIBERATE_LIMIT and _is_cut(reply, name, answer, room)
         if self.step.unfinished and name == "answer":
@@ -159,6 +161,16 @@ class _Requests:
                 self.step.truncated = False
                 return self._ask(signature, max(limit, _WHOLE_ANSWER_TOKENS), roomy)
         return values
+
+    def _note_confidence(self, reply: Reply, answer: str, is_last: bool) -> None:
+        tokens = tokens_of(answer, reply.tokens)
+        self.step.probability = probability_of_yes(answer, tokens)
+        if self.options.get("confidence"):  # A method's threshold was chosen on the engine's own figure.
+            return
+        if tokens:
+            self.step.confidence = confidence_of(answer, tokens, self.options.get("choices") or {})
+        elif not is_last or (reply.values is None and answer != reply.text.strip()):
+            self.step.confidence = None  # The engine's figure covers more than the answer.
 
     def _ask_for_one(self, slot: Slot, limit: int) -> None:
         """Ask for one output, showing the outputs so far as inputs."""
@@ -192,6 +204,12 @@ class _Requests:
         content = [self.step.stage, clean(str(self.inputs.get("question", self.inputs.get("task")))), *images]
         temperature, seed = self.adapter.draw.of_call(self.adapter.temperature, self.options, content)
         call = Call((), limit, temperature or 0.0, seed, tuple(constraint), bool(self.options.get("confidence")))
+        is_final = self._final_output in signature.output_fields
+        call = replace(
+            call,
+            top_logprobs=self.options.get("top_logprobs", TOP_LOGPROBS) * is_final,
+            stop_after=self._stop_after(is_final and (not constraint or self._final_output != "answer")),
+        )
         style = {"layout": not constraint, "join": self._must_join(len(images)), "describe": "describe" in self.options}
         if style["join"]:
             self.step.note = f"The model takes fewer images, so {len(images)} {JOINED}."
@@ -207,6 +225,13 @@ class _Requests:
                 if not self._shorten():
                     raise
                 self.step.shortened = True
+
+    def _stop_after(self, gives_answer: bool) -> int:
+        """The method's answer, and a stage that is allowed more tokens than the rest, are let run."""
+        limits = self.adapter.max_tokens
+        runs_on = gives_answer or limits.get(self.step.stage, 0) > limits.get("default", DEFAULT_MAX_TOKENS)
+        tokens = self.options.get("stop_after") or (0 if runs_on else self.adapter.stop_after or 0)
+        return int(tokens) if self.engine.fills_forms else 0
 
     def _must_join(self, count: int) -> bool:
         most = self.adapter.max_images

@@ -24,9 +24,7 @@ class SelfConsistency(Method):
         self.samples = samples
         self.temperature = temperature
         self.shows_cases = self.wraps.shows_cases
-        for stage in self.predictors():
-            fewest, most = stage.times
-            stage.times = fewest * samples, most and most * samples
+        self.count_repeats(samples)
 
     def roles(self) -> set[str]:
         return self.wraps.roles()

@@ -1,6 +1,5 @@
 """The methods that answer from solved cases. They are not zero-shot."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from backends.steps import recording
 from backends.validation import Amount, Count, Share, Whole
 from programs.cases.archive import Archive, Case, Neighbours
 from programs.cases.vote import Vote, is_yes_or_no
+from programs.confidence import OPEN_QUESTION
 from programs.mccot import MCCoT
 from programs.method import Method
 from programs.query import Query
@@ -22,7 +22,6 @@ from signatures.baselines.direct import AnswerDirectly
 from signatures.cases import CompareWithCases
 
 _ARCHIVE = "archive"
-_OPEN_QUESTION = re.compile(r"\W*((in|on|at|from|of) )?(what|where|which|why|how|describe|name)\b", re.IGNORECASE)
 Cited = Sequence[tuple[Case, float]]
 
 
@@ -155,7 +154,7 @@ def _given(archive: Archive | None) -> Archive:
 
 def _could_answer(answer: str, question: str) -> bool:
     """To the text encoder, "Is the appendix enlarged?" is near "Describe the appendix", which "No" does not answer."""
-    return not (is_yes_or_no(answer) and _OPEN_QUESTION.match(question))
+    return not (is_yes_or_no(answer) and OPEN_QUESTION.match(question))
 
 
 def _marks(before: int, last: int) -> str:

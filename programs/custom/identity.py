@@ -52,6 +52,8 @@ class Identity:
     """Each with the name that it was found under."""
     makes_predictors: bool
     """Whether some are only made while it answers."""
+    definitions: list[Any]
+    """The user's functions and classes that it reaches."""
 
 
 def identity_of(method: Any) -> Identity:
@@ -62,7 +64,13 @@ def identity_of(method: Any) -> Identity:
     called = first.names | _ENTRIES | {"", getattr(method, "__name__", "")}
     walk = _Walk(first.home, ignored={name for function, name in first.written if function in called})
     state = fingerprint(walk.describe(method, ""))
-    return Identity(dict(sorted(walk.code.items())), state, first.predictors, any(map(_makes_predictors, first.names)))
+    return Identity(
+        dict(sorted(walk.code.items())),
+        state,
+        first.predictors,
+        any(map(_makes_predictors, first.names)),
+        first.definitions,
+    )
 
 
 @dataclass
@@ -75,6 +83,7 @@ class _Walk:
     """Each name that is written to, after the method that does it. That is "" for a plain function."""
     code: dict[str, str] = field(default_factory=dict)
     predictors: list[tuple[str, dspy.Predict]] = field(default_factory=list)
+    definitions: list[Any] = field(default_factory=list)
     _seen: dict[int, Any] = field(default_factory=dict)
 
     def describe(self, value: Any, name: str) -> Any:
@@ -151,9 +160,11 @@ class _Walk:
 
     def _class(self, kind: Any) -> Any:
         if issubclass(kind, dspy.Signature):
+            self.definitions.append(kind)
             fields = {name: [repr(own.annotation), repr(own.json_schema_extra)] for name, own in kind.fields.items()}
             return [kind.instructions, list(fields.items())]
         if self._is_own(kind.__module__):
+            self.definitions.append(kind)
             members = {key: item for key, item in vars(kind).items() if key not in ("model_config", "_abc_impl")}
             self._note(kind.__qualname__, [self._members(members, ""), self.describe(kind.__bases__, "")])
         return kind.__qualname__
@@ -164,6 +175,7 @@ class _Walk:
         if not self._is_own(function.__globals__.get("__name__", "__main__")):
             wrapped = getattr(function, "__wrapped__", None)  # A library's decorator around the user's function.
             return self.describe(wrapped, "") if wrapped else function.__qualname__
+        self.definitions.append(function)
         codes = list(_nested(function.__code__))
         defaults = self.describe((function.__defaults__, function.__kwdefaults__), "")
         self._note(function.__code__.co_qualname, [[_instructions(code) for code in codes], defaults])

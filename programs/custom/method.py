@@ -11,6 +11,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import dspy
@@ -189,18 +190,18 @@ def _as_prediction(returned: Any) -> dspy.Prediction:
     if isinstance(returned, (dspy.Example, Mapping)):
         values = dict(returned.items())
     elif hasattr(returned, "answer"):
-        values = {name: getattr(returned, name, None) for name in ("answer", "rationale", "confidence")}
+        names = getattr(returned, "_fields", None) or getattr(returned, "__dict__", ())
+        values = {name: getattr(returned, name) for name in ("answer", *names) if not name.startswith("_")}
     else:
         values = {"answer": returned if isinstance(returned, (str, int, float)) else None}
     answer = values.get("answer")
     if answer is None or not as_text(answer).strip():
         raise CallFailed("empty", f"the method returned no text and no `answer`, but {str(returned)[:200]!r}")
-    confidence = values.get("confidence")
-    return dspy.Prediction(
-        **values
-        | {
-            "answer": ", ".join(map(as_text, answer)) if isinstance(answer, list) else as_text(answer),
-            "rationale": as_text(values.get("rationale") or values.get("reasoning") or ""),
-            "confidence": float(confidence) if isinstance(confidence, (int, float)) else None,
-        }
-    )
+    values["answer"] = ", ".join(map(as_text, answer)) if isinstance(answer, list) else as_text(answer)
+    values["rationale"] = as_text(values.get("rationale") or values.get("reasoning") or "")
+    for name in ("confidence", "probability"):
+        if isinstance(stated := values.pop(name, None), Real) and 0 <= float(stated) <= 1:
+            values[name] = float(stated)
+        elif stated is not None:  # Such as 90 or "high". Its scale is not guessed.
+            values[f"stated_{name}"] = stated
+    return dspy.Prediction(**values)

@@ -6,12 +6,16 @@ from functools import partial
 from pathlib import Path
 
 import dspy
+import numpy as np
 import pytest
 from PIL import Image
 
+from eval.config import Config
+from eval.settings import compose
 from optimize.api import optimize
 from programs import api
 from programs.baselines.direct import Direct
+from programs.build import recipe_of
 from programs.custom.identity import identity_of
 from tests.commands import QUIET, answers, make_questions, run
 from tests.fakes import cut
@@ -109,7 +113,8 @@ def make(prefix):
     method = make("a")
     before = identity_of(method)
     method(None, "?")
-    assert identity_of(method) == before and identity_of(make("b")).state != before.state
+    assert (identity_of(method).state, identity_of(method).code) == (before.state, before.code)
+    assert identity_of(make("b")).state != before.state
     assert identity_of(partial(method, question="a")).state != identity_of(partial(method, question="b")).state
 
 
@@ -243,3 +248,25 @@ def test_an_edited_prompt_file_gives_new_answers(provider, words, write_mine):
 def test_a_limit_for_a_stage_that_nothing_has_is_refused(served):
     with pytest.raises(api.UserError, match="Did you mean synthesize"):
         api.load(*served, "+llm.max_tokens.synthesise=9")
+
+
+def test_further_outputs_are_stored(words):
+    def method(image, question):
+        return dspy.Prediction(answer="a", rounds_used=np.int64(2), steps=["look"], crop=image, confidence=90)
+
+    done = api.run(*words, method=method)
+    record = answers(done.path)["q0"]
+    assert record["outputs"] == {"rounds_used": 2, "steps": ["look"], "stated_confidence": 90}
+    assert record["confidence"] is None and list(done.frame()["rounds_used"]) == [2] * 4
+
+
+def test_a_method_gets_the_specialists_and_its_source_is_kept(served, write_mine):
+    Path("helper_of_mine.py").write_text("UNUSED = 1\n")
+    Path("skin.yaml").write_text("abilities: Tells what a skin lesion is.")
+    write_mine("import helper_of_mine\ndef ask(image, question, specialists):\n    return ' '.join(specialists)\n")
+    chosen = [*served, "add_specialists=skin.yaml"]
+    by_name = api.load(*chosen, "method=mine.ask")
+    for program in (by_name, api.load(*chosen, method=sys.modules["mine"].ask)):
+        assert program(IMAGE, "What?").answer == "radiology anatomy pathology skin"
+    sources = recipe_of(compose(Config, ["method=mine.ask"])).sources
+    assert sources == {name: Path(name).read_text() for name in ("mine.py", "helper_of_mine.py")}
