@@ -67,4 +67,5 @@ class Stage(dspy.Predict):
             inputs["patient_history"] = inputs.get("patient_history") or query.history
         text = query.written(options=lists_options, history=self.sees_history and not has_field)
         inputs[name] = text + _CHOOSE * bool(choices and lists_options)
-        return {"bare_question": query.text} | ({"final": True, "choices": choices} if final else {})
+        known = {"bare_question": query.text, "keep_whole": (*_NEVER_SHORTENED, name)}
+        return known | ({"final": True, "choices": choices} if final else {})

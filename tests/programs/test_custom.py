@@ -167,7 +167,8 @@ def test_own_prompts_are_compiled_and_the_object_stays_as_it_is(provider, words,
     )
     assert tuned.improved and list(tuned.stages) == ["look"]
     assert not method.look.demos and "truth" not in method.look.signature.instructions
-    assert api.run(*words, "prompts=file", f"prompts.path={tuned.path}", method=method).metrics["exact"] == 100
+    chosen = ["prompts=file", f"prompts.path={tuned.path}", "keep_tuned_on=true"]
+    assert api.run(*words, *chosen, method=method).metrics["exact"] == 100
 
 
 @pytest.mark.parametrize("change", [str.lower, "Look: {}".format, lambda question: question])
