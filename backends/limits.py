@@ -12,6 +12,15 @@ MAX_PIXELS = 100_000_000
 """Of one frame. The largest mammograms have about 30 million."""
 MAX_VOXELS = 2**32
 """Of a whole file, which may have to be unpacked to reach its last slice."""
+MAX_FRAMES = 20_000
+"""In one file, and files in one folder or zip."""
+MAX_ZIP_BYTES = 8 * 2**30
+"""Unpacked."""
+MAX_SLIDE_BYTES = 64 * 2**30
+MAX_SLIDE_SIDE = 500_000
+"""A whole-mount slide at 40x has about 300,000 pixels on its long side."""
+MAX_SURVEYED = 5_000
+"""Slabs, frames or tiles of one study, each of which costs a call."""
 MAX_TABLE_BYTES = 200 * 2**20
 MAX_WORKBOOK_BYTES = 100 * 2**20
 """Unpacked. Reading takes about ten times that in memory."""

@@ -1,11 +1,15 @@
 """One lopsided head, stored as scanners and converters store volumes."""
 
+import base64
+import io
 import random
 from pathlib import Path
 
 import nibabel
 import numpy as np
 import pydicom
+import tifffile
+from PIL import Image
 from pydicom.dataset import Dataset, FileMetaDataset
 
 from backends.imaging.images import View, render_slices
@@ -99,3 +103,88 @@ def nifti(name="head.nii.gz", axes="RAS", head=HEAD, spacing=(1, 1, 1), kind=nib
     to = nibabel.orientations.axcodes2ornt
     image.as_reoriented(nibabel.orientations.ornt_transform(to("LPS"), to(axes))).to_filename(name)
     return name
+
+
+def body(count=300, side=32, lesion=None):
+    """Soft tissue in air, in voxels of a millimetre, with a ball of 10 mm and 400 HU around slice `lesion`."""
+    z, y, x = np.ogrid[:count, :side, :side]
+    values = np.where(np.hypot(y - side / 2, x - side / 2) < 0.45 * side, 0, -1000) + 0 * z
+    if lesion is not None:
+        values[(z - lesion + 1) ** 2 + (y - side // 2) ** 2 + (x - side // 3) ** 2 <= 25] = 400
+    return values.astype(np.int16)
+
+
+def ct(values, name="ct.dcm", **tags):
+    """An enhanced CT, which is quicker to write than a folder."""
+    shared = item(
+        PlaneOrientationSequence=[item(ImageOrientationPatient=[*AXIAL])],
+        FrameVOILUTSequence=[item(WindowCenter=40, WindowWidth=400)],
+    )
+    own = [item(PlanePositionSequence=[item(ImagePositionPatient=[0, 0, z])]) for z in range(len(values))]
+    return dicom(
+        values,
+        name,
+        Modality="CT",
+        SharedFunctionalGroupsSequence=[shared],
+        PerFrameFunctionalGroupsSequence=own,
+        **tags,
+    )
+
+
+PINK, GREEN, LABEL = (230, 150, 200), (0, 255, 0), (0, 0, 255)
+
+
+def glass(width=4096, height=3072, patch=None):
+    """Tissue on the left half of a slide, with a green patch of 40 pixels at `patch`."""
+    values = np.full((height, width, 3), 245, np.uint8)
+    values[:, : width // 2] = PINK
+    if patch:
+        values[patch[1] : patch[1] + 40, patch[0] : patch[0] + 40] = GREEN
+    return values
+
+
+def slide(values, kind="svs"):
+    """A pyramid scanned at 40x, with a blue label, as `svs`, `pages`, `ome` or `dicom`."""
+    label, levels = np.full((48, 64, 3), LABEL, np.uint8), [values, values[::4, ::4]]
+    if kind == "dicom":
+        return _dicom_slide(levels, label)
+    options = {"photometric": "rgb", "compression": "zlib", "compressionargs": {"level": 1}}
+    tiled = {"tile": (256, 256), "resolution": (4e4, 4e4), "resolutionunit": "CENTIMETER", **options}
+    with tifffile.TiffWriter(name := f"{kind}.tif", ome=kind == "ome", shaped=False) as tiff:
+        says = {"description": "Aperio Image Library\n|AppMag = 40|MPP = 0.25"} if kind == "svs" else {}
+        tiff.write(levels[0], subifds=int(kind == "ome"), **says, **tiled)
+        tiff.write(levels[1], subfiletype=int(kind != "svs"), **tiled)
+        tiff.write(label, subfiletype=1, description=None if kind == "ome" else "Aperio\nlabel 64x48", **options)
+    return name
+
+
+def _dicom_slide(levels, label):
+    Path("wsi").mkdir()
+    for name, values in enumerate([label, *levels]):
+        height, width, side = *values.shape[:2], 256 if name else 16
+        tiles = values.reshape(height // side, side, -1, side, 3).swapaxes(1, 2).reshape(-1, side, side, 3)
+        kind = [["ORIGINAL", "LABEL", "NONE"], ["ORIGINAL", "VOLUME", "NONE"], ["DERIVED", "VOLUME", "RESAMPLED"]][name]
+        spacing = round(0.00025 * levels[0].shape[1] / width, 6)
+        dicom(
+            tiles,
+            f"wsi/{name}.dcm",
+            "RGB",
+            SOPClassUID=pydicom.uid.VLWholeSlideMicroscopyImageStorage,
+            Modality="SM",
+            SeriesInstanceUID="1.2.3",
+            ImageType=[kind[0], "PRIMARY", *kind[1:]],
+            BurnedInAnnotation="NO" if name else "YES",
+            TotalPixelMatrixColumns=width,
+            TotalPixelMatrixRows=height,
+            DimensionOrganizationType="TILED_FULL",
+            SharedFunctionalGroupsSequence=[item(PixelMeasuresSequence=[item(PixelSpacing=[spacing] * 2)])],
+        )
+    return "wsi"
+
+
+def pixels(url):
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))))
+
+
+def holds(picture, colour):
+    return bool((np.abs(np.atleast_3d(picture).astype(np.int16) - colour) < 40).all(axis=2).any())

@@ -1,17 +1,20 @@
 """One DICOM file: its frames' tags and values, and how it asks to be drawn."""
 
+import io
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom import pixels
+from pydicom import encaps, pixels
 from pydicom.multival import MultiValue
 
 from backends.imaging import jpeg
+from backends.imaging.video import Video
 from backends.imaging.windows import AS_STORED, Display, Pixels, linear, to_levels
-from backends.limits import check_pixels
+from backends.limits import MAX_FRAMES, check_pixels
 
 _LARGE_ELEMENT = 2**20
 
@@ -48,7 +51,7 @@ class Tags:
 
 class DicomFile:
     def __init__(self, file: Path) -> None:
-        self._file = file
+        self.path = file
         self.dataset = dataset = pydicom.dcmread(file, force=True, defer_size=_LARGE_ELEMENT)
         self._keywords = [name for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData") if name in dataset]
         if not self._keywords:
@@ -93,17 +96,30 @@ class DicomFile:
 
     def _decode(self, index: int) -> Pixels:
         syntax, keyword = self.dataset.file_meta.TransferSyntaxUID, self._keywords[0]
+        if syntax in pydicom.uid.MPEGTransferSyntaxes:
+            return self._video.frame(index)
         element: Any = self.dataset.get_item(keyword, keep_deferred=True)
         if element.value is not None or syntax.is_deflated or count_frames(self.dataset) == 1:
             return pixels.pixel_array(self.dataset, index=index)
-        with self._file.open("rb") as stream:  # The one frame, without the other frames or their tags.
+        with self.path.open("rb") as stream:  # The one frame, without the other frames or their tags.
             stream.seek(element.value_tell)
             options = pixels.as_pixel_options(self.dataset, pixel_keyword=keyword, pixel_vr=element.VR or "OW")
             return pixels.get_decoder(syntax).as_array(stream, index=index, **options)[0]
 
+    @cached_property
+    def _video(self) -> Video:
+        _, *fragments = encaps.generate_fragments(self.dataset.PixelData)  # The first is the table of offsets.
+        return Video(io.BytesIO(b"".join(fragments)))
+
 
 def count_frames(dataset: pydicom.Dataset) -> int:
-    return int(dataset.get("NumberOfFrames") or 1)
+    if (count := int(dataset.get("NumberOfFrames") or 1)) > MAX_FRAMES:
+        raise ValueError(f"it is over the limit of {MAX_FRAMES:,} frames")
+    return count
+
+
+def is_slide(dataset: pydicom.Dataset) -> bool:
+    return bool(dataset.get("SOPClassUID") == pydicom.uid.VLWholeSlideMicroscopyImageStorage)
 
 
 def _in_units(stored: Pixels, tags: Tags) -> Pixels:

@@ -4,30 +4,31 @@ import base64
 import hashlib
 import io
 import os
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, Self
 
-import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
-from backends.errors import UserError
 from backends.imaging import formats
+from backends.imaging.sources import ImageSource as ImageSource
+from backends.imaging.sources import open_source, reading
 from backends.imaging.view import View
-from backends.imaging.windows import Pixels
-from backends.limits import MAX_IMAGE_BYTES, MAX_PIXELS, check_file
-from backends.logs import quietly
 
-if TYPE_CHECKING:
-    from backends.imaging.volumes import Volume
+Details = dict[str, Any]
+"""What a record stores as `scan`. docs/images.md explains the keys."""
+Look = Callable[[Iterable[str]], list[float | None]]
+"""For each picture, how likely it bears on the question. None where the model's reply could not be read."""
 
-ImageSource = str | os.PathLike[str] | Image.Image | Pixels
 
-# Our own, lower limit refuses these images before they are decoded.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+class Study(Protocol):
+    """A volume, film or slide that is too large for one call."""
+
+    nbytes: int
+
+    def survey(self, look: Look, scan: "Scan") -> "Scan":
+        """Look through all of it, and narrow `scan` to the pictures that matter."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,13 @@ class Scan:
 
     url: str = field(repr=False)
     """A PNG of the pixels alone, as a data URL."""
-    details: dict[str, Any]
-    """What a record stores as `scan`. docs/images.md explains the keys."""
+    details: Details
     more_urls: tuple[str, ...] = field(default=(), repr=False)
-    """A volume's slices after the first."""
+    """The slices or tiles after the first."""
+    caption: str = ""
+    """Tells the model which slices or tiles these are."""
+    study: Study | None = None
+    """All of it, where the pictures are only a sample until it is surveyed."""
 
     @property
     def urls(self) -> tuple[str, ...]:
@@ -47,74 +51,69 @@ class Scan:
 
     @property
     def nbytes(self) -> int:
-        return sum(map(len, self.urls))
+        return sum(map(len, self.urls)) + (self.study.nbytes if self.study else 0)
+
+    @classmethod
+    def of(cls, images: Sequence[Image.Image], details: Details) -> Self:
+        digest = hashlib.sha256()
+        for image in images:
+            digest.update(repr(image.size).encode() + image.tobytes())
+        first, *more = map(png_url, images)
+        return cls(first, {**details, "size": list(images[0].size), "sha256": digest.hexdigest()}, tuple(more))
+
+    def showing(self, urls: Sequence[str], details: Details, caption: str) -> "Scan":
+        """Other pictures of the same image. `sha256` stays, so that it names the image whatever was asked."""
+        return Scan(urls[0], self.details | details, tuple(urls[1:]), caption)
 
 
 def load_scan(source: ImageSource, view: View | None = None) -> Scan:
-    images, details = render_slices(source, view or View())
-    digest = hashlib.sha256()
-    for image in images:
-        digest.update(repr(image.size).encode() + image.tobytes())
-    first, *more = map(png_url, images)
-    return Scan(first, {**details, "size": list(images[0].size), "sha256": digest.hexdigest()}, tuple(more))
+    """What `view` names or else a sample: a few slices, or a slide's overview. `studies.load_study` gives the whole."""
+    return Scan.of(*render_slices(source, view or View()))
 
 
-def render_slices(source: ImageSource, view: View) -> tuple[list[Image.Image], dict[str, Any]]:
+def render_slices(source: ImageSource, view: View) -> tuple[list[Image.Image], Details]:
     """8-bit grey or RGB images, and how they were made. Raises UserError, naming the file and the cause."""
-    from backends.imaging.volumes import Slices
-
-    with reading(source), open_volume(source, view) as volume:
-        slices = Slices(volume, view)
-        return slices.draw(view.chosen(slices.count))
-
-
-def render(source: ImageSource, view: View) -> tuple[Image.Image, dict[str, Any]]:
-    images, details = render_slices(source, view)
-    return images[0], details
-
-
-@contextmanager
-def open_volume(source: ImageSource, view: View) -> Iterator["Volume"]:
-    from backends.imaging import arrays, rasters, series
-
-    if not isinstance(source, (str, os.PathLike)):
-        is_pil = isinstance(source, Image.Image)
-        yield rasters.as_flat(rasters.from_pil(source) if is_pil else rasters.from_array(np.asarray(source)))
-    elif (path := Path(source).expanduser()).is_dir():
-        yield series.open_series(formats.dicom_files(path), view, path)
-    else:
-        check_file(path, "image", MAX_IMAGE_BYTES)
-        if formats.is_dicom(head := formats.read_head(path)):
-            opened: AbstractContextManager[Volume] = nullcontext(series.open_dicom(path, view))
-        elif formats.is_gzip(head) or formats.is_nifti(head):
-            opened = arrays.open_nifti(path, formats.is_gzip(head), view)
-        else:
-            opened = rasters.open_tiff(path, view) if formats.is_tiff(head) else rasters.open_raster(path, head, view)
-        with opened as volume:
-            yield volume
+    with open_source(source, view) as opened:
+        return opened.sample()
 
 
 def list_series(path: str | os.PathLike[str]) -> dict[str, str]:
-    """A folder's series, from what `image.series` calls each to a line about it. The largest comes first."""
-    return {series.label: str(series) for series in sorted(_series_in(path), key=lambda series: -len(series.frames))}
+    """A folder's or zip's series, from what `image.series` calls each to a line about it. The likeliest is first."""
+    found = sorted(_series_in(path), key=lambda series: (series.frames[0].ancillary, -len(series.frames)))
+    return {series.label: str(series) for series in found}
 
 
 def holds_volume(path: str | os.PathLike[str]) -> bool:
-    """Whether some of a folder's DICOM images lie in a stack, as two views of a chest do not."""
-    return any(series.is_stack for series in _series_in(path))
+    """Whether some of a folder's DICOM images make one stack, film or slide, as two views of a chest do not."""
+    return any(
+        series.is_stack or series.frames[0].slide or (len(series.frames) > 1 and series.frames[0].position)
+        for series in _series_in(path)
+    )
 
 
 def describe(details: Mapping[str, Any]) -> str:
     """What was chosen from a file, for people. Empty for a plain image, which leaves nothing to choose."""
-    parts = [f"series {details['series']}"] if details.get("series") else []
+    parts = [details.get("series") and f"series {details['series']}", which(details)]
+    if (share := details.get("share")) is not None:
+        power = details.get("magnification")
+        parts.append(f"{100 * share:.3g}% looked at" + (f", at {power:g}x" if power else ""))
+    if "surveyed" in details:
+        unread = f", and {details['unread']} replies could not be read" if details["unread"] else ""
+        parts.append(f"the survey marked {details['marked']} of {details['surveyed']} pictures{unread}")
+    parts += ["mask_sha256" in details and "mask outlined", details.get("window") and f"window: {details['window']}"]
+    return ". ".join(filter(None, ["; ".join(filter(None, parts)), *details.get("warnings", ())]))
+
+
+def which(details: Mapping[str, Any]) -> str:
+    """The slices, frames or tiles that are shown."""
+    if "tiles" in details:
+        return ", ".join(_tile(tile, details["slide"]) for tile in details["tiles"])
     if slices := details.get("slices"):
-        kind = f"{details.get('plane') or ''} slice{'s' * (len(slices) > 1)}".strip()
-        parts.append(f"{kind} {', '.join(map(str, slices))} of {details['frames']}")
-    elif details.get("frames", 1) > 1:
-        parts.append(f"frame {details['frame']} of {details['frames']}")
-    if details.get("window"):
-        parts.append(f"window: {details['window']}")
-    return ". ".join(filter(None, ["; ".join(parts), " ".join(details.get("warnings", ()))]))
+        unit = "frame" if details.get("film") else f"{details.get('plane') or ''} slice".strip()
+        slabs = details.get("slabs") or [(number, number) for number in slices]
+        numbers = ", ".join(f"{first}-{last}" if last > first else str(first) for first, last in slabs)
+        return f"{unit}{'s' * (len(slices) > 1)} {numbers} of {details['frames']}"
+    return f"frame {details['frame']} of {details['frames']}" if details.get("frames", 1) > 1 else ""
 
 
 def png_url(image: Image.Image) -> str:
@@ -126,36 +125,28 @@ def png_url(image: Image.Image) -> str:
 
 def source_digest(path: str) -> str:
     """A hash of the bytes of an image's file, or of a folder's DICOM files whatever they are called."""
-    if Path(path).is_dir():
-        with reading(path):
-            digests = sorted(source_digest(str(file)) for file in formats.dicom_files(Path(path)))
-        return hashlib.sha256("".join(digests).encode()).hexdigest()
-    with Path(path).open("rb") as stream:
+    source = formats.located(path)
+    with reading(path):
+        files = formats.dicom_files(source) if source.is_dir() else [source, *formats.data_files(source)]
+        digests = sorted(map(_file_digest, files))
+    return digests[0] if files == [source] else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def _file_digest(file: Path) -> str:
+    with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _tile(tile: Mapping[str, Any], slide: Sequence[int]) -> str:
+    left, top, *size = tile["region"]
+    if size == list(slide):
+        return "the whole slide"
+    power = f"{tile['magnification']:g}x" if tile["magnification"] else f"1:{tile['downsample']:.3g}"
+    return f"a {power} field at ({left}, {top})"
 
 
 def _series_in(path: str | os.PathLike[str]) -> list[Any]:
     from backends.imaging.series import find_series
 
-    with reading(path):
-        return find_series(formats.dicom_files(Path(path)))
-
-
-@contextmanager
-def reading(source: ImageSource) -> Iterator[None]:
-    try:
-        with quietly():  # Warnings quote tags, which can name the patient.
-            yield
-    except UserError:
-        raise
-    except Exception as error:  # Decoders raise all sorts for a damaged file.
-        name = f"The image {source}" if isinstance(source, (str, os.PathLike)) else "The image"
-        raise UserError(f"{name} cannot be read: {_cause(error)}.") from error
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, UnidentifiedImageError):
-        return "it is not a PNG, JPEG, TIFF, BMP, WebP, GIF, DICOM or NIfTI image"
-    if isinstance(error, Image.DecompressionBombError):
-        return f"it is over the limit of {MAX_PIXELS:,} pixels. Crop it or scale it down"
-    return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+    with reading(path), formats.unpacked(formats.located(path)) as folder:
+        return find_series(formats.dicom_files(folder))

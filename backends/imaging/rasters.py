@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,9 @@ import tifffile
 from PIL import Image, ImageOps
 
 from backends.imaging.view import View
-from backends.imaging.volumes import Volume
+from backends.imaging.volumes import Kind, Volume
 from backends.imaging.windows import AS_STORED, Pixels, stretched, to_levels
-from backends.limits import check_pixels
+from backends.limits import MAX_FRAMES, check_pixels
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF")
 _ORIENTATION = 274
@@ -35,7 +35,7 @@ def open_raster(file: Path, head: bytes, view: View) -> Iterator[Volume]:
             return from_pil(image)
 
         # A JPEG's further frames are previews.
-        yield _stack(1 if image.format == "MPO" else getattr(image, "n_frames", 1), read, view)
+        yield as_stack(1 if image.format == "MPO" else getattr(image, "n_frames", 1), read, view, "film")
 
 
 @contextmanager
@@ -44,18 +44,20 @@ def open_tiff(file: Path, view: View) -> Iterator[Volume]:
     with tifffile.TiffFile(file) as tiff, file.open("rb") as stream:
         pages: list[Any] = [page for page in tiff.pages if not (page.index and page.keyframe.is_reduced)]
         sizes = {axis: size for axis, size in tiff.series[0].sizes.items() if axis not in ("height", "width", "sample")}
-        if len(sizes) > 1 and math.prod(sizes.values()) == len(pages) and not view.frame:  # Channels or times as well.
+        if (
+            len(sizes) > 1 and math.prod(sizes.values()) == len(pages) and not view.one_frame
+        ):  # Channels or times as well.
             depth = list(sizes).index("depth" if "depth" in sizes else next(iter(sizes)))
             stacks = np.moveaxis(np.arange(len(pages)).reshape(*sizes.values()), depth, -1)
             stacks = stacks.reshape(-1, stacks.shape[-1])
             pages = [pages[index] for index in stacks[view.chosen_volume(len(stacks)) - 1]]
-        if len({page.shape for page in pages}) > 1 and not view.frame:
+        if len({page.shape for page in pages}) > 1 and not view.one_frame:
             raise ValueError(f"its {len(pages)} pages differ in size. Choose one, such as image.frame=1")
-        yield _stack(len(pages), lambda index: _tiff_page(pages[index].aspage(), stream), view)
+        yield as_stack(len(pages), lambda index: _tiff_page(pages[index].aspage(), stream), view, "volume")
 
 
 def as_flat(values: Pixels) -> Volume:
-    return _stack(1, lambda _: values, View())
+    return as_stack(1, lambda _: values, View(), "image")
 
 
 def from_pil(image: Image.Image) -> Pixels:
@@ -88,12 +90,16 @@ def from_array(values: Pixels) -> Pixels:
     return from_pil(Image.fromarray(values))
 
 
-def _stack(count: int, read: Any, view: View) -> Volume:
+def as_stack(count: int, read: Callable[[int], Pixels], view: View, kind: Kind) -> Volume:
+    if count > MAX_FRAMES:
+        raise ValueError(f"it is over the limit of {MAX_FRAMES:,} frames")
     frame = view.chosen(count)[0] if view.frame else 1
     first = read(frame - 1)
     is_picture = first.dtype == np.uint8
-    volume = Volume((count, *first.shape[:2]), read, display=AS_STORED if is_picture else None, is_picture=is_picture)
-    if count == 1 or view.frame:
+    volume = Volume(
+        (count, *first.shape[:2]), read, kind, display=AS_STORED if is_picture else None, is_picture=is_picture
+    )
+    if count == 1 or view.one_frame:
         volume.shape, volume.read = (1, *first.shape[:2]), lambda _: first
         volume.kind, volume.details = "image", {"frame": frame, "frames": count}
     return volume

@@ -18,7 +18,7 @@ import numpy as np
 import pydicom
 
 from backends.errors import UserError
-from backends.imaging.dicom import DicomFile, Tags, count_frames
+from backends.imaging.dicom import DicomFile, Tags, count_frames, is_slide
 from backends.imaging.view import View
 from backends.imaging.volumes import FROM_LPS, Volume
 from backends.imaging.windows import Pixels
@@ -52,6 +52,7 @@ class Frame:
     ancillary: bool
     """A scout, a dose screen, a segmentation or a private object."""
     burned_in: bool
+    slide: bool
     place: float | None = None
     """How far along its stack it lies."""
 
@@ -74,32 +75,38 @@ class Series:
         return len(self.frames) > 1 and self.frames[0].place is not None
 
 
-def open_dicom(file: Path, view: View) -> Volume:
-    opened = DicomFile(file)
-    count = count_frames(opened.dataset)
-    if count > 1 and (view.slices or view.plane):
-        return open_series([file], view, file)
+def open_file(file: DicomFile, view: View) -> Volume:
+    count = count_frames(file.dataset)
+    if count > 1 and (view.plane or not view.one_frame):
+        return open_series(chosen_series([file.path], view, file.path))
     number = view.chosen(count)[0] if view.frame else count // 2 + 1
-    volume = as_volume([frame_of(file, opened.dataset, number - 1)], lambda _: opened)
+    volume = as_volume([frame_of(file.path, file.dataset, number - 1)], lambda _: file)
     return replace(volume, kind="image", details={"frame": number, "frames": count})
 
 
-def open_series(files: Sequence[Path], view: View, path: Path) -> Volume:
-    series = chosen_series(files, view, path)
-    if not series.is_stack and len(files := [*{frame.file for frame in series.frames}]) > 1:
-        if not series.frames[0].position:
-            raise ValueError(f"its {len(files)} images do not say where they lie. List the files as several images")
+def open_series(series: Series) -> Volume:
+    files = len({frame.file for frame in series.frames})
+    if files > 1 and not series.is_stack and not series.frames[0].position:
+        raise ValueError(f"its {files} images do not say where they lie. List the files as several images")
     return replace(as_volume(series.frames), details={"series": series.label})
+
+
+def open_segmentation(file: DicomFile) -> Volume:
+    """The frames of all segments, each at its own position."""
+    volume, tags = as_volume(frames := _frames_in(file.path), lambda _: file), Tags(file.dataset, 0)
+    gaps = np.diff(np.unique(np.round(_places(frames), 2)))
+    volume.affine[:3, 0] *= min([tags.number("SpacingBetweenSlices") or tags.number("SliceThickness", 1), *gaps])
+    return volume
 
 
 def chosen_series(files: Sequence[Path], view: View, path: Path) -> Series:
     found = find_series(files)
     # A file that is one series ignores the choice. In a folder, the wrong series would go unnoticed.
-    return _choose(found, None if list(files) == [path] and len(found) == 1 else view.series, path)
+    return _choose(found, None if len(files) == len(found) == 1 and not path.is_dir() else view.series, path)
 
 
 def find_series(files: Sequence[Path]) -> list[Series]:
-    frames = []
+    frames: list[Frame] = []
     for file in files:
         with _naming(file, len(files)):
             frames += _frames_in(file)
@@ -119,8 +126,8 @@ def find_series(files: Sequence[Path]) -> list[Series]:
     ]
 
 
-def as_volume(frames: Sequence[Frame], open_file: Callable[[Path], DicomFile] = DicomFile) -> Volume:
-    opened, files = lru_cache(1)(open_file), len({frame.file for frame in frames})
+def as_volume(frames: Sequence[Frame], opener: Callable[[Path], DicomFile] = DicomFile) -> Volume:
+    opened, files = lru_cache(1)(opener), len({frame.file for frame in frames})
     # Either way round, the same slice lends its window to all.
     middle = sorted(frames, key=lambda frame: frame.position)[len(frames) // 2]
     with _naming(middle.file, files):
@@ -134,12 +141,15 @@ def as_volume(frames: Sequence[Frame], open_file: Callable[[Path], DicomFile] = 
 
     gaps = np.diff([frame.place for frame in frames if frame.place is not None])
     gap = float(np.median(gaps)) if gaps.size else 1.0
+    placed = all(frame.position and frame.orientation for frame in frames)
     volume = Volume(
         (len(frames), tags.get("Rows"), tags.get("Columns")),
         read,
         kind="volume" if gaps.size or len(frames) == 1 else "film",
         affine=_affine(middle.orientation or (1, 0, 0, 0, 1, 0), tags.pixel_size(), gap),
         oriented=bool(middle.orientation and (len(frames) == 1 or middle.position)),
+        origins=np.array([frame.position for frame in frames]) * FROM_LPS if placed else None,
+        in_millimetres=bool(gaps.size),
         modality=middle.modality,
         display=file.display(middle.index),
         # A file that says both means one inversion.
@@ -155,6 +165,8 @@ def frame_of(file: Path, header: pydicom.Dataset, index: int) -> Frame:
     tags, kind = Tags(header, index), pydicom.uid.UID(header.get("SOPClassUID") or "")
     position, turned = tags.numbers("ImagePositionPatient"), tags.numbers("ImageOrientationPatient")
     orientation = turned if len(turned) == 6 and any(turned[:3]) and any(turned[3:]) else ()
+    if len(position) == 3 and orientation and (offset := _offset(header, tags, index)):
+        position = tuple(np.array(position) + offset * np.cross(orientation[:3], orientation[3:]))
     modality, description = str(tags.get("Modality") or "")[:8], str(tags.get("SeriesDescription") or "")
     shared = ("PatientID", "StudyDate", "StudyTime", "Rows", "Columns", "PhotometricInterpretation", *_CONTRAST)
     return Frame(
@@ -172,18 +184,34 @@ def frame_of(file: Path, header: pydicom.Dataset, index: int) -> Frame:
         acquisition=tuple(map(tags.number, _PASS)),
         time=(tags.number("TriggerTime"), tags.number("InstanceNumber"), index),
         ancillary=bool(_ANCILLARY.search(f"{tags.get('ImageType')} {description}"))
-        or ("Secondary Capture" in kind.name and not position and count_frames(header) == 1)
+        or ("Secondary Capture" in kind.name and not position and tags.number("NumberOfFrames") <= 1)
         or not re.search("Image|Volume|Map|^$", kind.name),
         burned_in=str(tags.get("BurnedInAnnotation")).upper() == "YES",
+        slide=is_slide(header),
     )
+
+
+def _offset(header: pydicom.Dataset, tags: Tags, index: int) -> float:
+    """SPECT and dose grids give the first frame's position only (PS3.3 C.8.4.15 and C.8.8.3.2)."""
+    if offsets := header.get("GridFrameOffsetVector") and tags.numbers("GridFrameOffsetVector"):
+        return offsets[index] - offsets[0]
+    if tags.get("Modality") != "NM" or "PerFrameFunctionalGroupsSequence" in header:
+        return 0.0
+    numbers = tags.numbers("SliceVector")
+    return (numbers[index] - 1 if numbers else index) * tags.number("SpacingBetweenSlices")
 
 
 def _frames_in(file: Path) -> list[Frame]:
     header = pydicom.dcmread(file, force=True, stop_before_pixels=True)
+    if is_slide(header):  # Each level of its pyramid counts as one frame. The label and the photograph do not count.
+        level = replace(frame_of(file, header, 0), alike=(), position=(), orientation=(), ancillary=False)
+        return [level] if "VOLUME" in header.ImageType else []
     if header.get("Rows") and header.get("Columns"):
         return [frame_of(file, header, index) for index in range(count_frames(header))]
     kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
     if kind and "Image Storage" not in kind.name:  # A report, a plan or a DICOMDIR.
+        return []
+    if not (kind or header.preamble or file.suffix.lower() in (".dcm", ".ima")):  # Such as a file of a CD's viewer.
         return []
     raise ValueError("this is no DICOM image, or is cut short")
 

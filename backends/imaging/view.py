@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from backends.errors import UserError
 from backends.imaging.windows import parse_window
+
+Item = TypeVar("Item")
 
 PLANES = ("sagittal", "coronal", "axial")
 """In the order of the axes that they cut: left to right, back to front, feet to head."""
 DEFAULT_SLICES = 4
 MAX_SLICES = 64
+SHOWN = 8
+"""The most pictures that a method gets of a whole study. One with no more than that needs no survey."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class View:
     slices: int | Sequence[int] | None = None
     series: str | int | None = None
     plane: str | None = None
+    survey: bool = True
+    slab: float = 5
+    magnification: float | None = None
+    region: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         parse_window(self.window)
@@ -32,6 +41,25 @@ class View:
             self._check_slices()
         if self.plane is not None and str(self.plane).lower() not in PLANES:
             raise UserError(f"image.plane must be axial, coronal or sagittal, not {self.plane!r}.")
+        if not isinstance(self.survey, bool):
+            raise UserError(f"image.survey must be true or false, not {self.survey!r}.")
+        if not (isinstance(self.slab, (int, float)) and self.slab >= 0):
+            raise UserError(f"image.slab must be a thickness in millimetres, or 0 for none, not {self.slab!r}.")
+        if not (
+            self.magnification is None or (isinstance(self.magnification, (int, float)) and self.magnification > 0)
+        ):
+            raise UserError(
+                f"image.magnification must be an objective's power, such as 20, not {self.magnification!r}."
+            )
+        if self.region is not None:
+            whole = isinstance(self.region, Sequence) and [type(own) for own in self.region] == [int] * 4
+            if not (whole and min(self.region[:2]) >= 0 and min(self.region[2:]) > 0):
+                raise UserError(f"image.region must be [left,top,width,height] in pixels, not {self.region!r}.")
+
+    @property
+    def one_frame(self) -> bool:
+        """Whether a file of several frames gives only one."""
+        return bool(self.frame) or not (self.survey or self.slices)
 
     def _check_slices(self) -> None:
         listed = self.slices if isinstance(self.slices, Sequence) else [self.slices]
@@ -55,14 +83,14 @@ class View:
 
     def chosen_volume(self, count: int) -> int:
         """Of a file with `count` volumes, from 1 up."""
-        if count == 1:
+        if count == 1 or (self.series is None and not self.survey):  # As in the runs from before the survey.
             return 1
         if not (str(self.series).isdecimal() and 1 <= int(str(self.series)) <= count):
             raise ValueError(f"it holds {count} volumes. Choose one, from image.series=1 to image.series={count}")
         return int(str(self.series))
 
 
-def evenly(items: Sequence[int], count: int) -> list[int]:
+def evenly(items: Sequence[Item], count: int) -> list[Item]:
     """The middles of `count` equal parts, since a volume's ends are mostly air."""
     count = min(count, len(items))
     return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]

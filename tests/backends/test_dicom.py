@@ -12,7 +12,7 @@ from pydicom import pixels, uid
 from pydicom.encaps import encapsulate
 
 from backends.errors import UserError
-from backends.imaging import series as reader
+from backends.imaging import dicom as reader
 from backends.imaging.images import View, load_scan
 from backends.imaging.tags import burned_in, patient_id
 from eval.loaders.demo import demo_image

@@ -114,7 +114,7 @@ def test_the_users_window_overrides_the_files(window, levels):
 
 def test_frames():
     series = dicom(np.stack([np.full((4, 4), level, np.uint8) for level in (10, 20, 30)]))
-    assert (seen(series)[0, 0], seen(series, frame=3)[0, 0]) == (20, 30)
+    assert (seen(series, survey=False)[0, 0], seen(series, frame=3)[0, 0]) == (20, 30)
     with pytest.raises(UserError, match="3 slices or frames"):
         seen(series, frame=4)
 

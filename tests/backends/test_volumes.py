@@ -64,7 +64,10 @@ def test_by_default_dicom_and_nifti_give_the_same_few_slices_in_the_plane_taken(
 
 def test_the_record_says_which_slices_series_and_window():
     details = load_scan(series(WindowCenter=40, WindowWidth=400)).details
-    assert describe(details) == "series 2; axial slices 2, 5, 8, 11 of 12; window: centre 40, width 400 (the file's)"
+    assert (
+        describe(details)
+        == "series 2; axial slices 2, 5, 8, 11 of 12; 33.3% looked at; window: centre 40, width 400 (the file's)"
+    )
     assert shown("series", frame=3)[1]["slices"] == [3]
     Image.new("L", (4, 4)).save("a.jpg")
     assert describe(load_scan("a.jpg", View(slices=3, series=9, plane="axial")).details) == ""
@@ -100,10 +103,11 @@ def test_padding_and_nan_are_black_and_outside_the_range():
         assert not levels[..., :2].any(), path
 
 
-def test_a_multi_frame_file_shows_its_middle_frame_until_slices_are_asked_for():
+def test_one_frame_of_a_film_is_as_among_several_and_the_middle_one_without_a_survey():
     film = demo_image("examples_ybr_color.dcm")
-    assert len(load_scan(film).urls) == 1 and describe(load_scan(film).details) == "frame 16 of 30"
-    assert load_scan(film, View(slices=[3, 16])).urls[1] == load_scan(film).url
+    middle = load_scan(film, View(survey=False))
+    assert describe(middle.details) == "frame 16 of 30; 3.33% looked at" and middle == load_scan(film, View(frame=16))
+    assert load_scan(film, View(slices=[3, 16])).urls[1] == middle.url
     with pytest.raises(UserError, match="no coronal plane"):
         load_scan(film, View(plane="coronal"))
 
@@ -240,7 +244,14 @@ def test_what_is_no_volume_gets_its_cause():
 
 @pytest.mark.parametrize(
     "settings",
-    [*({"slices": own} for own in (0, 65, [], [0], "all", 2.5, True)), {"slices": 2, "frame": 1}, {"plane": "top"}],
+    [
+        *({"slices": own} for own in (0, 65, [], [0], "all", 2.5, True)),
+        {"slices": 2, "frame": 1},
+        {"plane": "top"},
+        {"region": [1, 2]},
+        {"magnification": 0},
+        {"slab": "thin"},
+    ],
 )
 def test_a_wrong_choice_is_refused_before_any_file_is_read(settings):
     with pytest.raises(UserError, match=f"image.{next(iter(settings))}"):

@@ -1,0 +1,59 @@
+"""Looks through a whole volume, film or slide with the question in mind. It is the same for every method."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import islice
+
+import dspy
+
+from backends.errors import CallFailed
+from backends.imaging.images import Scan
+from backends.roles import MLLM
+from backends.steps import recording, side_by_side
+from programs.stage import Stage
+from signatures.survey import SurveySlice, SurveyTile
+
+_AT_ONCE = 16
+_UNREAD = ("unreadable", "refusal", "content_filter", "empty")
+"""Such a picture stays a candidate, and is counted. Any other failure would leave part of the study unseen."""
+
+
+class Survey(dspy.Module):
+    """One picture to a call, so a model need only say yes or no, and may take a single image."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.slices = Stage("survey", SurveySlice, MLLM, concludes=False)
+        self.tiles = Stage("survey_slide", SurveyTile, MLLM, concludes=False)
+
+    def forward(self, scans: Sequence[Scan], question: str) -> list[Scan]:
+        """The scans, each study narrowed to the pictures that matter."""
+        with dspy.context(trace=None):  # Optimizers tune the method alone.
+            return [self._narrowed(scan, question) for scan in scans]
+
+    def _narrowed(self, scan: Scan, question: str) -> Scan:
+        if scan.study is None:
+            return scan
+        score = partial(_score, self.tiles if "tiles" in scan.details else self.slices, question)
+
+        def look(urls: Iterable[str]) -> list[float | None]:
+            left, scores = iter(urls), []
+            while batch := list(islice(left, _AT_ONCE)):
+                scores += side_by_side(score, batch)
+            return scores
+
+        return scan.study.survey(look, scan)
+
+
+def _score(stage: Stage, question: str, url: str) -> float | None:
+    """From 0.5 up for a yes. The probability, where the engine gives one, orders the pictures."""
+    with recording() as steps:
+        try:
+            marked = stage(image=dspy.Image(url), question=question, config={"final": True}).answer
+        except CallFailed as failure:
+            if failure.outcome not in _UNREAD:
+                raise
+            return None
+    if (probability := steps[-1].probability) is None:
+        return float(marked)
+    return (1 + probability) / 2 if marked else 0.0
