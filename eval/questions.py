@@ -9,9 +9,20 @@ from backends.identity import hashed_fields
 
 _ALWAYS_STORED = ("id", "image", "question", "reference", "context", "closed", "extra", "path", "shown")
 _ALWAYS_ASKED = ("id", "image", "question", "reference", "context")
-_NOTES = ("closed", "extra", "alternatives", "patient", "cluster", "clustered_by", "reference", "typed_reference")
+_NOTES = (
+    "closed",
+    "extra",
+    "alternatives",
+    "patient",
+    "cluster",
+    "clustered_by",
+    "reference",
+    "typed_reference",
+    "finding",
+    "grades",
+)
 """No model sees these, so they may be edited between two starts of a run."""
-_WHEREABOUTS = ("path", "more_paths", "shown")
+_WHEREABOUTS = ("path", "more_paths", "mask_path", "shown")
 """Where the pixels are, which says nothing about the question."""
 
 
@@ -45,6 +56,13 @@ class Question:
     """From a column, or from its DICOM file."""
     typed_reference: str | None = None
     """The file's own spelling, such as TRUE, of a reference that was read as yes or no."""
+    mask: str | None = None
+    """The name of the file that marks a region of the first image."""
+    mask_path: str | None = None
+    finding: str | None = None
+    """What a label sheet's question asks about."""
+    grades: tuple[str, ...] = ()
+    """Its options from the lowest up, where they have an order."""
 
     @property
     def images(self) -> tuple[str, ...]:
@@ -93,6 +111,8 @@ class Question:
             "image": " | ".join(self.images),
             "options": "\n".join(f"{letter}. {text}" for letter, text in self.options.items()),
             "alternatives": " | ".join(self.alternatives),
+            "finding": self.finding,
+            "mask": self.mask,
         }
         return cells | {name: text for name, text in further.items() if text}
 

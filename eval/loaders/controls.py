@@ -39,6 +39,7 @@ def swap_images(questions: Sequence[Question], seed: int, among: Sequence[Questi
         raise UserError("dataset.swap_images needs questions on at least two images, and none that shows them all.")
     ring = sorted(names, key=lambda path: fingerprint([seed, "swap", names[path]]))
     following = dict(zip(ring, [*ring[1:], *ring[:1]], strict=True))
+    masks = {own.path: own.mask_path for own in among or questions if own.mask_path}
     swapped = []
     for question in questions:
         others: list[str] = []
@@ -47,7 +48,9 @@ def swap_images(questions: Sequence[Question], seed: int, among: Sequence[Questi
             while path in (taken if len(taken) < len(ring) else question.paths):
                 path = following[path]
             others.append(path)
-        swapped.append(replace(question, path=others[0], more_paths=tuple(others[1:]), shown=names[others[0]]))
+        first, *more = others
+        mask = question.mask_path and masks.get(first)  # Its own would not fit, and would show where to look.
+        swapped.append(replace(question, path=first, more_paths=tuple(more), shown=names[first], mask_path=mask))
     return swapped
 
 

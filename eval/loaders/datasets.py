@@ -13,6 +13,7 @@ from eval.loaders.controls import swap_images as swap_images
 from eval.loaders.demo import read_demo
 from eval.loaders.groups import grouped, with_dicom_patients
 from eval.loaders.question_file import read_question_file
+from eval.loaders.question_file.label_sheet import read_label_sheet
 from eval.loaders.settings import DatasetConfig
 from eval.questions import Question, essences
 from eval.records import fingerprint
@@ -29,6 +30,8 @@ class Dataset:
     """The number of rows that were left out on request, by cause, such as `no_image`."""
     own_paths: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """With `swap_images`: by id, the images that each question was asked about."""
+    unusable: list[tuple[int, str]] = field(default_factory=list)
+    """With `skip_unusable`: the number of each row that was left out, and why."""
 
 
 def load_dataset(dataset: DatasetConfig, limit: int | None = None, seed: int = 0) -> Dataset:
@@ -58,7 +61,7 @@ def load_dataset(dataset: DatasetConfig, limit: int | None = None, seed: int = 0
             f"{missing:,} of these {len(chosen):,} questions will fail, since an image is missing. Complete the "
             "download, or leave such questions out with dataset.skip_missing=true."
         )
-    return Dataset(chosen, digest, notes, whole.left_out, own_paths)
+    return Dataset(chosen, digest, notes, whole.left_out, own_paths, whole.unusable)
 
 
 def sample(questions: Sequence[Question], limit: int | None, seed: int) -> list[Question]:
@@ -101,23 +104,20 @@ def read_split(config: DatasetConfig, group: str = "dataset.") -> tuple[Dataset,
     """All the questions of a split or a file, before any choice or control, and the archive of their images."""
     if config.language != "en" and config.name != "slake":
         raise UserError(f"dataset.language={config.language} is unknown. Choose en, or zh with dataset=slake.")
-    archive, absent, notes = None, 0, list[str]()
     if config.name == "demo":
         if config.path:
             raise UserError("The demo takes no dataset.path. Add dataset=file, or the benchmark's name.")
-        questions = read_demo()
-    elif config.name == "file":
-        questions, absent, notes = read_question_file(config, group)
-    elif config.name in benchmarks():
-        split = str(config.split or default_split(config.name, config.language))
-        questions, download = benchmarks()[config.name].load(config, split, group)
-        archive, notes = download.archive, download.notes
-        if config.skip_missing:
-            there = _with_images(questions, archive)
-            questions, absent = there, len(questions) - len(there)
-    else:
+        return Dataset(read_demo()), None
+    if not config.is_public:
+        questions, table = read_label_sheet(config) if config.name == "labels" else read_question_file(config, group)
+        return Dataset(questions, "", table.notes, dict(table.left_out), unusable=sorted(set(table.problems))), None
+    if config.name not in benchmarks():
         raise UserError(f"dataset.name={config.name} is unknown. Choose a dataset with dataset=.")
-    return Dataset(questions, notes=notes, left_out={"no_image": absent} if absent else {}), archive
+    split = str(config.split or default_split(config.name, config.language))
+    questions, download = benchmarks()[config.name].load(config, split, group)
+    there = _with_images(questions, download.archive) if config.skip_missing else questions
+    left_out = {"no_image": len(questions) - len(there)} if len(there) < len(questions) else {}
+    return Dataset(there, "", download.notes, left_out), download.archive
 
 
 def _with_images(questions: Sequence[Question], archive: Archive | None) -> list[Question]:

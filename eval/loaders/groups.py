@@ -20,6 +20,10 @@ _NOBODY = re.compile(r"|anon|anonym(?:ous|i[sz]ed)?|deidentified|removed|unknown
 """What stands in place of an id that is unknown or was removed."""
 
 
+def names_patient(heading: str) -> bool:
+    return bool(_PATIENT.fullmatch(plain(heading)))
+
+
 def grouped(questions: Sequence[Question], column: str | None, setting: str = "dataset.cluster") -> list[Question]:
     """With the patients that a column names, and clustered by `column` or else by those."""
     headings = list(dict.fromkeys(heading for question in questions for heading in question.extra))

@@ -1,13 +1,22 @@
 """The `dataset` settings. The files in conf/dataset explain each."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from backends.validation import Name, Switch, Text
 
 Columns = dict[str, Text | list[Text] | None]
 """The file's own heading for each of our columns. A list names several, and an empty list says that there is none."""
+_SPELLINGS = {"yes": "true 1 positive present", "no": "false 0 negative absent", "skip": "exclude drop ignore"}
+_MEANINGS = {word: name for name, words in _SPELLINGS.items() for word in words.split()}
+LabelRule = Annotated[Literal["yes", "no", "skip"], BeforeValidator(lambda own: _MEANINGS.get(str(own).lower(), own))]
+"""What an uncertain or a blank label means."""
+Headings = Annotated[
+    list[Text],
+    BeforeValidator(lambda own: [name.strip() for name in own.strip("[]").split(",")] if isinstance(own, str) else own),
+]
+"""A list, which arrives as one text where Hydra cannot parse a heading."""
 
 
 class FileConfig(BaseModel, frozen=True, extra="forbid"):
@@ -19,6 +28,7 @@ class FileConfig(BaseModel, frozen=True, extra="forbid"):
     encoding: Name | None = None
     columns: Columns = {}
     skip_missing: Switch = False
+    skip_unusable: Switch = False
 
 
 class DatasetConfig(FileConfig, frozen=True):
@@ -33,6 +43,12 @@ class DatasetConfig(FileConfig, frozen=True):
     answer_type: Literal["all", "open", "closed"] = "all"
     swap_images: Switch = False
     shuffle_options: Switch = False
+    findings: Headings | None = None
+    question: Text | None = None
+    questions: dict[str, Text] = {}
+    classes: dict[str, Headings] = {}
+    uncertain: LabelRule | None = None
+    blank: LabelRule | None = None
 
     @property
     def is_public(self) -> bool:

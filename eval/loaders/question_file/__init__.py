@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from backends.errors import UserError
 from backends.limits import MAX_CONTEXT_CHARACTERS, check_question
@@ -13,7 +14,8 @@ from eval.loaders.groups import grouped
 from eval.loaders.options import Options, labelled, lettered, listed_in, right_option, without_listing
 from eval.loaders.placeholders import tidy_marks
 from eval.loaders.question_file.ambiguities import check_answers, check_images
-from eval.loaders.question_file.image_finder import Found, ImageFinder, ImageMissing, image_names
+from eval.loaders.question_file.columns import Headings
+from eval.loaders.question_file.image_finder import Found, ImageFinder, image_names
 from eval.loaders.question_file.nested import is_conversation
 from eval.loaders.question_file.sheet import Row, Sheet
 from eval.loaders.settings import Columns, FileConfig
@@ -23,20 +25,28 @@ from eval.questions import Question
 
 logger = logging.getLogger(__name__)
 
+Shown = dict[int, Found]
+FindAll = Callable[[str], list[Found]]
+FindMask = Callable[[str], Found]
+
 MAX_REFERENCE_CHARACTERS = MAX_CONTEXT_CHARACTERS
 MAX_CELL_CHARACTERS = 1_000_000
 _CONVERSATION = re.compile(r"""\[\s*\{\s*["'](?:from|role)["']""", re.IGNORECASE)
 
 
-def read_question_file(config: FileConfig, group: str = "dataset.") -> tuple[list[Question], int, list[str]]:
-    """The questions, the number of rows that `skip_missing` left out, and notes on the reading."""
-    table = Sheet(config, ("image", "question"), group)
+def read_question_file(config: FileConfig, group: str = "dataset.") -> tuple[list[Question], Sheet]:
+    table = Sheet(config, question_headings(config), group)
     # VQA-Med keeps its images in a folder beside the file, and names them by id.
     folder = Path(config.images).expanduser() if config.images else table.file.parent if table.headless else None
     finder = ImageFinder(table.file.parent, folder, group)
-    questions = _questions(table, finder.find_all, config.skip_missing)
+    questions = table.usable(lambda row: _question(table, row, finder.find_all, finder.find_mask))
+    check_answers(table, questions)
     check_images(table, questions, finder)
-    return questions, len(table.rows) - len(questions), table.notes
+    return questions, table
+
+
+def question_headings(config: FileConfig) -> Headings:
+    return Headings(("image", "question"), config.columns)
 
 
 def read_predictions(
@@ -48,7 +58,7 @@ def read_predictions(
 ) -> list[tuple[Question, str]]:
     """Questions with their predicted answers. `image` only groups questions, so its file need not exist."""
     config = FileConfig(path=str(file), columns=columns or {}, sheet=sheet, encoding=encoding)
-    table = Sheet(config, ("question", "answer", "pred"), group="")
+    table = Sheet(config, Headings(("question", "answer", "pred"), config.columns), group="")
     store, folder = ImageStore(), file.parent.absolute()
 
     def named(cell: str) -> Found:
@@ -57,7 +67,11 @@ def read_predictions(
         name = cell.replace("\\", "/")
         return str(folder / name), name
 
-    questions = _questions(table, lambda cell: list(map(named, image_names(cell))))
+    def find_all(cell: str) -> list[Found]:
+        return list(map(named, image_names(cell)))
+
+    questions = table.usable(lambda row: _question(table, row, find_all, named))
+    check_answers(table, questions)
     for note in table.notes:
         logger.warning("%s", note)
     # A column of predictions is saved as its references are.
@@ -67,30 +81,20 @@ def read_predictions(
     ]
 
 
-def _questions(table: Sheet, find_all: Callable[[str], list[Found]], skip_missing: bool = False) -> list[Question]:
-    questions, needs_image = [], "pred" not in table.layout.names
-    for row in table.rows:
-        shown: dict[int, Found] = {}
-        try:
-            if not (shown := _images(row, find_all)) and needs_image:
-                raise UserError("The image is empty.")
-        except UserError as error:
-            if skip_missing and isinstance(error, ImageMissing):
-                continue
-            table.problems.append((row.number, str(error)))
-        try:
-            questions.append(_question(table, row, shown, marks_checked=needs_image and bool(shown)))
-        except UserError as error:
-            table.problems.append((row.number, str(error)))
-    if "options" in table.layout.names and any("option" in problem for _, problem in table.problems):
-        table.notes.append(f"If the file has no options, say so with {table.group}columns.options=[]")
-    table.raise_problems()
-    if questions:
-        check_answers(table, questions)
-    return questions
+def exam_of(row: Row, find_all: FindAll, find_mask: FindMask) -> tuple[Shown, dict[str, Any]]:
+    """A row's images, and the fields of a question that name them."""
+    if not (shown := _images(row, find_all)) and "pred" not in row.cells:
+        raise UserError("The image is empty.")
+    paths, names = zip(*shown.values(), strict=True) if shown else (("",), ("",))
+    fields = {"image": names[0], "path": paths[0], "more_images": names[1:], "more_paths": paths[1:]}
+    if row.cells.get("mask") and "pred" not in row.cells:
+        fields["mask_path"], fields["mask"] = find_mask(row.cells["mask"])
+        if fields["mask_path"] in paths:
+            raise UserError("The mask is the image itself. Give its path from this file's folder.")
+    return shown, fields
 
 
-def _images(row: Row, find_all: Callable[[str], list[Found]]) -> dict[int, Found]:
+def _images(row: Row, find_all: FindAll) -> Shown:
     """In order, by the number that a mark calls each: its column's, where that is plain, or else its position."""
     first = find_all(row.cells.get("image", ""))
     columns = {int(number): find_all(cell) for number, cell in row.several.get("image", {}).items() if cell}
@@ -102,8 +106,9 @@ def _images(row: Row, find_all: Callable[[str], list[Found]]) -> dict[int, Found
     return dict(enumerate([*first, *further], 1))
 
 
-def _question(table: Sheet, row: Row, shown: dict[int, Found], *, marks_checked: bool) -> Question:
-    cells = row.cells
+def _question(table: Sheet, row: Row, find_all: FindAll, find_mask: FindMask) -> Question:
+    shown, exam = exam_of(row, find_all, find_mask)
+    cells, marks_checked = row.cells, shown and "pred" not in row.cells
     _check_cells(row)
     positions = {number: position for position, number in enumerate(shown, 1)} if marks_checked else None
     if positions and 0 in positions and not any("0>" in text for text in (cells["question"], cells.get("options", ""))):
@@ -123,21 +128,17 @@ def _question(table: Sheet, row: Row, shown: dict[int, Found], *, marks_checked:
     reference = truth(typed or "") or reference
     kind = cells.get("answer_type", "").lower()
     closed = bool(options) or kind.startswith("close") or (not kind.startswith("open") and is_yes_or_no(reference))
-    paths, names = zip(*shown.values(), strict=True) if shown else (("",), ("",))
     return Question(
         cells["id"],
-        names[0],
-        paths[0],
-        text,
-        reference or None,
-        context,
-        closed,
-        row.extra,
+        question=text,
+        reference=reference or None,
+        context=context,
+        closed=closed,
+        extra=row.extra,
         options=options,
         alternatives=tuple(alternatives),
-        more_images=names[1:],
-        more_paths=paths[1:],
         typed_reference=typed,
+        **exam,
     )
 
 
@@ -150,7 +151,7 @@ def _check_cells(row: Row) -> None:
     check_question(row.cells["question"])
     for name, cell in (*row.cells.items(), *row.several.get("alternatives", {}).items(), *row.extra.items()):
         limit = MAX_REFERENCE_CHARACTERS if name in ("answer", "alternatives", "options") else MAX_CELL_CHARACTERS
-        if len(cell) > limit and name != "image":
+        if len(cell) > limit and name not in ("image", "mask"):
             name = "reference" if name == "answer" else f"column {name}"
             raise UserError(f"The {name} has {len(cell):,} characters, over the limit of {limit:,}. Shorten it.")
 

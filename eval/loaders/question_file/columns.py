@@ -12,6 +12,7 @@ from eval.loaders.tables.cells import plain
 _NAMES = {
     "image": "image imagename imagepath imagefile img imgname filename imageid "
     "images imagepaths imagenames imagefiles imageids imgid imgpath figurepath",
+    "mask": "mask maskpath maskfile maskname",
     "question": "question",
     "answer": "answer reference referenceanswer groundtruth",
     "pred": "pred prediction",
@@ -50,10 +51,14 @@ class Layout:
 
 
 class Headings:
-    def __init__(self, required: Sequence[str], mapped: Columns) -> None:
+    """`images` are further headings of the image, and `telling` others by which the header is known."""
+
+    def __init__(
+        self, required: Sequence[str], mapped: Columns, images: Sequence[str] = (), telling: Sequence[str] = ()
+    ) -> None:
         if unknown := set(mapped) - set(_NAMES):
             raise UserError(f"{', '.join(unknown)} cannot be mapped. The columns are: {', '.join(_NAMES)}.")
-        self.required = required
+        self.required, self._telling = required, set(telling)
         self.mapped = {
             name: [str(heading) for heading in (own if isinstance(own, (list, tuple)) else [own])]
             for name, own in mapped.items()
@@ -63,7 +68,7 @@ class Headings:
             raise UserError(f"{crowded[0]} takes one column. Only {', '.join(_NUMBERED)} take several.")
         self._taken = {plain(heading) for own in self.mapped.values() for heading in own}
         self._usual = {
-            name: [own for own in usual.split() if own not in self._taken]
+            name: [own for own in (*usual.split(), *(images if name == "image" else ())) if own not in self._taken]
             for name, usual in _NAMES.items()
             if name != "pred" or name in required
         }
@@ -74,7 +79,9 @@ class Headings:
         return self._names.get(plain(heading))
 
     def score(self, row: Sequence[str]) -> int:
-        return len(self.layout(row).names & set(self.required))
+        return len(self.layout(row).names & set(self.required)) + len(
+            self._telling and self._telling & set(map(plain, row))
+        )
 
     def layout(self, header: Sequence[str]) -> Layout:
         places = {plain(heading): place for place, heading in reversed(list(enumerate(header)))}

@@ -16,7 +16,10 @@ from eval.loaders.tables.embedded import ImageStore
 Found = tuple[str, str]
 """An image's path, and its name for the record, which is the same however the cell spells it."""
 
-_SUFFIX = re.compile(r"\.(?:png|jpe?g|jfif|tiff?|bmp|webp|gif|dcm|dicom|ima|nii(?:\.gz)?)$", re.IGNORECASE)
+_SUFFIX = re.compile(
+    r"\.(?:png|jpe?g|jfif|tiff?|bmp|webp|gif|dcm|dicom|ima|nii(?:\.gz)?|nrrd|nhdr|mha|mhd|npy|zip|svs|ndpi|mp4|avi|mov)$",
+    re.IGNORECASE,
+)
 _DIVIDERS = (r"[|\r\n]", ";", ",", r"\s")
 _LONGEST_PATH = 4096
 
@@ -55,7 +58,7 @@ class ImageFinder:
     def __init__(self, base: Path, folder: Path | None, group: str) -> None:
         if folder and not folder.is_dir():
             raise UserError(f"{group}images={folder} is not a folder. Check the path.")
-        self._root = str((folder or base).absolute())
+        self._base, self._root = str(base.absolute()), str((folder or base).absolute())
         self._inside = os.path.join(self._root, "")
         self._hint = f"Name the folder that holds it with {group}images="
         self._store = ImageStore()
@@ -70,6 +73,16 @@ class ImageFinder:
         if cell not in self._found:
             self._found[cell] = self._all(cell)
         return self._found[cell]
+
+    def find_mask(self, cell: str) -> Found:
+        """By its path below the file's folder, since masks seldom lie among the images, or else as an image."""
+        path = os.path.normpath(os.path.join(self._base, cell.replace("\\", "/")))
+        if path.startswith(os.path.join(self._base, "")) and os.path.exists(path):
+            return path, os.path.relpath(path, self._base).replace(os.sep, "/")
+        try:
+            return self._one(cell)
+        except ImageMissing as error:
+            raise UserError(f"The mask {shortened(cell)} was not found in {self._base}.") from error
 
     def _all(self, cell: str) -> list[Found]:
         if not re.search(r"[|;,\s\[]", cell) or (not isinstance(cell, Nested) and self._store.path_of(cell)):
@@ -159,7 +172,12 @@ class _Names:
     def called(self, name: str) -> list[str]:
         folded = _folded(name)
         stems, folders = self._stems.get(folded, []), self.folders.get(folded, [])
-        return self._files.get(folded) or stems + folders
+        return self._files.get(folded) or _unpacked(stems, folders)
+
+
+def _unpacked(files: list[str], folders: list[str]) -> list[str]:
+    """An archive or a NumPy copy does not rival the image or the folder beside it."""
+    return [path for path in files if not path.lower().endswith((".zip", ".npy"))] + folders or files
 
 
 def _only(paths: list[str], name: str) -> str:

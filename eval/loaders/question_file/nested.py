@@ -20,6 +20,8 @@ _LISTS_THEMSELVES = ("image", "options", "alternatives")
 def unfold(table: Table, headings: Headings) -> tuple[Table, set[str]]:
     """A row for each question, and the plain headings of the lists that they stood in."""
     at = headings.layout(table.header).single.get("question")
+    if "question" not in headings.required:
+        return table, set()
     if at is not None and all(at < len(row) and row[at] and _parts(row[at]) is None for _, row in table.rows):
         return table, set()
     unfolder, entries, problems = _Unfolder(headings), [], []

@@ -1,16 +1,20 @@
 """A file's rows under our column names, with the problems that any such file can have."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from backends.errors import UserError
 from eval.loaders.question_file.columns import Headings
+from eval.loaders.question_file.image_finder import ImageMissing
 from eval.loaders.question_file.nested import unfold
 from eval.loaders.settings import FileConfig
 from eval.loaders.tables import read_table
 from eval.loaders.tables.cells import plain, shortened
+
+Read = TypeVar("Read")
 
 _MOST_LISTED = 200
 
@@ -27,16 +31,15 @@ class Row:
 class Sheet:
     """`group` opens the names of the settings that a message advises."""
 
-    def __init__(self, config: FileConfig, required: Sequence[str], group: str) -> None:
+    def __init__(self, config: FileConfig, headings: Headings, group: str) -> None:
         if not config.path:
             raise UserError(f"This dataset needs your file: {group}path=questions.csv")
-        self.file, self.group, mapped = Path(config.path).expanduser(), group, config.columns
-        self._headings = Headings(required, mapped)
-        table = read_table(self.file, self._headings.score, config.sheet, config.encoding, group)
-        table, holders = unfold(table, self._headings)
+        self.file, self.group, self.config, self._headings = Path(config.path).expanduser(), group, config, headings
+        self.left_out: Counter[str] = Counter()
+        table, holders = unfold(read_table(self.file, headings.score, config.sheet, config.encoding, group), headings)
         if holders:  # A list that was mapped as the question or the answer has given both.
-            mapped = {name: own for name, own in mapped.items() if plain(str(own)) not in holders}
-            self._headings = Headings(required, mapped)
+            mapped = {name: own for name, own in config.columns.items() if plain(str(own)) not in holders}
+            self._headings = Headings(headings.required, mapped)
         self.header, self.problems, self.notes = table.header, table.problems, table.notes
         self.headless, self.mapped = table.headless, self._headings.mapped
         self.layout = self._headings.layout(table.header)
@@ -89,10 +92,32 @@ class Sheet:
         if twice := [self.header[place] for place in self.layout.places if headings.count(headings[place]) > 1]:
             raise UserError(f"{self.file} has two columns called {twice[0]!r}. Rename or remove one.")
 
+    def usable(self, read: Callable[[Row], Read]) -> list[Read]:
+        """What `read` makes of each row. Its problems are raised together, unless the settings leave such rows out."""
+        found = []
+        for row in self.rows:
+            try:
+                found.append((row.number, read(row)))
+            except UserError as error:
+                if self.config.skip_missing and isinstance(error, ImageMissing):
+                    self.left_out["no_image"] += 1
+                else:
+                    self.problems.append((row.number, str(error)))
+        unusable = {number for number, _ in self.problems}
+        kept = [own for number, own in found if number not in unusable]
+        if not (self.config.skip_unusable and kept):
+            self.raise_problems()
+        elif unusable:
+            self.left_out["unusable"] = len(unusable)
+            self.notes.append(f"{len(unusable):,} row(s) were left out, such as row %d: %s" % min(self.problems))
+        return kept
+
     def raise_problems(self) -> None:
         if problems := sorted(set(self.problems)):
             lines = [f"  row {number}: {problem}" for number, problem in problems[:_MOST_LISTED]]
             more = [f"  and {len(problems) - _MOST_LISTED} more"] * (len(problems) > _MOST_LISTED)
+            if "options" in self.layout.names and any("option" in problem for _, problem in problems):
+                more.append(f"If the file has no options, say so with {self.group}columns.options=[]")
             opening = f"{self.file} has {len(problems)} problem(s), so nothing was run:"
             raise UserError("\n".join([opening, *lines, *more, *self.notes]))
 

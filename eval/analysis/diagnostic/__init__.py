@@ -1,0 +1,1 @@
+"""Diagnostic accuracy for each finding. docs/diagnostic.md states the methods."""
