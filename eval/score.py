@@ -17,7 +17,8 @@ from eval.settings import compose
 
 _HELP = """Scores a run again and logs it to MLflow, or makes a scored run from a file of predictions.
 
-A run keeps its judge unless judge= names another. A file has the columns question, answer (the reference) and pred,
+A run keeps its judge and its own metrics unless judge= or metrics= names others.
+A file has the columns question, answer (the reference) and pred,
 and perhaps id, image, options and alternatives. Its settings: out=FOLDER, name=LABEL, columns.pred=HEADING,
 sheet=NAME, encoding=NAME, cluster=HEADING."""
 
@@ -50,6 +51,7 @@ def main() -> bool:
 
     from backends.preflight import announce
     from eval.grading.answer import needs_judge
+    from eval.grading.custom import own_metrics
     from eval.grading.judges import open_judge
     from eval.loaders.question_file import read_predictions
     from eval.runs.experiment import conclude
@@ -61,6 +63,7 @@ def main() -> bool:
         else read_predictions(source, config.columns, config.sheet, config.encoding, config.cluster)
     )
     questions = map(Question.of, folder.results()) if source.is_dir() else (question for question, _ in rows)
+    own_metrics(config.metrics)  # A mistake in these is found before the judge is paid.
     judge = None
     if any(map(needs_judge, questions)):
         announce(config, ["judge"])
@@ -85,6 +88,15 @@ def _config_of_run(folder: RunFolder, overrides: list[str]) -> ScoreConfig:
         )
     kept = {f"{group}.{key}": value for group in {"judge", "tracking"} - named for key, value in stored[group].items()}
     kept["local_only"] = stored["local_only"]
+    kept["metrics"] = [metric["source"]["target"] for metric in folder.manifest.get("metrics", ())]
+    for target in [
+        *kept["metrics"] * ("metrics" not in named),
+        *[kept.get("judge.name", "")] * (kept.get("judge.backend") == "function"),
+    ]:
+        if Path(*re.split("[.:]", target)).resolve().is_relative_to(folder.path.resolve()):
+            raise UserError(
+                f"{target} lies in the run's folder, whose code is never run unasked. Name it: metrics=[...], judge=..."
+            )
     changed = {".".join(name.split(".")[:2]) for name in named} | {"tracking.enabled"}
     return config.changed({key: value for key, value in kept.items() if key not in changed})
 

@@ -1,12 +1,15 @@
 """Writes CSV and XLSX files in which text stays text."""
 
 import csv
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from eval.files import replacing
+import replacing
+
+from eval.files import json
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -50,4 +53,5 @@ def _grid(rows: Sequence[Mapping[str, Any]]) -> Iterable[list[Any]]:
     header = list(dict.fromkeys(key for row in rows for key in row))
     yield header
     for row in rows:
-        yield [row.get(key) for key in header]
+        cells = (row.get(key) for key in header)
+        yield [json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell for cell in cells]

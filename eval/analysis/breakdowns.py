@@ -4,19 +4,22 @@ import math
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import groupby
-from typing import TypedDict
+from typing import Any, TypedDict
 
+from eval.analysis.column_values import read_dates, read_numbers
 from eval.analysis.rows import score_in
 from eval.analysis.scored import Group, Run
+from eval.grading.metrics import kind_of
 from eval.privacy import Screen
 
 _MOST_VALUES = 40
 _MOST_NUMBERS = 12
 _RANGES = 6
 _EMPTY = "(empty)"
-_NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,\d{1,2})?|\.\d+)(e[-+]?\d{1,2})?", re.IGNORECASE)
+_PERIODS = ("D", "W", "M", "Q", "Y")
+_MOST_PERIODS = 8
 _IDENTIFIER = re.compile(r"(^|[\W_])(?i:u?id|qid|mrn|accession)$|[a-z]I[Dd]$")
 
 Members = dict[str, list[int]]
@@ -63,36 +66,62 @@ def _part(group: Group, metric: str, value: str, indices: list[int]) -> Part:
 
 def _groupings(group: Group, screen: Screen | None) -> dict[str, tuple[Members, str]]:
     questions = [screen.question(question) for question in group.questions] if screen else group.questions
-    kinds = _members(["closed" if question.closed else "open" for question in questions])
+    kinds = _members([kind_of(question) for question in questions])
     groupings = {"open or closed": (kinds, "")} if len(kinds) > 1 else {}
     for column in dict.fromkeys(name for question in questions for name in question.extra):
-        groupings[column] = _grouping(column, [question.extra.get(column) or _EMPTY for question in questions])
+        groupings[column] = _grouping(column, [question.extra.get(column) or "" for question in questions])
     return groupings
 
 
 def _members(values: Sequence[str]) -> Members:
-    """The commonest value first."""
-    members: Members = {}
+    """The commonest value first. Values that differ in case or spacing are one, under their commonest spelling."""
+    alike: Members = {}
     for index, value in enumerate(values):
-        members.setdefault(value, []).append(index)
-    return dict(sorted(members.items(), key=lambda item: -len(item[1])))
+        alike.setdefault(" ".join(value.casefold().split()), []).append(index)
+    ordered = sorted(alike.values(), key=len, reverse=True)
+    return {
+        Counter(values[at].strip() for at in indices).most_common(1)[0][0] or _EMPTY: indices for indices in ordered
+    }
 
 
 def _grouping(column: str, values: Sequence[str]) -> tuple[Members, str]:
     members = _members(values)
-    numbers = {value: float(value.replace(",", ".")) for value in members if _NUMBER.fullmatch(value)}
+    numbers, is_id = read_numbers(members), _IDENTIFIER.search(column)
     if len(members) == 1:
         return {}, "All questions have the same value."
-    if len(numbers) > max(_MOST_NUMBERS, len(members) / 2) and not _IDENTIFIER.search(column):
-        ranges = _ranges(members, numbers)
-        others = {value: indices for value, indices in members.items() if value not in numbers}
-        others, note = _commonest(others, _MOST_VALUES - len(ranges))
-        return ranges | others, f"Its {len(numbers)} numbers are put in ranges. {note}".strip()
+    if not is_id and (readings := read_dates(members)):
+        periods, note = _periods(members, readings)
+        return _with_the_rest(periods, members, readings[0], note) if periods else ({}, note)
+    if not is_id and len(set(numbers.values())) > max(_MOST_NUMBERS, len(members) / 2):
+        return _with_the_rest(
+            _ranges(members, numbers), members, numbers, f"Its {len(numbers)} numbers are put in ranges."
+        )
     if len(members) == len(values):
         return {}, f"Each of its {len(members)} values belongs to one question."
     if len(members) <= _MOST_VALUES and numbers:
         return dict(sorted(members.items(), key=lambda item: numbers.get(item[0], math.inf))), ""
     return _commonest(members, _MOST_VALUES)
+
+
+def _with_the_rest(ranges: Members, members: Members, placed: Container[str], note: str) -> tuple[Members, str]:
+    others = {value: indices for value, indices in members.items() if value not in placed}
+    others, merged = _commonest(others, _MOST_VALUES - len(ranges))
+    return ranges | others, f"{note} {merged}".strip()
+
+
+def _periods(members: Members, readings: Sequence[Mapping[str, Any]]) -> tuple[Members, str]:
+    """The shortest of days, weeks, months, quarters and years that gives few groups under every reading."""
+    note = f"Its {len(readings[0])} dates are put in ranges."
+    if readings[0] != readings[-1]:
+        note = "Its dates may have the day or the month first, so only their years are used. Write them as 2024-03-31."
+    for length in _PERIODS:
+        first, *others = ({value: day.to_period(length) for value, day in own.items()} for own in readings)
+        if len(set(first.values())) <= _MOST_PERIODS and all(own == first for own in others):
+            periods: Members = {str(period): [] for period in sorted(first.values())}
+            for value, period in first.items():
+                periods[str(period)] += members[value]
+            return periods if len(periods) > 1 else {}, note
+    return _ranges(members, {value: day.year for value, day in readings[0].items()}), note
 
 
 def _commonest(members: Members, most: int) -> tuple[Members, str]:
@@ -124,7 +153,7 @@ def _ranges(members: Members, numbers: Mapping[str, float]) -> Members:
 
 def specialist_use(run: Run) -> dict[str, float]:
     """The percentage of questions on which each specialist was consulted. Empty for a method without any."""
-    offered = run.folder.manifest.get("identity", {}).get("method", {}).get("specialists", ())
+    offered = run.identity.get("method", {}).get("specialists", ())
     counts, rows = Counter(dict.fromkeys(offered, 0)), [row for repeat in run.repeats for row in repeat.rows]
     for row in rows:
         counts.update(row["specialists"] or ["(none)"])

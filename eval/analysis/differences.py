@@ -1,23 +1,22 @@
-"""Each run's paired difference from the first run on its questions."""
+"""Each run's paired difference from its baseline."""
 
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import cast
 
 from backends.errors import UserError
+from eval.analysis.layout import choose_baselines
 from eval.analysis.rows import Comparison, Difference, Usage, score_in
-from eval.analysis.scored import Estimate, Group, Run
+from eval.analysis.scored import MEAN, Estimate, Group, Run
 from eval.analysis.stats import average, holm
 from eval.analysis.study import open_study
 from eval.grading.answer import SHORTFALLS, count_outcomes
 
 logger = logging.getLogger(__name__)
 
-MEAN = "mean"
-"""Stands for the dataset in rows that average over all datasets."""
 _SPENT = ("calls", "input_tokens", "output_tokens", "cost")
 _AVERAGED = ("calls_per_question", "answer_words", "paper_recall_floor", "choice_chance")
 
@@ -32,23 +31,23 @@ class _Entry:
     baseline: str | None
 
 
-def compare_runs(paths: Sequence[str | Path], *, shared: bool = False) -> list[Comparison]:
+def compare_runs(paths: Sequence[str | Path], *, shared: bool = False, baseline: str = "") -> list[Comparison]:
     """The rows of eval.compare's JSON. With `shared`, runs on overlapping questions are compared on the shared ones."""
-    return later_rows(open_comparison(paths, shared=shared)[1])
+    return later_rows(scored_rows(open_comparison(paths, shared=shared, baseline=baseline)))
 
 
-def open_comparison(paths: Sequence[str | Path], *, shared: bool = False) -> tuple[list[Group], list[Comparison]]:
-    """The runs and all their rows. Raises UserError if there is nothing to compare."""
-    if len(paths) < 2:
-        raise UserError("Name at least two runs. Each is compared with the first.")
-    groups = open_study(paths, shared=shared)
-    rows = differences(groups)
-    if not rows:
-        raise UserError(
-            "These runs have no references, so there are no scores to compare. Read them with mccot report."
-        )
+def open_comparison(paths: Sequence[str | Path], *, shared: bool = False, baseline: str = "") -> list[Group]:
+    groups = open_study(paths, paired=len(paths) > 1, shared=shared)
+    if baseline:
+        choose_baselines(groups, baseline)
     log_notes(groups)
-    return groups, rows
+    return groups
+
+
+def scored_rows(groups: Sequence[Group]) -> list[Comparison]:
+    if rows := differences(groups):
+        return rows
+    raise UserError("These runs have no references, so there are no scores to compare. Read them with mccot report.")
 
 
 def log_notes(groups: Sequence[Group]) -> None:
@@ -63,27 +62,30 @@ def later_rows(rows: Sequence[Comparison]) -> list[Comparison]:
 
 
 def differences(groups: Sequence[Group]) -> list[Comparison]:
-    """A row for each run and metric. The first run of a dataset has a score and no difference."""
+    """A row for each run and metric. A baseline has a score and no difference."""
     rows, usages = [], {run: usage_of(run) for group in groups for run in group.runs}
+    baselines = {frozenset(run.label for run in group.baselines.values() or group.runs[:1]) for group in groups}
     for metric in dict.fromkeys(name for group in groups for name in group.metrics):
-        found = {group.name: entries for group in groups if (entries := _entries(group, metric, group.runs[0]))}
-        if len(found) == len(groups) > 1 and len({group.runs[0].label for group in groups}) == 1:
+        found = {group.name: entries for group in groups if (entries := _entries(group, metric))}
+        if len(found) == len(groups) > 1 and len(baselines) == 1:
             found[MEAN] = _averaged(list(found.values()))
         for dataset, entries in found.items():
             for entry, difference in zip(entries, _family(entries), strict=True):
                 first, (score, low, high) = entry.runs[0], entry.score.figures()
                 least, most = entry.score.limits or (None, None)
+                spread = stdev(entry.score.repeats) if score is not None and len(entry.score.repeats) > 1 else None
                 rows.append(
                     cast(
                         Comparison,
                         {
                             "run": first.given if len(entry.runs) == 1 else first.label,
-                            "label": first.label,
+                            "runs": " | ".join(own.given for run in entry.runs for own in run.repeats),
+                            **{"label": first.label, "method": first.method, "model": first.model},
                             "dataset": dataset,
                             "metric": metric,
                             "n_scored": entry.score.n,
                             **{"score": score, "score_low": low, "score_high": high},
-                            **{"score_min": least, "score_max": most},
+                            **{"score_sd": spread, "score_min": least, "score_max": most},
                             **difference,
                             **_together([usages[run] for run in entry.runs]),
                             "zero_shot": first.zero_shot,
@@ -99,14 +101,14 @@ def against(group: Group, metric: str, baseline: Run) -> dict[str, Difference]:
     return {entry.runs[0].label: own for entry, own in zip(entries, _family(entries), strict=True)}
 
 
-def _entries(group: Group, metric: str, baseline: Run) -> list[_Entry]:
-    return [
-        _Entry([run], score, None, None)
-        if run is baseline
-        else _Entry([run], score, group.estimate(run, metric, baseline), baseline.label)
-        for run in group.runs
-        if (score := group.estimate(run, metric))
-    ]
+def _entries(group: Group, metric: str, baseline: Run | None = None) -> list[_Entry]:
+    entries = []
+    for run in group.runs:
+        other = baseline or group.baselines.get(run, group.runs[0])
+        if score := group.estimate(run, metric):
+            tested = (None, None) if run is other else (group.estimate(run, metric, other), other.label)
+            entries.append(_Entry([run], score, *tested))
+    return entries
 
 
 def _averaged(by_dataset: list[list[_Entry]]) -> list[_Entry]:
@@ -114,7 +116,11 @@ def _averaged(by_dataset: list[list[_Entry]]) -> list[_Entry]:
         sides = tuple(map(fmean, zip(*(own.sides for own in estimates), strict=False)))
         least, most = map(fmean, zip(*(own.limits or (own.mean.value,) * 2 for own in estimates), strict=True))
         limits = (least, most) if least < most else None
-        return Estimate(average([own.mean for own in estimates]), sum(own.n for own in estimates), sides, limits)
+        even = len({len(own.repeats) for own in estimates}) == 1
+        repeats = tuple(map(fmean, zip(*(own.repeats for own in estimates), strict=True))) if even else ()
+        return Estimate(
+            average([own.mean for own in estimates]), sum(own.n for own in estimates), sides, limits, repeats
+        )
 
     averaged = []
     for first in by_dataset[0]:

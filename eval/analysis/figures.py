@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from backends.errors import UserError
+from eval.analysis.layout import USAGE, Layout
 from eval.analysis.rows import Comparison
 from eval.analysis.scored import Group
-from eval.analysis.tables import caveats, clustering, title
+from eval.analysis.tables import caveats, clustering, sources
 from eval.files import replacing
 
 Style = Mapping[str, Any]
@@ -31,12 +32,13 @@ SETTINGS: dict[Any, Any] = {
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 """Okabe and Ito's, which colour-blind readers tell apart. The markers do that in grey print."""
 MARKERS = "osD^vPX<>*"
-UNDATED = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
+UNDATED: dict[str, dict[str, Any]] = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 
-def write_figure(out: Path, groups: Sequence[Group], rows: Sequence[Comparison], metrics: Sequence[str] = ()) -> None:
-    """A pair of plots for each dataset and metric. Without `metrics`, for each dataset's chief one."""
+def write_figure(out: Path, groups: Sequence[Group], rows: Sequence[Comparison], layout: Layout) -> None:
+    """A pair of plots for each dataset and metric. Unless the layout names metrics, for each dataset's chief one."""
     panels: dict[tuple[str, str], list[Comparison]] = {}
+    metrics = layout.metrics or [name for name in layout.columns if name not in USAGE]
     chief = {group.name: [group.metric] for group in groups}
     common = [groups[0].metric] * (len({group.metric for group in groups}) == 1)
     for row in rows:
@@ -49,20 +51,22 @@ def write_figure(out: Path, groups: Sequence[Group], rows: Sequence[Comparison],
         label: {"color": COLOURS[at % len(COLOURS)], "marker": MARKERS[at % len(MARKERS)], "markersize": 5.5}
         for at, label in enumerate(dict.fromkeys(row["label"] for row in drawn))
     }
-    footnote = [f"Bars are 95% intervals, clustered by {clustering(groups)}.", *caveats(groups)]
-    lines = textwrap.wrap(" ".join(footnote), 150)
+    footnote = [layout.caption, f"Bars are 95% intervals, clustered by {clustering(groups)}.", *caveats(groups, layout)]
+    lines = textwrap.wrap(" ".join(footnote).strip(), 150)
     heights = [max(2.3, 0.9 + 0.38 * len(panel)) for panel in panels.values()]
-    labels = {name: metric.label for group in groups for name, metric in group.metrics.items()}
     with matplotlib.rc_context(SETTINGS):
         figure = Figure(figsize=(9, sum(heights) + 0.15 * len(lines)), layout="constrained")
         grid = figure.subplots(len(panels), 2, squeeze=False, height_ratios=heights)
         for (left, right), panel in zip(grid, panels.values(), strict=True):
-            _draw_differences(left, panel, styles, labels[panel[0]["metric"]])
-            _draw_calls(right, panel, styles, labels[panel[0]["metric"]])
+            heading = layout.heading(groups, panel[0]["metric"])
+            left.set_title(layout.title(panel[0]["dataset"]), loc="left", fontweight="bold")
+            _draw_differences(left, panel, styles, heading)
+            _draw_calls(right, panel, styles, heading)
         figure.supxlabel("\n".join(lines), fontsize=7.5, color="#444444")
         suffix = out.suffix.lower()
+        named = {"Subject" if suffix == ".pdf" else "Description": "\n".join(["Runs:", *sources(groups)])}
         with replacing(out) as draft:
-            figure.savefig(draft, format=suffix[1:], dpi=300, metadata=UNDATED.get(suffix))
+            figure.savefig(draft, format=suffix[1:], dpi=300, metadata=named | UNDATED.get(suffix, {}))
 
 
 def _draw_differences(axes: Axes, rows: Sequence[Comparison], styles: Mapping[str, Style], metric: str) -> None:
@@ -84,7 +88,6 @@ def _draw_differences(axes: Axes, rows: Sequence[Comparison], styles: Mapping[st
     axes.set_yticks(range(len(rows)), names)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.set_xlabel(f"{metric}: difference from the baseline")
-    axes.set_title(title(rows[0]["dataset"]), loc="left", fontweight="bold")
 
 
 def _draw_calls(axes: Axes, rows: Sequence[Comparison], styles: Mapping[str, Style], metric: str) -> None:

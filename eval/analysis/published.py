@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
-from eval.analysis.differences import MEAN
-from eval.analysis.scored import Group
+from eval.analysis.scored import MEAN, Group
 from eval.records import Record
 
 _DATASETS = ("path_vqa", "vqa_rad", "slake")
@@ -15,7 +14,7 @@ _COLUMNS = {"paper_recall": "recall", "accuracy": "accuracy"}
 
 def published_rows(groups: Sequence[Group], tables: Sequence[str]) -> list[Record]:
     """For the methods and datasets at hand, in the shape of our own rows."""
-    methods = {run.folder.manifest["labels"]["method"] for group in groups for run in group.runs}
+    methods = {run.labels["method"] for group in groups for run in group.runs}
     datasets = [name for name in _DATASETS if name in {group.name for group in groups}] or list(_DATASETS)
     with Path(__file__).with_name("paper_results.csv").open(encoding="utf-8") as stream:
         entries = [entry for entry in csv.DictReader(stream) if entry["table"] in tables]

@@ -21,7 +21,6 @@ class StudyRow(Score):
     input_tokens: int
     output_tokens: int
     cost: float | None
-    """With that of failed attempts."""
 
 
 class Difference(TypedDict):
@@ -68,13 +67,20 @@ class Comparison(Difference, Usage):
     """A run's figures for one metric on one dataset."""
 
     run: str
+    runs: str
+    """All the folders behind the row."""
     label: str
+    method: str
+    """The label without the model."""
+    model: str
     dataset: str
     metric: str
     n_scored: int
     """The questions behind `score`."""
     score: float | None
     """None if unjudged answers could move it by more than a point."""
+    score_sd: float | None
+    """Over repeats or tuning seeds."""
     score_min: float | None
     score_max: float | None
     score_low: float | None

@@ -1,8 +1,9 @@
 """A scored run, and the runs on one set of questions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any, cast
 
 import numpy as np
@@ -13,10 +14,14 @@ from eval.analysis.stats import Mean, Numbers, Places, bounded_mean, clustered_m
 from eval.grading.answer import Answer, needs_judge
 from eval.grading.metrics import METRICS, Metric, is_settled, leading, metrics_of, suited
 from eval.questions import Question
-from eval.records import Record
+from eval.records import Record, flattened
 from eval.runs.prompt_sources import NOT_ZERO_SHOT, marks_of
 from eval.runs.scoring import score_line
 from eval.runs.store import RunFolder
+from eval.runs.usage import cost_of
+
+MEAN = "mean"
+"""Stands for the dataset in rows that average over all datasets."""
 
 
 @dataclass(eq=False)
@@ -28,8 +33,11 @@ class Run:
     folder: RunFolder
     rows: list[StudyRow]
     label: str = ""
+    method: str = ""
+    """The label without the model, for a table that has a block for each."""
+    model: str = ""
     further: list["Run"] = field(default_factory=list)
-    """Its other repeats, which share its row in a table."""
+    """Its other repeats and tuning seeds, which share its row in a table."""
 
     @classmethod
     def open(cls, path: str) -> "Run":
@@ -40,7 +48,6 @@ class Run:
         for _, result in folder.answers.entries():
             if result["id"] in scores:
                 steps = result["steps"]
-                costs = [rows.get(result["id"], {}).get("cost", 0.0), *(step["cost"] for step in steps)]
                 rows[result["id"]] = {
                     **{key: value for key, value in result.items() if key != "steps"},
                     **scores[result["id"]],
@@ -48,7 +55,7 @@ class Run:
                     "calls": len(steps),
                     "input_tokens": sum(step["input_tokens"] for step in steps),
                     "output_tokens": sum(step["output_tokens"] for step in steps),
-                    "cost": None if None in costs else sum(filter(None, costs), 0.0),
+                    "cost": cost_of(result, folder),
                 }
         if rows.keys() != set(folder.manifest["question_ids"]):
             raise UserError(f"The scores of {path} do not match its answers. Score it again: mccot score {path}")
@@ -60,8 +67,45 @@ class Run:
         return [self, *self.further]
 
     @property
+    def labels(self) -> Record:
+        return cast(Record, self.folder.manifest["labels"])
+
+    @property
+    def identity(self) -> Record:
+        return cast(Record, self.folder.manifest.get("identity", {}))
+
+    @property
+    def tuning(self) -> Record:
+        """How its prompts were compiled, where that is recorded."""
+        tuning = self.folder.manifest.get("tuning") or {}
+        return tuning if tuning.get("settings") else {}
+
+    @property
     def repeat(self) -> int:
-        return int(self.folder.manifest.get("identity", {}).get("repeat", 0))
+        return int(self.identity.get("repeat", 0))
+
+    @property
+    def replicate(self) -> tuple[int, int]:
+        """What sets it apart from the other runs in its row."""
+        return self.tuning.get("seed") or 0, self.repeat
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        rows: Sequence[Mapping[str, Any]] = self.rows
+        return {PurePath(path).name: digest for row in rows for path, digest in row.get("files", {}).items()}
+
+    def has_program_of(self, other: "Run") -> bool:
+        """Whether code, prompts and the files that both read are the same. Each tuning has prompts of its own."""
+        parts = ("method", "code", *["prompts"] * (not (self.tuning and other.tuning)))
+        one, two = (flattened({part: run.identity.get(part, {}) for part in parts}) for run in (self, other))
+        # Some stages run only on some datasets.
+        keys = {
+            key for key in one.keys() | two.keys() if not key.startswith("prompts.") or key in one.keys() & two.keys()
+        }
+        files = self._files.keys() & other._files.keys()
+        return all(one.get(key) == two.get(key) for key in keys) and all(
+            self._files[own] == other._files[own] for own in files
+        )
 
     @property
     def marks(self) -> list[str]:
@@ -104,6 +148,8 @@ class Estimate:
     """The score of each run on those questions."""
     limits: tuple[float, float] | None = None
     """Where answers are unjudged, the least and the most that the mean could be."""
+    repeats: tuple[float, ...] = ()
+    """The first run's score in each of its repeats."""
 
     @property
     def reported(self) -> Mean | None:
@@ -123,6 +169,8 @@ class Group:
     runs: list[Run]
     notes: list[str] = field(default_factory=list)
     """What a reader of its figures must know, such as that questions were left out."""
+    baselines: dict[Run, Run] = field(default_factory=dict)
+    """What each run is tested against, where that is not the first."""
     _scores: dict[tuple[Run, str, float], Numbers] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -135,8 +183,7 @@ class Group:
         """As the first run that is no control or import asked them, with what only other runs know."""
 
         def second_hand(run: Run) -> bool:
-            labels = run.folder.manifest["labels"]
-            return bool(run.folder.manifest["imported"] or labels["swapped"] or labels.get("shuffled"))
+            return bool(run.folder.manifest["imported"] or run.labels["swapped"] or run.labels.get("shuffled"))
 
         questions = []
         for rows in zip(*(run.rows for run in sorted(self.runs, key=second_hand)), strict=True):
@@ -202,7 +249,9 @@ class Group:
         mean = bounded_mean(values, clusters, bounds) if bounds else clustered_mean(values, clusters)
         for side in sides:
             mean = with_repeats(mean, side[:, known], clusters)
-        return Estimate(mean, len(known), tuple(float(side.mean()) for side in means), limits)
+        each = sorted(zip(run.repeats, sides[0][:, known], strict=True), key=lambda pair: pair[0].replicate)
+        repeats = tuple(float(np.nanmean(own)) for _, own in each if not np.isnan(own).all())
+        return Estimate(mean, len(known), tuple(float(side.mean()) for side in means), limits, repeats)
 
     def scores(self, run: Run, metric: str, unjudged: float = np.nan) -> Numbers:
         """A row for each repeat and a column for each question, with NaN where there is no score."""

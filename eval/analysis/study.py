@@ -48,6 +48,7 @@ def open_study(
     if graded:
         _check_rules(runs)
         _check_judges(runs)
+        _check_metrics(runs)
     gatherings: list[_Gathering] = []
     left_out = max(run.folder.manifest.get("measures", {}).get("overlap_left_out", 0) for run in runs)
     for run in runs:
@@ -66,11 +67,19 @@ def open_study(
 
 
 def label_runs(groups: Sequence[Group], *, paths: bool = True) -> None:
-    names = name_runs([[run.folder for run in group.runs] for group in groups], paths=paths)
-    for group, labels in zip(groups, names, strict=True):
-        for run, label in zip(group.runs, labels, strict=True):
-            for repeat in run.repeats:
-                repeat.label = label
+    for run in (run for group in groups for run in group.runs):
+        run.model = run.labels["model"] or ""
+    labels = name_runs([group.runs for group in groups], paths=paths)
+    by_model = [
+        [run for run in group.runs if run.model == model]
+        for group in groups
+        for model in {run.model for run in group.runs}
+    ]
+    several = len({run.model for run in labels} - {""}) > 1
+    methods = name_runs(by_model, paths=paths, models=False) if several else labels
+    for run, label in labels.items():
+        for repeat in run.repeats:
+            repeat.label, repeat.method, repeat.model = label, methods[run], run.model
 
 
 def _gather(gatherings: list[_Gathering], run: Run, shared: bool) -> None:
@@ -115,15 +124,17 @@ def _lined_up(gathering: _Gathering) -> Group:
 
 
 def _folded(runs: Sequence[Run]) -> list[Run]:
-    """Each run with its repeats. A copy of a run has the same `repeat`, and is none."""
+    """Each run with its repeats and tuning seeds. A copy of a run is neither."""
 
     def essence(run: Run) -> dict[str, Any]:
-        return {key: value for key, value in run.folder.manifest.get("identity", {}).items() if key != "repeat"}
+        tuned = {"prompts": run.tuning["settings"]} if run.tuning else {}
+        return run.identity | tuned | {"repeat": None}
 
     heads: list[Run] = []
     for run in runs:
         for head in heads:
-            if essence(head) == essence(run) and run.repeat not in {own.repeat for own in head.repeats}:
+            is_new = run.replicate not in {own.replicate for own in head.repeats}
+            if is_new and essence(head) == essence(run) and head.has_program_of(run):
                 head.further.append(run)
                 break
         else:
@@ -164,6 +175,18 @@ def _check_judges(runs: Sequence[Run]) -> None:
                 f"{judge.get(key)}), so their accuracies cannot be compared. Score both with one: "
                 "mccot score RUN judge=..."
             )
+
+
+def _check_metrics(runs: Sequence[Run]) -> None:
+    first: dict[str, tuple[Run, str]] = {}
+    for run in runs:
+        for metric in run.folder.manifest.get("metrics", ()):
+            other, code = first.setdefault(metric["name"], (run, metric["source"]["code"]))
+            if code != metric["source"]["code"]:
+                raise UserError(
+                    f"{other.given} and {run.given} were scored by different code for the metric {metric['name']}. "
+                    "Score both again, which repeats no answer: mccot score RUN"
+                )
 
 
 def _mismatch(one: Run, other: Run, advice: str = "", known: Sequence[Traits] = ()) -> UserError:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from backends.budget import Budget
 from backends.cache import ReplyCache
 from backends.errors import CallFailed, StopRun
@@ -16,8 +18,9 @@ from backends.settings import LocalModel, RoutedModel
 from backends.steps import recording
 from eval.grading import nli_judge, terms, word_rules
 from eval.grading.answer import needs_judge as needs_judge
+from eval.grading.custom import UserFunction
 from eval.grading.overlap import word_scores
-from eval.grading.settings import EntailmentConfig, NoJudge, YesNoConfig
+from eval.grading.settings import EntailmentConfig, FunctionConfig, NoJudge, YesNoConfig
 from eval.records import fingerprint
 from eval.threads import concurrently
 
@@ -171,6 +174,31 @@ class YesNoJudge(ChatJudge):
         return replace(verdict, grade=grade if verdict.grade else 1)
 
 
+class FunctionJudge(Judge):
+    """A user's function, which returns a grade, or whether the answer is right."""
+
+    def __init__(self, config: FunctionConfig) -> None:
+        self._function = UserFunction(config.name, ("answer", "reference", "question", "rationale"))
+        self._file = self._function.source_hash(whole_file=True)
+        self.reads_rationale = "rationale" in self._function.named
+        self.identity = {"kind": "function", "name": config.name, "code": self._function.source_hash()}
+
+    def key(self, case: Case) -> str:
+        """Any edit to its file may change its grades. Without a file, none is reused."""
+        return fingerprint([super().key(case), self._file or id(self)])
+
+    def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
+        for case in cases:
+            try:
+                found = self._function(**vars(case))
+                grade = (BEST_GRADE if found else 1) if isinstance(found, bool | np.bool_) else found
+                yield Verdict(
+                    case, int(grade) if grade in range(1, BEST_GRADE + 1) else None, f"It returned {found!r}."
+                )
+            except Exception as error:
+                yield Verdict(case, None, f"It raised {type(error).__name__}: {error}")
+
+
 def _rules() -> dict[str, Any]:
     return {"rules": nli_judge.RULES_VERSION, "terms": fingerprint(terms.TABLE.read_text(encoding="utf-8"))}
 
@@ -181,5 +209,7 @@ def open_judge(config: "Config", budget: Budget) -> Judge | None:
         return None
     if isinstance(config.judge, EntailmentConfig):
         return EntailmentJudge(config.judge)
+    if isinstance(config.judge, FunctionConfig):
+        return FunctionJudge(config.judge)
     kind = YesNoJudge if isinstance(config.judge, YesNoConfig) else ChatJudge
     return kind(config.judge, ReplyCache() if config.cache else None, budget, config.concurrency)

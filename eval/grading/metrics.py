@@ -1,7 +1,7 @@
 """The metrics. scores.jsonl, metrics.json, tables, the report, MLflow and the optimizers all list `METRICS`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,8 @@ class Metric:
     """It may lack a value where the judge gave no grade."""
     floor: "Metric | None" = None
     """What it gives to no knowledge at all, which is always shown beside it."""
+    source: Mapping[str, Any] | None = field(default=None, compare=False)
+    """Of a user's own: its `target` and the hash of its `code`."""
 
     def covers(self, question: Question) -> bool:
         return question.reference is not None and self.applies(question)
@@ -41,6 +43,10 @@ class Metric:
     def score(self, answer: Answer) -> float | None:
         """None where it does not apply, or the judge gave no grade."""
         return self.function(answer) if self.covers(answer.question) else None
+
+    def record(self) -> dict[str, Any]:
+        """What run.json keeps of a user's own."""
+        return {name: getattr(self, name) for name in ("name", "label", "higher_is_better", "bounds", "source")}
 
 
 def is_settled(value: float, limits: tuple[float, float]) -> bool:
@@ -100,11 +106,8 @@ METRICS = {
 
 def metrics_of(manifest: Mapping[str, Any]) -> dict[str, Metric]:
     """Ours, and those of a run's own as its run.json describes them. No code of the user's is imported."""
-    own = (
-        Metric(it["name"], it["label"], lambda _: None, higher_is_better=it["higher_is_better"], bounds=None)
-        for it in manifest.get("metrics", ())
-    )
-    return METRICS | {metric.name: metric for metric in own}
+    own = ({**it, "bounds": it["bounds"] and tuple(it["bounds"])} for it in manifest.get("metrics", ()))
+    return METRICS | {it["name"]: Metric(function=lambda _: None, **it) for it in own}
 
 
 def suited(metrics: Mapping[str, Metric], questions: Sequence[Question]) -> list[Metric]:

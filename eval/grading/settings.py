@@ -23,11 +23,16 @@ class EntailmentConfig(BaseModel, frozen=True, extra="forbid"):
     follows: Amount
 
 
+class FunctionConfig(BaseModel, frozen=True):
+    backend: Literal["function"]
+    name: Name
+
+
 @dataclass(frozen=True, kw_only=True)
 class YesNoConfig(LocalModel):
     backend: Literal["yes_no"]  # type: ignore[assignment]
 
 
 JudgeConfig = Annotated[
-    NoJudge | EntailmentConfig | YesNoConfig | LocalModel | RoutedModel, Field(discriminator="backend")
+    NoJudge | FunctionConfig | EntailmentConfig | YesNoConfig | LocalModel | RoutedModel, Field(discriminator="backend")
 ]

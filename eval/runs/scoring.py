@@ -13,7 +13,7 @@ from backends.errors import StopRun, UserError
 from eval.files import replacing, write_json, write_lines
 from eval.grading import overlap
 from eval.grading.answer import SHORTFALLS, Answer, count_outcomes, needs_judge
-from eval.grading.judges import BEST_GRADE, Case, Judge
+from eval.grading.judges import BEST_GRADE, Case, FunctionJudge, Judge
 from eval.grading.metrics import METRICS, Metric, is_settled, is_yes_or_no, kind_of, suited
 from eval.records import Grade, Record
 from eval.runs.answer_extraction import extract_answers
@@ -27,7 +27,7 @@ SCORING_RULES = 3
 _ALWAYS_WRITTEN = ("accuracy", "paper_recall", "paper_recall_floor", "recall", "f1", "exact")
 
 
-def score_run(folder: RunFolder, judge: Judge | None) -> dict[str, Any]:
+def score_run(folder: RunFolder, judge: Judge | None, own: Sequence[Metric] = ()) -> dict[str, Any]:
     """Only answers that this judge has not graded before go to it. The old scores stay until the new are on disk."""
     answers = list(extract_answers(folder))
     judge = judge if any(needs_judge(answer.question) for answer in answers) else None
@@ -40,7 +40,7 @@ def score_run(folder: RunFolder, judge: Judge | None) -> dict[str, Any]:
     answers = [
         replace(it, grade=own["grade"], judged=True) if own else it for it, own in zip(answers, verdicts, strict=True)
     ]
-    metrics = suited(METRICS, [answer.question for answer in answers])
+    metrics = suited(METRICS | {metric.name: metric for metric in own}, [answer.question for answer in answers])
     if metrics and not _has_paper_tokenizer(folder):
         metrics = [metric for metric in metrics if not metric.name.startswith("paper_recall")]
     scores = [
@@ -60,22 +60,25 @@ def score_run(folder: RunFolder, judge: Judge | None) -> dict[str, Any]:
     with replacing(folder.path / "metrics.json") as new_metrics, replacing(folder.scores.file) as new_scores:
         write_lines(new_scores, scores)
         write_json(new_metrics, measured)
-        folder.update(judge=judge and judge.identity, scoring_rules=SCORING_RULES)
+        folder.update(judge=judge and judge.identity, scoring_rules=SCORING_RULES, metrics=[it.record() for it in own])
         folder.forget_scores()
     return measured
 
 
-def is_scored(folder: RunFolder, judge: Judge | None) -> bool:
+def is_scored(folder: RunFolder, judge: Judge | None, own: Sequence[Metric] = ()) -> bool:
     """Whether `score_run` would write what is there. Whatever changes a folder's answers first removes its scores."""
     files = [folder.answers.file, folder.scores.file, folder.path / "metrics.json"]
     if not all(file.is_file() for file in files):
         return False
+    if own or folder.manifest.get("metrics") or isinstance(judge, FunctionJudge):
+        return False  # The user's code may have been edited.
     manifest, measured, written = folder.manifest, folder.metrics, [file.stat().st_mtime_ns for file in files]
     wanted = {"scoring_rules": SCORING_RULES, "n_unjudged": 0, **manifest.get("measures", {})}
     return (
         written == sorted(written)
         and manifest["judge"] == (judge and judge.identity)
         and measured | wanted == measured
+        and "paid" in measured
         and not (measured["n_scored"] and measured["paper_recall"] is None)
     )
 
@@ -158,7 +161,7 @@ def _mean(metric: Metric, scores: Sequence[Record], name: str) -> dict[str, floa
     values = [score[metric.name] for score in scores if score.get(metric.name) is not None]
     mean = fmean(values) if values else None
     unjudged = sum(score["outcome"] == "unjudged" and score.get(metric.name, 0) is None for score in scores)
-    if not unjudged or not metric.bounds:
+    if not unjudged or not (metric.needs_judge and metric.bounds):
         return {name: mean}
     least, most = ((sum(values) + end * unjudged) / (len(values) + unjudged) for end in metric.bounds)
     return {name: mean if is_settled(mean or 0.0, (least, most)) else None, f"{name}_min": least, f"{name}_max": most}

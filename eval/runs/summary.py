@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -66,13 +66,18 @@ def print_run(folder: RunFolder) -> None:
             for own, score in ((own, dict[str, Any](scores[own.id])) for own in questions)
         ]
         print_table(("Question", "Reference", "Answer", "Grade", "Outcome"), answers)
+
+    def size(name: str) -> int:
+        rows: Iterable[Mapping[str, Any]] = scores.values()
+        return sum(row.get(name) is not None or (name in row and row["outcome"] == "unjudged") for row in rows)
+
     metrics = _in_order(folder, questions)
     floors = [metric.floor for metric in metrics]
     rows = [
-        (f"  {own.label}" if own in floors else own.name, _figure(measured, own.name), sum(map(own.covers, questions)))
+        (f"  {own.label}" if own in floors else own.name, _figure(measured, own.name), size(own.name))
         for own in metrics
     ]
-    rows += [(label, _figure(measured, name), measured.get(size)) for name, (label, size) in _BY_KIND.items()]
+    rows += [(label, _figure(measured, name), measured.get(count)) for name, (label, count) in _BY_KIND.items()]
     counts = [("questions", measured["n"])]
     counts += [(name, measured[f"n_{name}"]) for name in SHORTFALLS if measured[f"n_{name}"] or name == "failed"]
     if "n_cases_left_out" in measured:
@@ -83,6 +88,7 @@ def print_run(folder: RunFolder) -> None:
         counts.append(("cost of judging", dollars(measured["judge_cost"])))
     if measured["calls"] is not None:
         counts += [("calls", measured["calls"]), ("cost of answering", dollars(measured["cost"]))]
+        counts += [("paid for it", dollars(measured["paid"]))] * (measured["paid"] != measured["cost"])
     counts += [
         (f"calls marked {name}", measured[f"n_{name}"])
         for name in ("cached", "truncated", "shortened", "sampled", *COUNTED_OUTCOMES)
@@ -107,7 +113,8 @@ def _in_order(folder: RunFolder, questions: Sequence[Question]) -> list[Metric]:
 def _figure(measured: Mapping[str, Any], name: str) -> str:
     if measured.get(name) is None and f"{name}_min" in measured:
         return f"{number(measured[f'{name}_min'])} to {number(measured[f'{name}_max'])}"
-    return number(measured.get(name))
+    value = measured.get(name)
+    return f"{value:.3f}" if value and abs(value) < 1 else number(value)
 
 
 def log_shortfalls(folder: RunFolder, judged: bool) -> None:
@@ -136,6 +143,8 @@ def print_next_steps(folder: RunFolder, judged: bool) -> None:
     if not metrics["n_scored"]:
         print("The questions have no references, so they are answered and not scored.")
     print(f"Run folder:  {folder.path}\nRead it:     mccot report {path}")
+    if metrics.get("sensitivity") is not None or metrics.get("specificity") is not None:
+        print(f"By finding:  mccot diagnostic {path}")
     print(f"Export it:   mccot export {path} out=answers.xlsx\n{NOTICE}")
 
 

@@ -1,0 +1,101 @@
+"""What the user chooses of a comparison's tables and figure: baselines, columns and names."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from backends.errors import UserError
+from eval.analysis.scored import MEAN, Group, Run
+from eval.command import nearest
+
+USAGE = ("questions", "calls", "tokens", "cost", "failed")
+"""The columns that are no metrics."""
+_TITLES = {
+    "path_vqa": "PathVQA",
+    "vqa_rad": "VQA-RAD",
+    "slake": "SLAKE",
+    "pmc_vqa": "PMC-VQA",
+    "omnimedvqa": "OmniMedVQA",
+    "medxpertqa": "MedXpertQA",
+    "mmmu_health": "MMMU Health",
+    MEAN: "Mean",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: Sequence[str] = ()
+    """Metrics, and any of `USAGE`. Empty for the leading metrics and all of those."""
+    metrics: Sequence[str] = ()
+    """Those whose differences are listed or drawn, where they are not the columns'."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """What to call a dataset or a metric."""
+    caption: str = ""
+    label: str = ""
+    for_paper: bool = False
+    """Metrics go by their labels, and not by their keys."""
+
+    def shown(self, group: Group) -> list[str]:
+        chosen = [name for name in self.columns if name not in USAGE] or self.metrics or group.leading
+        return [name for name in chosen if name in group.metrics]
+
+    def tested(self, group: Group) -> list[str]:
+        return [name for name in self.metrics if name in group.metrics] if self.metrics else self.shown(group)
+
+    def title(self, dataset: str) -> str:
+        name, space, split = dataset.partition(" ")
+        return self.names.get(dataset) or self.names.get(name) or _TITLES.get(name, name) + space + split
+
+    def heading(self, groups: Sequence[Group], name: str) -> str:
+        metric = next(group.metrics[name] for group in groups if name in group.metrics)
+        return self.names.get(name, metric.label if self.for_paper else name) + " ↓" * (not metric.higher_is_better)
+
+
+def _keys(run: Run) -> list[str]:
+    """What a user may call a run, from the most exact to the least."""
+    return [*(own.given.rstrip("/") for own in run.repeats), run.label, run.method, run.labels["method"]]
+
+
+def choose_baselines(groups: Sequence[Group], name: str) -> None:
+    """Each model's runs are tested against its own run of the method `name`."""
+    for group in groups:
+        found = [run for run in group.runs if name.rstrip("/") in _keys(run)]
+        found.sort(key=lambda run: _keys(run)[::-1].index(name.rstrip("/")) == 0 and run.method != name)
+        for run in group.runs:
+            own = [other for other in found if run.model in (other.model, "") or not other.model]
+            if not own:
+                methods = list(dict.fromkeys(other.method for other in group.runs if other.model == run.model))
+                raise UserError(
+                    f"baseline={name} names no run of the model {run.model or '(none)'} on {group.name}."
+                    f"{nearest(name, methods)} It has: {', '.join(methods)}."
+                )
+            group.baselines[run] = own[0]
+
+
+def rename(groups: Sequence[Group], words: Sequence[str]) -> dict[str, str]:
+    """Rename methods and models by words of the form KEY=TEXT. Returns all the names, for `Layout`."""
+    runs = [run for group in groups for run in group.runs]
+    known = [*(key for run in runs for key in (*_keys(run), run.model)), MEAN]
+    known += [key for group in groups for key in (group.name, group.name.partition(" ")[0], *group.metrics)]
+    names = {}
+    for word in words:
+        # A label may hold an equals sign of its own.
+        key = max((key for key in known if key and word.startswith(f"{key}=")), key=len, default=None)
+        if not key or not word[len(key) + 1 :].strip():
+            choices = dict.fromkeys(key for run in runs for key in (run.method, run.model) if key)
+            raise UserError(
+                f"names.{word} must be a method, model, dataset, metric or folder of these runs, then = and its name."
+                f"{nearest(word.partition('=')[0], known)} They have: {'; '.join(choices)}."
+            )
+        names[key] = word[len(key) + 1 :].strip()
+    several = len({run.model for run in runs} - {""}) > 1
+    for run in runs if names else ():
+        *whole, base = _keys(run)
+        method = next((names[key] for key in whole if key in names), None)
+        run.method = method or run.method.replace(base, names.get(base, base), 1)
+        run.model = names.get(run.model, run.model)
+        run.label = run.method + f" ({run.model})" * (several and bool(run.model))
+    for group in groups:
+        if twice := [label for label, count in Counter(run.label for run in group.runs).items() if count > 1]:
+            raise UserError(f"Two runs on {group.name} would both be called {twice[0]}. Give each a name of its own.")
+    return names
