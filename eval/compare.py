@@ -9,8 +9,8 @@ from eval.command import nearest, parser, paths_and_options, run_command
 from eval.files import write_json, write_text
 from eval.spreadsheets import write_csv
 
-_HELP = """Compares each run with the first on the same questions. Runs on several datasets and models make one table, and
-a run's repeats or tuning seeds make one row. A single run gets its scores with their intervals.
+_HELP = """Compares each run with the first on the same questions. Runs on several datasets and models make one table,
+and a run's repeats or tuning seeds make one row. A single run gets its scores with their intervals.
 
   out=FILE         a table: .json, .csv, .md or .tex; or a figure: .pdf, .png or .svg
   baseline=METHOD  tests each model's runs against its own run of this method

@@ -1,4 +1,4 @@
-"""Command: write a run's answers as a spreadsheet."""
+"""Command: write a run's answers as a spreadsheet, or its methods as a paragraph."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
+from eval.files import write_text
 from eval.grading.metrics import metrics_of
 from eval.outputs import refuse_overwriting
 from eval.privacy import Screen
@@ -24,8 +25,8 @@ _UNANSWERED = "MISSING: the run stopped before this question was answered"
 
 
 def answer_rows(folder: RunFolder, screen: Screen | None = None) -> Iterator[Record]:
-    """A flat row for each question, with its scores and the dataset's extra columns. All rows have the same keys."""
-    scores, rows, extras = folder.scores_by_id(), [], []
+    """A flat row for each question, with its scores, the method's outputs and the dataset's columns, under equal keys."""
+    scores, rows, extras = folder.scores_by_id(), [], list[dict[str, Mapping[str, Any]]]()
     optional = [name for name in (*_IF_SCORED, *metrics_of(folder.manifest)) if name not in _SCORES]
     for result in map(screen.result, folder.results()) if screen else folder.results():
         question, scan = Question.of(result), result["scan"] or {}
@@ -39,31 +40,44 @@ def answer_rows(folder: RunFolder, screen: Screen | None = None) -> Iterator[Rec
             "frame": scan.get("frame"),
         }
         further = {name: score[name] for name in optional if name in score}
+        further |= {name: value for name, value in result.items() if name in ("probability", "confidence_from")}
         if slices := scan.get("slices"):
             further["slices"] = ", ".join(map(str, slices))
         if "cases" in result:
             further["solved_cases"] = " | ".join(case["id"] for case in result["cases"])
         rows.append((asked, answered, further))
-        extras.append(question.extra)
+        extras.append({"method": result.get("outputs", {}), "dataset": question.extra})
     own = dict.fromkeys(name for part in zip(*rows, strict=True) for cells in part for name in cells)
-    theirs = {name: f"{name} (dataset)" if name in own else name for extra in extras for name in extra}
+    headings: dict[str, tuple[str, str]] = {}
+    for source in ("method", "dataset"):
+        for name in dict.fromkeys(name for extra in extras for name in extra[source]):
+            headings[f"{name} ({source})" if name in own or name in headings else name] = source, name
     for (asked, answered, further), extra in zip(rows, extras, strict=True):
-        yield own | asked | answered | further | {heading: extra.get(name) for name, heading in theirs.items()}
+        theirs = {heading: extra[source].get(name) for heading, (source, name) in headings.items()}
+        yield own | asked | answered | further | theirs
 
 
 def main() -> bool:
-    arguments = parser("eval.export", "Writes a run's answers and scores as CSV or XLSX.")
+    arguments = parser(
+        "eval.export", "Writes a run's answers and scores as CSV or XLSX, or its methods for a paper as Markdown."
+    )
     arguments.add_argument(
-        "words", nargs="+", metavar="RUN [out=FILE]", help="FILE ends in .csv or .xlsx. Default: RUN/answers.xlsx"
+        "words", nargs="+", metavar="RUN [out=FILE]", help="FILE ends in .csv, .xlsx or .md. Default: RUN/answers.xlsx"
     )
     paths, options = paths_and_options(arguments.parse_args().words, {"out": ""})
     if len(paths) != 1:
         raise UserError("Name one run folder: mccot export RUN out=answers.xlsx")
     folder = RunFolder(paths[0])
     out = Path(options["out"] or folder.path / "answers.xlsx").expanduser()
-    if out.suffix.lower() not in (".csv", ".xlsx"):
-        raise UserError(f"out={out} must end in .csv or .xlsx.")
+    if out.suffix.lower() not in (".csv", ".xlsx", ".md"):
+        raise UserError(f"out={out} must end in .csv, .xlsx or .md.")
     refuse_overwriting(out, paths)
+    if out.suffix.lower() == ".md":
+        from eval.analysis.methods_text import methods_text
+
+        write_text(out, methods_text(folder.path))
+        print(f"Wrote {out}")
+        return True
     rows = list(answer_rows(folder))
     answered = {row["id"] for row in rows}
     missing = [{"id": id_, "error": _UNANSWERED} for id_ in folder.manifest["question_ids"] if id_ not in answered]

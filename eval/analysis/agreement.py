@@ -1,4 +1,4 @@
-"""Prints what `eval.calibrate grades=FILE` finds."""
+"""Prints what `mccot calibrate grades=FILE` finds."""
 
 import logging
 from collections.abc import Sequence
@@ -75,6 +75,17 @@ def _print_methods(rows: Sequence[MethodRow]) -> None:
             for row in rows
         ],
     )
+    if corrected := [row for row in rows if row["corrected"]]:
+        print(
+            "On all n questions: the judge's accuracy, corrected by the graders' sample (prediction-powered inference)."
+        )
+        print_table(
+            ("Dataset", "Method", "Corrected accuracy", "Against the first"),
+            [
+                (row["dataset"], row["label"], _text(row["corrected"]), _text(row["corrected_difference"], "+"))
+                for row in corrected
+            ],
+        )
 
 
 def _print_agreements(rows: Sequence[AgreementRow], *, judged: bool) -> None:

@@ -163,7 +163,14 @@ def specialist_use(run: Run) -> dict[str, float]:
 def coverage_curve(run: Run, metric: str) -> list[tuple[float, float]]:
     """(share answered, score on that share), answering the most confident questions first."""
     rows = [row for repeat in run.repeats for row in repeat.rows]
-    scored = [(row["confidence"], score) for row in rows if (score := score_in(row, metric)) is not None]
+    # Confidences of two kinds are not ranked together: answers with the rarer kind come last.
+    kinds = Counter(row.get("confidence_from") for row in rows if row["confidence"] is not None)
+    kind = max(kinds, key=kinds.__getitem__, default=None)
+    scored = [
+        (row["confidence"] if row.get("confidence_from") == kind else None, score)
+        for row in rows
+        if (score := score_in(row, metric)) is not None
+    ]
     if all(confidence is None for confidence, _ in scored):
         return []
     curve, total, answered = [], 0.0, 0

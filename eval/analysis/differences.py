@@ -45,9 +45,15 @@ def open_comparison(paths: Sequence[str | Path], *, shared: bool = False, baseli
 
 
 def scored_rows(groups: Sequence[Group]) -> list[Comparison]:
-    if rows := differences(groups):
-        return rows
-    raise UserError("These runs have no references, so there are no scores to compare. Read them with mccot report.")
+    """With the folders behind each, which a page must not show."""
+    if not (rows := differences(groups)):
+        raise UserError(
+            "These runs have no references, so there are no scores to compare. Read them with mccot report."
+        )
+    for row in rows:
+        runs = (run for group in groups if row["dataset"] in (group.name, MEAN) for run in group.every_run)
+        row["runs"] = " | ".join(run.given for run in runs if run.label == row["label"])
+    return rows
 
 
 def log_notes(groups: Sequence[Group]) -> None:
@@ -79,7 +85,6 @@ def differences(groups: Sequence[Group]) -> list[Comparison]:
                         Comparison,
                         {
                             "run": first.given if len(entry.runs) == 1 else first.label,
-                            "runs": " | ".join(own.given for run in entry.runs for own in run.repeats),
                             **{"label": first.label, "method": first.method, "model": first.model},
                             "dataset": dataset,
                             "metric": metric,

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from backends.errors import UserError
 from eval.analysis.blinding import Key, KeyItem, KeyRun, essence, judge_name, shown_answer
 from eval.analysis.grade_files import Marks
 from eval.analysis.kappa import weighted_kappa
-from eval.analysis.scored import Run
-from eval.analysis.stats import DIFFERENCE, SCORE, bounded_mean
+from eval.analysis.prediction_powered import corrected_mean
+from eval.analysis.scored import Group, Run
+from eval.analysis.stats import DIFFERENCE, SCORE, Mean, bounded_mean
+from eval.grading.answer import needs_judge
 from eval.questions import Question
 from eval.records import Record
 
@@ -37,6 +39,9 @@ class MethodRow(TypedDict):
     """From the first method, by the graders, on the questions that are graded for both."""
     judge: Figure | None
     """On the questions that are graded."""
+    corrected: Figure | None
+    """The judge's accuracy on the whole run, less the error that the graders found in the sample."""
+    corrected_difference: Figure | None
 
 
 class AgreementRow(TypedDict):
@@ -50,6 +55,29 @@ class AgreementRow(TypedDict):
     same_grade: Figure
 
 
+@dataclass(frozen=True)
+class _WholeRun:
+    """By question: the judge's accuracy on all, and the graders' on the sample."""
+
+    judged: dict[str, float]
+    graded: dict[str, float]
+    clusters: dict[str, str]
+
+    def figure(self, bounds: tuple[float, float] = SCORE) -> Figure | None:
+        return (
+            _as_figure(corrected_mean(self.judged, self.graded, self.clusters, bounds), len(self.judged))
+            if self.graded
+            else None
+        )
+
+    def minus(self, other: "_WholeRun") -> Figure | None:
+        if self.clusters != other.clusters:
+            return None
+        sides = (self.judged, other.judged), (self.graded, other.graded)
+        judged, graded = ({id_: own - less[id_] for id_, own in mine.items() if id_ in less} for mine, less in sides)
+        return _WholeRun(judged, graded, self.clusters).figure(DIFFERENCE)
+
+
 @dataclass
 class Panel:
     """The graders and judges of one or several reviews."""
@@ -60,6 +88,8 @@ class Panel:
     def __post_init__(self) -> None:
         self.items: dict[str, KeyItem] = {code: item for key in self.keys for code, item in key["items"].items()}
         self.runs = [run for key in self.keys for run in key["runs"]]
+        self.whole: dict[str, Run] = {}
+        """By id, the runs that still hold the answers that were graded."""
         for grader, marks in self.marks.items():
             if unknown := sorted(marks.keys() - self.items.keys()):
                 raise UserError(f"{grader} has the item {unknown[0]}, which is not in its review. Restore that cell.")
@@ -78,12 +108,14 @@ class Panel:
             if current is None or current.folder.manifest["id"] != run["id"]:
                 gone.append(run["folder"])
                 continue
-            rows = {row["id"]: row for row in current.rows}
+            rows, self.whole[run["id"]] = {row["id"]: row for row in current.rows}, current
             for answer in run["answers"]:
                 row, then = rows.get(answer["id"]), self.items[answer["item"]]["answer"] if answer["item"] else ""
                 if row and essence(shown_answer(row)) == essence(then):
                     answer["grade"] = row["grade"]
-                elif judge_name(current) != run["judge"]:
+                    continue
+                self.whole.pop(run["id"], None)
+                if judge_name(current) != run["judge"]:
                     answer["grade"] = None
             run["judge"] = judge_name(current)
         return gone
@@ -114,11 +146,12 @@ class Panel:
             repeats: dict[tuple[str, str], list[KeyRun]] = {}
             for run in key["runs"]:
                 repeats.setdefault((run["dataset"], run["label"]), []).append(run)
-            baselines: dict[str, dict[int, float]] = {}
+            baselines: dict[str, tuple[dict[int, float], _WholeRun | None]] = {}
             for (dataset, label), runs in repeats.items():
                 clusters = {answer["place"]: answer["cluster"] for answer in runs[0]["answers"]}
                 theirs, judged = self._accuracies(runs)
-                first = baselines.setdefault(dataset, theirs)
+                whole = self._whole_run(runs, theirs)
+                first, first_whole = baselines.setdefault(dataset, (theirs, whole))
                 paired = {place: own - first[place] for place, own in theirs.items() if place in first}
                 yield MethodRow(
                     dataset=dataset + f" ({key['review']})" * (len(self.keys) > 1),
@@ -127,7 +160,25 @@ class Panel:
                     graders=_figure(theirs, clusters),
                     difference=None if first is theirs else _figure(paired, clusters, DIFFERENCE),
                     judge=_figure(judged, clusters),
+                    corrected=whole.figure() if whole else None,
+                    corrected_difference=whole.minus(first_whole)
+                    if whole and first_whole and first is not theirs
+                    else None,
                 )
+
+    def _whole_run(self, runs: Sequence[KeyRun], theirs: Mapping[int, float]) -> _WholeRun | None:
+        current = [self.whole.get(run["id"]) for run in runs]
+        if not all(own and own.judge for own in current):
+            return None
+        group = Group("", [head := cast(Run, current[0])])
+        scores: dict[str, list[float]] = {own.id: [] for own in group.questions if needs_judge(own)}
+        for row in (row for run in filter(None, current) for row in run.rows if row["id"] in scores):
+            # The correction holds for any guess, so an unjudged answer gets the middle of the scale.
+            scores[row["id"]].append(50.0 if row["accuracy"] is None else row["accuracy"])
+        ids = {answer["place"]: answer["id"] for answer in runs[0]["answers"]}
+        graded = {ids[place]: value for place, value in theirs.items() if ids[place] in scores}
+        clusters = {row["id"]: cluster for row, cluster in zip(head.rows, group.clusters, strict=True)}
+        return _WholeRun({id_: fmean(own) for id_, own in scores.items()}, graded, clusters)
 
     def _accuracies(self, runs: Sequence[KeyRun]) -> tuple[dict[int, float], dict[int, float]]:
         """By question, the graders' mean and the judge's."""
@@ -211,6 +262,9 @@ def _figure(
 ) -> Figure | None:
     if not values:
         return None
-    mean = bounded_mean(list(values.values()), [clusters[place] for place in values], bounds)
+    return _as_figure(bounded_mean(list(values.values()), [clusters[place] for place in values], bounds), len(values))
+
+
+def _as_figure(mean: Mean, n: int) -> Figure:
     low, high = mean.interval()
-    return Figure(value=mean.value, low=low, high=high, n=len(values))
+    return Figure(value=mean.value, low=low, high=high, n=n)

@@ -13,6 +13,7 @@ class StudyRow(Score):
     rationale: str
     error: str | None
     confidence: float | None
+    confidence_from: NotRequired[str]
     scan: dict[str, Any] | None
     more_scans: NotRequired[list[dict[str, Any]]]
     cases: NotRequired[list[CitedCase]]
@@ -67,7 +68,7 @@ class Comparison(Difference, Usage):
     """A run's figures for one metric on one dataset."""
 
     run: str
-    runs: str
+    runs: NotRequired[str]
     """All the folders behind the row."""
     label: str
     method: str

@@ -126,7 +126,7 @@ def _clustered(scores: Numbers, index: Places) -> Mean:
 def average(means: Sequence[Mean]) -> Mean:
     """The unweighted mean over independent datasets, with Satterthwaite's degrees of freedom."""
     value, bounds = sum(mean.value for mean in means) / len(means), means[0].bounds
-    variances = [(_honest_error(mean) / len(means)) ** 2 for mean in means if mean.error is not None]
+    variances = [(honest_error(mean) / len(means)) ** 2 for mean in means if mean.error is not None]
     if len(variances) < len(means):
         return Mean(value, None, 0, bounds)
     scale = sum(variance**2 / mean.freedom for variance, mean in zip(variances, means, strict=True))
@@ -134,7 +134,7 @@ def average(means: Sequence[Mean]) -> Mean:
     return Mean(value, math.sqrt(sum(variances)), freedom, bounds)
 
 
-def _honest_error(mean: Mean) -> float:
+def honest_error(mean: Mean) -> float:
     """For nearly equal values, the error that the longer arm of their interval amounts to."""
     low, high = mean.interval()
     if not mean.uniform_over or low is None or high is None:

@@ -55,15 +55,16 @@ class Table:
         return [" ".join(f"{span} {own}".split()) for span, own in zip_longest(self.spans, self.header, fillvalue="")]
 
 
-def markdown(*tables: Table) -> str:
-    def escaped(text: str) -> str:
-        plain = re.sub(r"[\\`*|<>$&]|(?<!\w)_|_(?!\w)|\](?=[(\[])", r"\\\g<0>", " ".join(text.split()))
-        return f"**{plain}**" if isinstance(text, Bold) else plain
+def markdown_text(text: str) -> str:
+    plain = re.sub(r"[\\`*|<>$&]|(?<!\w)_|_(?!\w)|\](?=[(\[])", r"\\\g<0>", " ".join(text.split()))
+    return f"**{plain}**" if isinstance(text, Bold) else plain
 
+
+def markdown(*tables: Table) -> str:
     parts = []
     for table in tables:
-        lines = (map(escaped, row) for row in (table.flat_header(), ["---"] * len(table.header), *table.rows))
-        parts += [escaped(table.caption) + "\n", "".join(f"| {' | '.join(line)} |\n" for line in lines)]
+        lines = (map(markdown_text, row) for row in (table.flat_header(), ["---"] * len(table.header), *table.rows))
+        parts += [markdown_text(table.caption) + "\n", "".join(f"| {' | '.join(line)} |\n" for line in lines)]
     if sources := _sources(tables):
         parts.append("<!-- Runs:\n" + "".join(line.replace(">", "&gt;") + "\n" for line in sources) + "-->\n")
     return "\n".join(parts)

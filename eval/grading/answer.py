@@ -9,7 +9,7 @@ from typing import Any, Self
 from backends.prompting.choices import read_choice
 from backends.prompting.parsing import is_abstention, is_refusal
 from backends.prompting.words import words
-from eval.grading import closed
+from eval.grading import closed, word_rules
 from eval.grading.overlap import best_word_scores
 from eval.questions import Question
 
@@ -53,7 +53,16 @@ class Answer:
             return "refused" if self.error.startswith(_REFUSED_BY_PROVIDER) else None
         if self.choice or words(self.text) in map(words, self.question.references):
             return None
-        return "refused" if is_refusal(self.text) else "abstained" if is_abstention(self.text) else None
+        if is_refusal(self.text):
+            return "refused"
+        return "abstained" if is_abstention(self.text) and not self._answers_after_all() else None
+
+    def _answers_after_all(self) -> bool:
+        """As does "It is hard to say. The mass is in the liver."."""
+        asked = self.question.question
+        readings = (word_rules.read(asked, reference, self.text) for reference in self.question.references)
+        says = self.question.closed and bool(closed.verdicts(asked, self.text))
+        return says or any(own.shares or (own.settled or 1) > 1 for own in readings)
 
     @cached_property
     def _settled(self) -> bool | None:
