@@ -25,7 +25,7 @@ _UNANSWERED = "MISSING: the run stopped before this question was answered"
 
 
 def answer_rows(folder: RunFolder, screen: Screen | None = None) -> Iterator[Record]:
-    """A flat row for each question, with its scores, the method's outputs and the dataset's columns, under equal keys."""
+    """A flat row for each question, with scores, the method's outputs and the dataset's columns, under equal keys."""
     scores, rows, extras = folder.scores_by_id(), [], list[dict[str, Mapping[str, Any]]]()
     optional = [name for name in (*_IF_SCORED, *metrics_of(folder.manifest)) if name not in _SCORES]
     for result in map(screen.result, folder.results()) if screen else folder.results():

@@ -168,8 +168,8 @@ def find_key(review: str, near: Sequence[Path], named: str | None = None) -> Key
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{file} is not the key of a review, or is damaged. Restore it from a copy.") from error
     raise UserError(
-        f"The key of the review {review} is not here. mccot review wrote it beside its page, as {pattern}. Name it with "
-        "key=FILE, or repeat that command to write it again."
+        f"The key of the review {review} is not here. mccot review wrote it beside its page, as {pattern}. Name it "
+        "with key=FILE, or repeat that command to write it again."
     )
 
 

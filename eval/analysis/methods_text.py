@@ -76,7 +76,8 @@ def _data(group: Group, run: Run) -> Iterator[str]:
         Layout().title(run.labels["dataset"]) + f" ({run.labels['split']} split)" if public else "the authors' data"
     )
     images = len({name for question in questions for name in question.images if name})
-    yield f"We evaluated {len(questions):,} questions from {source}: {_listed(f'{n:,} {kind}' for kind, n in kinds.items())}."
+    counted = _listed(f"{n:,} {kind}" for kind, n in kinds.items())
+    yield f"We evaluated {len(questions):,} questions from {source}: {counted}."
     if images:
         grouped = f", in {len(set(group.clusters)):,} groups by {group.clustered_by}" * (group.clustered_by != "image")
         yield f"They are about {images:,} images{grouped}."
@@ -117,7 +118,8 @@ def _models(run: Run) -> Iterator[str]:
                 yield f"Its provider returned the {noun} {_listed(Path(own).name for own in returned)}."
         temperature = settings.get("temperature", 0)
         decoding = {name: model[name] for name in ("max_tokens", "seed", "params") if model.get(name)}
-        yield f"It decoded at temperature {temperature}{' (greedy)' * (not temperature)}, with {_values(decoding) or 'its own limits'}."
+        yield f"It decoded at temperature {temperature}{' (greedy)' * (not temperature)}"
+        yield f"with {_values(decoding) or 'its own limits'}."
     if manifest["settings"]["llm"]["backend"] == "same" and any(step["role"] == "llm" for step in steps):
         yield "The same model, without the image, served as the language model."
     if measured.get("n_sampled"):
@@ -166,10 +168,10 @@ def _scoring(group: Group, run: Run) -> Iterator[str]:
         yield f"Answers without options were graded from 1 to 4 against the reference, without the image, {how}."
         yield "Accuracy is 100 × (mean grade − 1) / 3."
     outcomes = count_outcomes(run.rows)
-    yield f"Of the answers, {_listed(f'{outcomes[name]:,} {name}' for name in SHORTFALLS[:3])}; {outcomes['unparsed']:,} could not be parsed."
-    yield "All of these count as wrong."
+    counted = ", ".join(f"{outcomes[name]:,} {name}" for name in SHORTFALLS[:3])
+    yield f"Of the answers, {counted} and {outcomes['unparsed']:,} could not be parsed. All of these count as wrong."
     if outcomes["unjudged"]:
-        yield f"The judge gave no grade to {outcomes['unjudged']:,}, which are left out where they cannot move a score by a point."
+        yield f"The judge gave no grade to {outcomes['unjudged']:,}, which are left out of its scores."
     yield (
         f"Intervals are 95% t intervals clustered by {group.clustered_by} (the CR2 variance, with Bell and McCaffrey's "
         "degrees of freedom), widened by the Clopper-Pearson bound where nearly all values are equal."
@@ -178,7 +180,7 @@ def _scoring(group: Group, run: Run) -> Iterator[str]:
         if estimate := group.estimate(run, name):
             (value, low, high), label = estimate.figures(), group.metrics[name].label
             if estimate.limits and value is None:
-                yield f"{label} is between {estimate.limits[0]:.1f} and {estimate.limits[1]:.1f}, by how the unjudged answers are graded."
+                yield f"{label} is between {estimate.limits[0]:.1f} and {estimate.limits[1]:.1f}, as some are unjudged."
             else:
                 yield (
                     f"{label} was {value:.3g} ("

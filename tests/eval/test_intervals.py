@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from eval.analysis.stats import DIFFERENCE, average, bounded_mean, clustered_mean, holm, with_repeats
+from eval.analysis.prediction_powered import corrected_mean
+from eval.analysis.stats import DIFFERENCE, SCORE, average, bounded_mean, clustered_mean, holm, with_repeats
 
 TRIALS = 1000
 
@@ -19,6 +20,7 @@ def coverage(name, truth, draw):
 
 
 @pytest.mark.parametrize(("images", "most_questions"), [(96, 12), (55, 4), (20, 12)])
+@pytest.mark.slow
 def test_the_interval_covers_the_truth_on_clustered_data(images, most_questions):
     def draw(random):
         clusters = np.repeat(np.arange(images), random.integers(1, most_questions + 1, images))
@@ -39,6 +41,7 @@ def test_the_interval_covers_the_truth_on_few_questions_or_few_errors(count, tru
 
 
 @pytest.mark.parametrize("drift", [0, 0.1])
+@pytest.mark.slow
 def test_the_interval_covers_the_truth_over_questions_and_repeats(drift):
     def draw(random):
         chances = random.uniform(0.25, 0.75, 100) + random.normal(0, drift, (5, 1))
@@ -46,6 +49,29 @@ def test_the_interval_covers_the_truth_over_questions_and_repeats(drift):
         return with_repeats(bounded_mean(repeats.mean(axis=0), range(100)), repeats, range(100))
 
     assert 91 <= coverage(f"5 repeats that drift by {drift}", 50, draw) <= 98
+
+
+@pytest.mark.parametrize(("graded", "too_kind"), [(60, 0.2), (30, 0.05)])
+@pytest.mark.slow
+def test_the_corrected_interval_covers_the_truth_with_a_kind_judge_and_clustered_patients(graded, too_kind):
+    def draw(random):
+        patients = np.repeat(np.arange(100), 3)
+        right = random.random(300) < random.beta(1.2, 1.8, 100)[patients]
+        judged = dict(enumerate(100.0 * (right | (random.random(300) < too_kind))))
+        sample = {at: 100.0 * right[at] for at in random.choice(300, graded, replace=False)}
+        return corrected_mean(judged, sample, dict(enumerate(patients.tolist())), SCORE)
+
+    assert coverage(f"{graded} graded of 300", 40, draw) >= 93
+
+
+def test_the_corrected_error_is_that_of_two_phase_sampling():
+    random = np.random.default_rng(0)
+    truth = 100.0 * (random.random(4000) < 0.4)
+    judged = np.where(random.random(4000) < 0.2, 100 - truth, truth)
+    mean = corrected_mean(dict(enumerate(judged)), dict(enumerate(truth[:1000])), {at: at for at in range(4000)}, SCORE)
+    errors = (truth - judged)[:1000]
+    assert mean.value == pytest.approx(judged.mean() + errors.mean())
+    assert mean.error == pytest.approx(np.sqrt(truth.var() / 4000 + errors.var() * (1 / 1000 - 1 / 4000)), rel=0.02)
 
 
 @given(st.lists(st.integers(-100, 100), min_size=3, max_size=30).filter(lambda values: len(set(values)) > 1))

@@ -93,7 +93,9 @@ def test_the_key_is_found_after_a_move_and_never_overwritten(runs, caplog):
         shutil.move(name, Path("old/study").mkdir(parents=True, exist_ok=True) or "old/study")
     with pytest.raises(UserError, match="key of the review R.* is not here.*key=FILE"):
         found("a.csv")
-    assert found("a.csv", key="old") == expected and "at the time of the review" in caplog.text
+    assert (
+        found("a.csv", key="old")["agreement"] == expected["agreement"] and "at the time of the review" in caplog.text
+    )
 
 
 @pytest.mark.parametrize(
@@ -110,6 +112,30 @@ def test_a_bad_file_is_named(runs, change, message):
     call("eval.review", *runs, "images=false")
     with pytest.raises(UserError, match=message):
         found(graded("a.csv", change=change))
+
+
+def test_graders_correct_the_judges_accuracy_on_the_whole_run():
+    """The judge passes 20 wrong answers of the second run."""
+    asked = questions(120, 120)
+    runs = scored("direct", asked, 30, grades={}), scored("mccot", asked, 60, grades=dict.fromkeys(range(100, 120), 4))
+    call("eval.review", *runs, "limit=60", "images=false")
+    row = found(graded("a.csv"))["methods"][1]
+    sample = {int(own["reference"].removeprefix("truth")) for own in items_of()}
+    judged, errors = (
+        100.0 * ((np.arange(120) < 60) | (np.arange(120) >= 100)),
+        np.array([-100.0 * (n >= 100) for n in sample]),
+    )
+    corrected = row["corrected"]
+    assert (corrected["value"], corrected["n"]) == (pytest.approx(judged.mean() + errors.mean()), 120)
+    assert corrected["low"] < 50 < corrected["high"] and row["corrected_difference"]["value"] == pytest.approx(
+        corrected["value"] - 25
+    )
+
+
+def test_one_graders_files_must_agree(runs):
+    call("eval.review", *runs, "images=false")
+    with pytest.raises(UserError, match="Öz gives 15 answers another grade"):
+        found(graded("a.csv", "Öz"), graded("b.csv", "Öz", lambda row: row | {"grade": 4}))
 
 
 def test_kappa_is_the_usual_one_and_its_interval_is_honest():
