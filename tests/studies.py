@@ -1,5 +1,6 @@
 """Writes scored run folders with chosen answers and grades, in a few milliseconds and with no model."""
 
+import subprocess
 from functools import cache
 from pathlib import Path
 
@@ -46,6 +47,17 @@ def questions(count=12, images=6, folder="scans", seed=0, **fields):
         )
         for n in range(count)
     ]
+
+
+def typeset(body, times=1):
+    """Compiles an article with this body, and returns the last log."""
+    source = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}%s\end{document}"
+    Path("paper.tex").write_text(source % body, encoding="utf-8")
+    for _ in range(times):
+        done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], capture_output=True, input=b"", timeout=120)
+        log = done.stdout.decode(errors="replace")
+        assert done.returncode == 0 and "Float too large" not in log, log[-1500:]
+    return log
 
 
 def step(stage="answer", role="mllm", **fields):

@@ -9,13 +9,15 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from eval.runs.summary import dollars
+from programs.api import open_run
 from programs.benchmark.loopback import completion, filler
-from tests.commands import ROOT, answers, write_rows
-from tests.studies import paint
+from tests.commands import QUIET, ROOT, answers, write_rows
+from tests.studies import paint, typeset
 
 pytestmark = pytest.mark.slow
 
-SIZES = {"chest": 6, "brain": 5, "tuning": 4}
+SIZES = {"chest": 10, "brain": 9, "tuning": 4}
 METHODS = {"direct": "Direct", "mccot": "MC-CoT", "LookTwice": "Ours"}
 CHANCES = {"small": 0.1, "large": 0.4, "llm": 0.5}
 
@@ -75,5 +77,77 @@ def exact_scores():
     return pd.DataFrame(rows)
 
 
+def difference(scores, baseline):
+    """Arrays of repeats by questions. Returns the paired p-value, with what whole repeats differ as further variance."""
+    paired = scores.mean(axis=0) - baseline.mean(axis=0)
+    variance, freedom = stats.sem(paired) ** 2, len(paired) - 1
+    for side in (scores, baseline):
+        shifts = side - side.mean(axis=0)
+        added = max(0, (shifts.mean(axis=1) ** 2 - stats.sem(shifts, axis=1) ** 2).sum() / 6)
+        freedom = min(freedom, (variance + added) ** 2 / (variance**2 / freedom + added**2 / 2))
+        variance += added
+    return 2 * stats.t.sf(abs(paired.mean()) / np.sqrt(variance), freedom)
+
+
 def test_from_a_new_method_to_its_typeset_table(study):
-    pytest.fail("unfinished")
+    models = "model.name=hosted_vllm/small,hosted_vllm/large"
+    sweep = ["--multirun", "dataset.path=chest.csv,brain.csv", "out=study"]
+    assert run(*study, *sweep, "method=direct,mccot,mine.LookTwice", models, "repeat=0,1,2")
+    folders = sorted(Path("study").iterdir(), key=lambda folder: "-direct-" not in folder.name)
+    choices = [
+        "baseline=direct",
+        "columns=exact,similarity,cost",
+        *(f"names.{key}={name}" for key, name in METHODS.items()),
+    ]
+    for out in ("main.md", "main.csv", "main.svg"):
+        assert call("eval.compare", *folders, *choices, f"out={out}")
+
+    stored, rows = (
+        exact_scores(),
+        pd.read_csv("main.csv").query("metric == 'exact'").set_index(["dataset", "model", "method"]),
+    )
+    lines = [
+        line.strip("| ").split(" | ")
+        for line in Path("main.md").read_text(encoding="utf-8").split("\n\n")[1].splitlines()
+    ]
+    table = pd.DataFrame(lines[2:], columns=lines[0]).set_index(["Model", "Method"])
+    by_repeat = stored.groupby(["dataset", "model", "method", "repeat"])["exact"].mean()
+    by_repeat = pd.concat([by_repeat, pd.concat({"mean": by_repeat.groupby(level=[1, 2, 3]).mean()})])
+    summary = by_repeat.groupby(level=[0, 1, 2]).agg(["mean", "std"])
+    assert len(folders) == 36 and len(table) == 6 and len(rows) == 18
+    for (dataset, model, method), (mean, spread) in summary.iterrows():
+        row, cell = (
+            rows.loc[dataset, model, METHODS[method]],
+            table.loc[(model, METHODS[method]), f"{dataset.replace('mean', 'Mean')} exact"],
+        )
+        assert cell.strip("*†") == f"{mean:.2f} ± {spread:.2f}" and ("†" in cell) == (row["p"] < 0.05)
+        assert cell.startswith("**") == np.isclose(mean, summary.loc[dataset, model]["mean"].max())
+        if method != "direct":
+            assert row["delta"] == pytest.approx(mean - summary.loc[(dataset, model, "direct"), "mean"])
+    for (model, method), calls in stored.groupby(["model", "method"])["calls"].sum().items():
+        assert table.loc[(model, METHODS[method]), "Cost"] == dollars(calls / 300)
+    for dataset, own in stored.groupby("dataset"):
+        grid = {
+            key: part.pivot(index="repeat", columns="id", values="exact").to_numpy()
+            for key, part in own.groupby(["model", "method"])
+        }
+        p = {key: difference(scores, grid[key[0], "direct"]) for key, scores in grid.items() if key[1] != "direct"}
+        found = [rows.loc[(dataset, model, METHODS[method]), "p"] for model, method in p]
+        assert found == pytest.approx(multipletests(list(p.values()), method="holm")[1])
+    figure = Path("main.svg").read_text(encoding="utf-8")
+    assert "Ours (small)" in figure and all(str(folder) in figure for folder in folders)
+    assert set(open_run(next(own for own in folders if "LookTwice" in own.name)).frame()["changed"]) <= {True, False}
+
+    for seed in (0, 1):
+        own = [*study, "method=mine.LookTwice", "model.name=hosted_vllm/large"]
+        tuning = ["dataset.path=tuning.csv", "optimizer=bootstrap", "optimizer.metric=mine.similarity", f"seed={seed}"]
+        assert call("optimize.run", *own, *tuning, *QUIET, f"out=tuned{seed}")
+        assert run(*own, *sweep, "prompts=file", f"prompts.path=tuned{seed}")
+    folders += sorted(set(Path("study").iterdir()) - set(folders))
+    assert call("eval.compare", *folders, *choices, "label=tab:main", "out=main.tex")
+    latex = Path("main.tex").read_text(encoding="utf-8")
+    assert re.search(r"& Ours \(tuned.*?\)( & [^&]*\\pm[^&]*){6} & ", latex) and "tuning seeds and repeats" in latex
+    assert all(str(folder) in latex for folder in folders)
+    if shutil.which("pdflatex"):
+        log = typeset(r"See \ref{tab:main} and \ref{tab:main-differences}. \input{main}", times=2)
+        assert "undefined" not in log and "Overfull" not in log

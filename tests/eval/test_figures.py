@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,7 +10,7 @@ from PIL import Image
 
 from eval.analysis.typesetting import Table, latex
 from tests.commands import call
-from tests.studies import questions, scored
+from tests.studies import questions, scored, typeset
 
 ODD = "*[x] $a_1^2$ 50% {#&~\\} Müller þ α 肝"
 
@@ -26,6 +25,7 @@ def runs():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Glyph")
 def test_figures_show_differences_and_calls_with_their_n(runs):
     for suffix in ("svg", "pdf", "png"):
@@ -50,13 +50,10 @@ def test_latex_has_readable_headings_and_says_what_is_not_zero_shot(runs):
     assert all("vote (not zero-shot)" in table for table in tables.split(r"\end{table}")[:2])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles(runs):
     call("eval.compare", *runs, "out=t.tex", "published=true")
-    letters = "".join(map(chr, range(1, 0x250)))
+    letters = "".join(map(chr, range(1, 0x400)))
     long = latex(Table(letters[:200], ["A", "B"], [[letters[at : at + 6], "-1.0"] for at in range(0, len(letters), 6)]))
-    source = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{t}%s\end{document}"
-    Path("paper.tex").write_text(source % long, encoding="utf-8")
-    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], capture_output=True, input=b"", timeout=120)
-    log = done.stdout.decode(errors="replace")
-    assert done.returncode == 0 and "Float too large" not in log, log[-1500:]
+    assert "Output written" in typeset(r"\input{t}" + long)
