@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from backends.errors import StopRun, UserError
-from backends.preflight import announce
 from backends.prompting.answers import find_answer
 from eval.command import parser, run_command
 from eval.grading.judges import BEST_GRADE, Judge, open_judge
+from eval.preflight import announce
 from eval.questions import Question
 from eval.runs.summary import print_table
 from eval.score import ScoreConfig

@@ -49,11 +49,11 @@ def main() -> bool:
         source = source.parent
     config = _config_of_run(RunFolder(source), overrides) if source.is_dir() else compose(ScoreConfig, overrides)
 
-    from backends.preflight import announce
     from eval.grading.answer import needs_judge
     from eval.grading.custom import own_metrics
     from eval.grading.judges import open_judge
     from eval.loaders.question_file import read_predictions
+    from eval.preflight import announce
     from eval.runs.experiment import conclude
 
     folder = RunFolder(source if source.is_dir() else config.out or Path("runs") / source.stem)
@@ -63,11 +63,10 @@ def main() -> bool:
         else read_predictions(source, config.columns, config.sheet, config.encoding, config.cluster)
     )
     questions = map(Question.of, folder.results()) if source.is_dir() else (question for question, _ in rows)
-    own_metrics(config.metrics)  # A mistake in these is found before the judge is paid.
-    judge = None
-    if any(map(needs_judge, questions)):
-        announce(config, ["judge"])
-        judge = open_judge(config, config.budget())
+    own_metrics(config.metrics)  # A mistake in these is found before a folder is made.
+    judged = any(map(needs_judge, questions))
+    announce(config, ["judge"] * judged, tracks=True)
+    judge = open_judge(config, config.budget()) if judged else None
     with folder.locked():
         if source.is_dir():
             folder.repair()

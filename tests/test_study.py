@@ -3,16 +3,20 @@
 import json
 import random
 import re
+import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 from eval.runs.summary import dollars
 from programs.api import open_run
 from programs.benchmark.loopback import completion, filler
-from tests.commands import QUIET, ROOT, answers, write_rows
+from tests.commands import QUIET, ROOT, answers, call, run, write_rows
 from tests.studies import paint, typeset
 
 pytestmark = pytest.mark.slow
@@ -44,11 +48,8 @@ def study(provider, workplace, monkeypatch):
     def reply(request):
         chance = 1 if "First look" in request.prompt and request.model == "small" else CHANCES[request.model]
         answer = "left lung" if draw.random() < chance else draw.choice(["liver", "lung"])
-        text = (
-            filler(request.opening + request.prompt)
-            if "radiology" in request.prompt.lower() and "rationale" not in request.prompt.lower()
-            else answer
-        )
+        text = filler(request.opening + request.prompt)
+        text = re.sub(r"(?m)^Answer: .*", f"Answer: {answer}", text) if ": " in text else answer
         usage = {"prompt_tokens": 10_000, "completion_tokens": 0, "total_tokens": 10_000}
         return completion(text, "") | {"usage": usage, "model": request.model}
 
@@ -78,7 +79,7 @@ def exact_scores():
 
 
 def difference(scores, baseline):
-    """Arrays of repeats by questions. Returns the paired p-value, with what whole repeats differ as further variance."""
+    """Arrays of repeats by questions. The paired p-value, with what whole repeats differ as further variance."""
     paired = scores.mean(axis=0) - baseline.mean(axis=0)
     variance, freedom = stats.sem(paired) ** 2, len(paired) - 1
     for side in (scores, baseline):

@@ -13,6 +13,7 @@ from backends.errors import StopRun, UserError
 from eval.files import replacing, write_json, write_lines
 from eval.grading import overlap
 from eval.grading.answer import SHORTFALLS, Answer, count_outcomes, needs_judge
+from eval.grading.custom import own_metrics
 from eval.grading.judges import BEST_GRADE, Case, FunctionJudge, Judge
 from eval.grading.metrics import METRICS, Metric, is_settled, is_yes_or_no, kind_of, suited
 from eval.records import Grade, Record
@@ -27,9 +28,12 @@ SCORING_RULES = 3
 _ALWAYS_WRITTEN = ("accuracy", "paper_recall", "paper_recall_floor", "recall", "f1", "exact")
 
 
-def score_run(folder: RunFolder, judge: Judge | None, own: Sequence[Metric] = ()) -> dict[str, Any]:
-    """Only answers that this judge has not graded before go to it. The old scores stay until the new are on disk."""
-    answers = list(extract_answers(folder))
+def score_run(folder: RunFolder, judge: Judge | None, names: Sequence[str] = ()) -> dict[str, Any]:
+    """`names` are the user's own metrics. The judge gets only the answers that it has not graded before.
+
+    The old scores stay until the new are on disk.
+    """
+    answers, users = list(extract_answers(folder)), own_metrics(names)
     judge = judge if any(needs_judge(answer.question) for answer in answers) else None
     cases = [_cases(answer, judge) if judge else [] for answer in answers]
     grades = _grade(folder, judge, cases) if judge else {}
@@ -40,7 +44,7 @@ def score_run(folder: RunFolder, judge: Judge | None, own: Sequence[Metric] = ()
     answers = [
         replace(it, grade=own["grade"], judged=True) if own else it for it, own in zip(answers, verdicts, strict=True)
     ]
-    metrics = suited(METRICS | {metric.name: metric for metric in own}, [answer.question for answer in answers])
+    metrics = suited(METRICS | {metric.name: metric for metric in users}, [answer.question for answer in answers])
     if metrics and not _has_paper_tokenizer(folder):
         metrics = [metric for metric in metrics if not metric.name.startswith("paper_recall")]
     scores = [
@@ -60,17 +64,19 @@ def score_run(folder: RunFolder, judge: Judge | None, own: Sequence[Metric] = ()
     with replacing(folder.path / "metrics.json") as new_metrics, replacing(folder.scores.file) as new_scores:
         write_lines(new_scores, scores)
         write_json(new_metrics, measured)
-        folder.update(judge=judge and judge.identity, scoring_rules=SCORING_RULES, metrics=[it.record() for it in own])
+        folder.update(
+            judge=judge and judge.identity, scoring_rules=SCORING_RULES, metrics=[it.record() for it in users]
+        )
         folder.forget_scores()
     return measured
 
 
-def is_scored(folder: RunFolder, judge: Judge | None, own: Sequence[Metric] = ()) -> bool:
+def is_scored(folder: RunFolder, judge: Judge | None, names: Sequence[str] = ()) -> bool:
     """Whether `score_run` would write what is there. Whatever changes a folder's answers first removes its scores."""
     files = [folder.answers.file, folder.scores.file, folder.path / "metrics.json"]
     if not all(file.is_file() for file in files):
         return False
-    if own or folder.manifest.get("metrics") or isinstance(judge, FunctionJudge):
+    if names or folder.manifest.get("metrics") or isinstance(judge, FunctionJudge):
         return False  # The user's code may have been edited.
     manifest, measured, written = folder.manifest, folder.metrics, [file.stat().st_mtime_ns for file in files]
     wanted = {"scoring_rules": SCORING_RULES, "n_unjudged": 0, **manifest.get("measures", {})}

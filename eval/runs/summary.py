@@ -100,6 +100,9 @@ def print_run(folder: RunFolder) -> None:
     if by := next(filter(None, (own.clustered_by for own in questions)), None):
         groups = len({own.cluster or own.image for own in questions})
         print(printable(f"Intervals and tuning splits are grouped by {by}: {groups} groups."))
+    returned = {(step["role"], step.get("model")) for result in folder.results() for step in result["steps"]}
+    for role, model in sorted(pair for pair in returned if pair[1]):
+        print(printable(f"The {'model' if role == 'mllm' else 'llm'} answered as {model}."))
     if marks := marks_of(folder.manifest):
         print(f"This run is {'; '.join(marks)}.")
 
