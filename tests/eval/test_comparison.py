@@ -49,6 +49,7 @@ def test_differences_between_prediction_files_in_any_order():
     assert "a" not in rows and json.loads(Path("c.json").read_text()) == compare_runs([Path("a"), "b", "c"])
 
 
+@pytest.mark.slow
 def test_our_run_compares_with_someone_elses_file(served):
     run(*served, *make_questions(12), "method=direct")
     call("eval.compare", "run", predicted("theirs", 6), "out=c.csv")
@@ -93,6 +94,7 @@ def test_three_datasets_make_the_papers_table():
     assert "| - | 49.90 |" in table and "| 58.93 |" in table and table.count("\n| mccot |") == 1
 
 
+@pytest.mark.slow
 def test_a_runs_own_input_is_never_overwritten(served):
     run(*served, *make_questions(3), "method=direct")
     predicted("theirs", 2, count=3)
@@ -257,6 +259,7 @@ def test_runs_are_labelled_by_the_settings_in_which_they_differ():
     ]
 
 
+@pytest.mark.slow
 def test_options_their_control_and_repeats_from_the_command_to_the_tables(provider, served, capsys):
     asked = [*served, *make_questions(8, 8, A="none", B="other", C="this", answer="C"), "method=direct"]
     provider.reply = lambda request: "I wonder." if "number 0" in request.prompt else "(C)"
@@ -266,8 +269,8 @@ def test_options_their_control_and_repeats_from_the_command_to_the_tables(provid
     run(*asked, "--multirun", "dataset.shuffle_options=true", "model.temperature=0.7", "repeat=0,1", "out=turned")
     call("eval.compare", "plain", *Path("turned").iterdir(), "out=c.md")
     table = Path("c.md").read_text(encoding="utf-8")
-    assert "| direct | 87.50 | 8 |" in table and "| a random choice (chance) | 33.33 |" in table
-    assert re.search(r"\| direct \(model.temperature=0.7, shuffled options\) \| [\d.]+ \| 8 × 2 \|", table)
+    assert "| direct | **87.50** | 8 |" in table and "| a random choice (chance) | 33.33 |" in table
+    assert re.search(r"\| direct \(model.temperature=0.7, shuffled options\) \| \S+ ± \S+ \| 8 × 2 \|", table)
     call("eval.export", "plain", "out=e.csv")
     with open("e.csv", encoding="utf-8-sig") as stream:
         first, second, *_ = csv.DictReader(stream)

@@ -80,6 +80,7 @@ def test_a_stored_verdict_is_read_again_and_not_asked_for_again(provider):
     assert column("grade") == [1] and not provider.requests
 
 
+@pytest.mark.slow
 def test_the_keyless_judges_older_grades_are_not_reused():
     judge = judges.open_judge(compose(ScoreConfig, []), Budget())
     folder, identity = folder_of({"answer": "Computed tomography"}), judge.identity
