@@ -86,7 +86,7 @@ def scored(name, asked, right=(), *, grades=None, results=None, labels=None, ide
     folder.path.mkdir(parents=True, exist_ok=True)
     own = {"method": name, "prompts": "paper", "model": "eye", "llm": None, "dataset": "scans", "split": None}
     folder.begin(
-        identity or {"method": {"_target_": name}},
+        identity or {"method": {"_target_": (labels or {}).get("method", name)}},
         **{"settings": settings(), "imported": False, **manifest},
         labels={**own, "swapped": False, **(labels or {})},
         question_ids=[question.id for question in asked],

@@ -1,14 +1,10 @@
 """What a run's answers took: calls, tokens, time and money."""
 
-import threading
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
-from backends.budget import total
-from backends.steps import Step
-from eval.files import Journal
-from eval.records import Record, Result
+from backends.budget import paid_in, total
+from eval.records import Result
 from eval.runs.store import RunFolder
 
 COUNTED_OUTCOMES = ("refusal", "content_filter", "empty", "unreadable")
@@ -36,8 +32,8 @@ def usage(folder: RunFolder) -> dict[str, Any]:
         (line["id"], total(own.get("paid", own["cost"]) for own in line["steps"]))
         for _, line in folder.answers.entries()
     ]
-    # The calls of a question that was under way at a kill are in no line, and those of a worker are in no payment.
-    bills = [total(paid for _, paid in lines), total(entry["paid"] for _, entry in _payments(folder).entries())]
+    # The calls of a question that was under way at a kill are in no line, and those of a worker are not in the log.
+    bills = [total(paid for _, paid in lines), paid_in(folder.path / "calls.jsonl", ("model", "llm"))]
     used["cost"], used["paid"] = total(costs), None if None in bills else max(bill or 0.0 for bill in bills)
     reported = set(folder.manifest["question_ids"])
     used["calls_per_question"] = counts["calls"] / max(counts["n"], 1)
@@ -46,23 +42,6 @@ def usage(folder: RunFolder) -> dict[str, Any]:
     if folder.manifest["imported"]:  # A file of predictions does not say what they took.
         used |= dict.fromkeys(("calls", "calls_per_question", "input_tokens", "output_tokens", "cost", "paid"))
     return used
-
-
-def _payments(folder: RunFolder) -> Journal[Record]:
-    return Journal(folder.path / "payments.jsonl")
-
-
-def payment_recorder(folder: RunFolder) -> Callable[[Step], None]:
-    """Watches steps, and stores what each was billed at once, so that a kill hides none of it."""
-    journal, lock = _payments(folder), threading.Lock()
-    journal.repair()
-
-    def record(step: Step) -> None:
-        if step.paid != 0:
-            with lock:
-                journal.append({"paid": step.paid})
-
-    return record
 
 
 def cost_of(result: Result, folder: RunFolder) -> float | None:

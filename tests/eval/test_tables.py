@@ -23,7 +23,12 @@ def on_two_datasets(*identities, results=({}, {})):
     for at, identity in enumerate(identities):
         asked, name = questions(4, 4, f"set{at}", 10 * at), f"set{at}"
         runs.append(
-            scored(f"{name}-direct", asked, labels={"method": "direct", "dataset": name}, identity={"method": {}})
+            scored(
+                f"{name}-direct",
+                asked,
+                labels={"method": "direct", "dataset": name},
+                identity=identity | {"method": {}, "code": {}, "prompts": {}, "model": {}},
+            )
         )
         runs.append(
             scored(
