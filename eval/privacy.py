@@ -56,7 +56,11 @@ class Screen:
         if self.public:
             return question
         images = [name and self._file(name) for name in question.images]
-        withheld = [question.cluster or "", *(PurePath(name).name.partition(".")[0] for name in question.images)]
+        withheld = [
+            question.cluster or "",
+            question.patient or "",
+            *(PurePath(name).name.partition(".")[0] for name in question.images),
+        ]
         return Question(
             id=self._id(question.id, withheld),
             image=images[0],
@@ -71,6 +75,8 @@ class Screen:
             reference=question.reference,
             alternatives=question.alternatives,
             closed=question.closed,
+            finding=question.finding,
+            grades=question.grades,
         )
 
     def result(self, result: Result) -> Result:
@@ -83,7 +89,9 @@ class Screen:
         return cast(Result, own | self.question(question).record())
 
     def error(self, error: str | None, question: Question) -> str | None:
-        names = [name for name in (*question.paths, *question.images) if len(name) >= _SHORTEST_NAME]
+        names = [
+            name for name in (*question.paths, *question.images, question.mask or "") if len(name) >= _SHORTEST_NAME
+        ]
         names_a_file = error and (any(name in error for name in names) or re.search(r"(^|[\s'\"])/\w.*/", error))
         return _WITHHELD if self.hides_files and not self.public and names_a_file else error
 

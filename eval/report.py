@@ -10,7 +10,7 @@ from eval.page.assembly import page_path, write_page
 from eval.records import Result, Settings
 
 if TYPE_CHECKING:
-    from backends.imaging.images import Scan
+    from eval.analysis.diagnostic.thresholds import Thresholds
 
 _IMAGE_SIDE = 1024
 _MOST_QUESTIONS = 2500
@@ -52,21 +52,10 @@ def write_report(
     gallery.warn()
 
 
-def write_answer_page(
-    results: Result | Sequence[Result],
-    settings: Settings | Sequence[Settings],
-    out: Path,
-    *,
-    scans: "Sequence[Scan] | None" = None,
-) -> None:
-    """One question's page, with several answers side by side. `settings` are those of all results, or of each.
-
-    With `scans`, one for each of the question's images, the files need no longer exist.
-    """
+def write_answer_page(result: Result, settings: Settings, out: Path, threshold: "Thresholds | None" = None) -> None:
     from eval.page.answers import write_answers
 
-    answers = [results] if isinstance(results, dict) else list(results)
-    write_answers(answers, [settings] * len(answers) if isinstance(settings, dict) else settings, out, scans)
+    write_answers([result], [settings], out, threshold)
 
 
 def main() -> bool:
@@ -77,7 +66,7 @@ def main() -> bool:
         {"out": "report.html", "images": "true", "share": "", "questions": str(_MOST_QUESTIONS)},
     )
     if not paths:
-        raise UserError("Name at least one run: python -m eval.report RUN")
+        raise UserError("Name at least one run: mccot report RUN")
     out, most = page_path(options["out"]), options["questions"]
     if not most.isdecimal() or not int(most):
         raise UserError(f"questions must be a whole number above 0, not {most!r}.")

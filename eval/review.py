@@ -18,7 +18,7 @@ _IMAGE_SIDE = 2048
 _SHOWN = ("question", "context", "options", "reference", "alternatives")
 """Never an id, a file's name or a further column, which could name a patient or hint at the answer."""
 _HELP = """Writes one offline page on which a colleague grades the runs' answers, without knowing whose they are.
-python -m eval.calibrate grades=FILE reads the CSV file that the page saves.
+mccot calibrate grades=FILE reads the CSV file that the page saves.
 
   out=FILE.html  default: review.html
   limit=N        a seeded sample of this many questions, with each run's answer to them
@@ -63,8 +63,8 @@ def write_review(
     return file, summary
 
 
-_Source = tuple[str, str, Record | None, Record]
-"""An image's path, name, record and view."""
+_Source = tuple[str, str, Record | None, Record, str | None]
+"""An image's path, name, record, view and mask."""
 
 
 def _sources(group: "Group") -> dict[tuple[int, int], list[_Source]]:
@@ -81,14 +81,17 @@ def _sources(group: "Group") -> dict[tuple[int, int], list[_Source]]:
             else:
                 own = list(zip_longest(question.paths, [row["scan"], *row.get("more_scans", ())]))
             for at, (path, details) in enumerate(own):
-                sources.setdefault((index, at), []).append((path, question.images[at], details, view))
+                mask = None if at else question.mask_path
+                sources.setdefault((index, at), []).append((path, question.images[at], details, view, mask))
     return sources
 
 
 def _image(sources: Sequence[_Source], gallery: "Gallery") -> Record:
+    from eval.page.answers import shown_data
+
     for source in sources:
         if pictures := gallery.add(*source):
-            return {"pictures": pictures, "slices": (source[2] or {}).get("slices")}
+            return {"pictures": pictures, **shown_data(source[2])}
     return {"pictures": []}
 
 
@@ -105,7 +108,7 @@ def main() -> bool:
         arguments.parse_args().words, {"out": "review.html", "limit": "null", "seed": "0", "images": "true"}
     )
     if not paths:
-        raise UserError("Name at least one run: python -m eval.review RUN out=review.html")
+        raise UserError("Name at least one run: mccot review RUN out=review.html")
     out, seed = page_path(options["out"]), _whole("seed", options["seed"], 0)
     limit = None if options["limit"] == "null" else _whole("limit", options["limit"], 1)
 
@@ -113,7 +116,7 @@ def main() -> bool:
 
     key, summary = write_review(paths, out, limit=limit, seed=seed, images=image_source(options["images"]))
     print(f"Wrote {out}: {summary}.\nHand over that file alone. Keep {key}, which says whose each answer is.")
-    print("When the grades come back: python -m eval.calibrate grades=FILE.csv")
+    print("When the grades come back: mccot calibrate grades=FILE.csv")
     return True
 
 

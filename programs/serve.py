@@ -3,35 +3,23 @@
 import os
 import signal
 import socket
-import tempfile
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, ClassVar
-
-from pydantic import Field
 
 from backends.errors import UserError
 from backends.routed.addresses import is_loopback
-from backends.validation import Name, Whole
 from eval.command import NOTICE, parser, run_command
-from eval.config import Config
 from eval.settings import compose
+from programs.serving.settings import ServeConfig
 
 PASSWORD = "MCCOT_PASSWORD"
-_HELP = f"""Serves a page on which to drop a scan, ask about it, and compare two methods.
+_HELP = f"""Serves a page on which to ask about a scan, and to run a study on a sheet of questions or labels.
 
   port=7860          0 takes a free one
   host=127.0.0.1     any other address needs a password, in the variable {PASSWORD}
   max_cost=5         US dollars, for as long as the server runs
-and model=, llm=, method=, prompts= and image.window= as for programs.run."""
-
-
-class ServeConfig(Config, frozen=True):
-    yaml: ClassVar[str] = "serve"
-
-    host: Name
-    port: Annotated[Whole, Field(le=65535)]
+  threshold=0.8      says "unsure" below this confidence, or below that of a pilot run's surest half
+and model=, llm=, judge=, method=, prompts= and image.window= as for mccot run."""
 
 
 def main() -> bool:
@@ -47,24 +35,22 @@ def main() -> bool:
             f"host={config.host} lets other machines in, so it needs a password: export {PASSWORD}=... "
             "Or leave host out, and reach the page through ssh -L."
         )
-    if not find_spec("gradio"):
-        raise UserError("The page needs Gradio. Run make setup, or: pip install 'gradio>=6,<7'")
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)  # A closed terminal, too, deletes the uploads.
-    with _listening(config) as listener, tempfile.TemporaryDirectory(prefix="mccot-serve-") as scratch:
-        from programs.serving.server import application, serve
-        from programs.serving.service import Service
+    from programs.serving.server import application, scratch_folder, serve
+    from programs.serving.service import Service
 
+    with _listening(config) as listener, scratch_folder() as scratch:
         service = Service(config, words)
         service.load()
-        app = application(service, Path(scratch), password)
+        app = application(service, scratch, Path("studies").absolute(), password)
         print(f"Open http://{host}:{listener.getsockname()[1]} in a browser. Ctrl-C stops it. {NOTICE}")
         if not is_loopback(host):
             print("Scans and the password cross the network unencrypted, unless an HTTPS proxy stands in front.")
         with suppress(KeyboardInterrupt):
             serve(app, listener)
         service.models.stop("The server is stopping.")
-    print("Stopped. The uploads are deleted.")
+    print("Stopped. The scans that were asked about are deleted. Studies stay in studies/ and runs/.")
     return True
 
 

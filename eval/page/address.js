@@ -8,7 +8,8 @@ const address = {
   },
 
   amend(changes) {
-    history.replaceState(null, "", this.link(changes));
+    history.replaceState(history.state, "", this.link(changes));
+    this.shown = location.hash;
   },
 
   go(changes) {

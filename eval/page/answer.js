@@ -2,9 +2,9 @@ const { question, answers } = await unpack("index");
 const lead = leading(answers);
 
 function verdictView(answer) {
-  const facts = [...answer.models, answer.confidence != null && `confidence ${fixed(answer.confidence, 2)}`];
+  const facts = [...answer.models, ...answer.facts];
   return el("div", { class: "verdict" },
-    el("b", {}, answer.label), " ", mark(answer.status), el("pre", {}, answer.text), el("small", {}, facts.filter(Boolean).join(" · ")));
+    el("b", {}, answer.label), " ", mark(answer.status), el("pre", {}, answer.answer), el("small", {}, facts.join(" · ")));
 }
 
 byId("detail").append(

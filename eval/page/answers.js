@@ -4,7 +4,7 @@ const mark = (status, text = SIGNS[status] ?? status) =>
   status && el("span", { class: `mark ${status.replace(" ", "-")}`, title: status }, text);
 
 function stepView(step, prompt) {
-  const facts = [step.role, `${step.input_tokens} in, ${step.output_tokens} out`, `${fixed(step.seconds)} s`, ...step.flags];
+  const facts = [{ llm: "text model", mllm: "vision model" }[step.role] ?? step.role, `${step.input_tokens} in, ${step.output_tokens} out`, `${fixed(step.seconds)} s`, ...step.flags];
   return el("div", { class: step.role === "mllm" ? "step mllm" : "step" },
     el("b", {}, step.specialist ? `${step.stage} (${step.specialist}) ` : `${step.stage} `),
     el("small", {}, facts.join(" · ")), " ",

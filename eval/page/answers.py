@@ -1,15 +1,21 @@
 """What a page shows of one question and one answer."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from backends.imaging.studies import locate
 
 from backends.errors import UserError
-from backends.imaging.images import Scan, describe
+from backends.imaging.images import describe, which
 from eval.page.assembly import packed, write_page
 from eval.page.gallery import Gallery
 from eval.privacy import Screen
 from eval.records import Question, Record, Result, Settings, fingerprint
+
+if TYPE_CHECKING:
+    from eval.analysis.diagnostic.thresholds import Thresholds
 
 _STEP = ("stage", "specialist", "role", "reply", "input_tokens", "output_tokens", "seconds", "outcome", "note")
 _FLAGS = ("cached", "truncated", "shortened")
@@ -19,56 +25,75 @@ _TELLING = {"series": None, "warnings": ()}
 """What can hold a patient's or a file's name."""
 
 
-def failure(error: str | None) -> str | None:
-    return error and ("refused" if error.startswith(_REFUSALS) else "failed")
-
-
 def question_data(question: Question) -> Record:
     return {**question.columns(), "extra": question.extra}
 
 
-def answer_data(
-    result: Result, view: Mapping[str, Any], gallery: Gallery, screen: Screen, scans: Sequence[Scan] | None = None
-) -> Record:
-    """Its images, steps and cited cases. The steps' prompts are apart, being most of the text and seldom read."""
-    screened = screen.result(result)
-    question, named = Question.of(result), Question.of(screened)
-    recorded = dict(enumerate([result["scan"], *result.get("more_scans", ())]))
-    images = []
-    for at, path in enumerate(question.paths):
+def step_data(step: Mapping[str, Any]) -> Record:
+    """Without its prompt."""
+    return {**{key: step.get(key) for key in _STEP}, "flags": [flag for flag in _FLAGS if step.get(flag)]}
+
+
+def shown_data(details: Mapping[str, Any] | None) -> Record:
+    """What each picture of a volume, film or slide is, and where it lies."""
+    if not details:
+        return {}
+    slices, tiles = details.get("slices") or (), details.get("tiles") or ()
+    unit, slabs = "frame" if details.get("film") else "slice", details.get("slabs") or zip(slices, slices, strict=True)
+    captions = [f"{unit}s {first}–{last}" if last > first else f"{unit} {first}" for first, last in slabs]
+    captions += [which({**details, "tiles": [tile]}) for tile in tiles]
+    whole = bool(tiles) and tiles[0]["region"][2:] == details["slide"]
+    return {"captions": captions, "places": locate(details) if whole or not tiles else [], "is_slide": bool(tiles)}
+
+
+def images_data(result: Result, view: Mapping[str, Any], gallery: Gallery, screen: Screen) -> list[Record]:
+    question = Question.of(result)
+    named, recorded, images = screen.question(question), [result["scan"], *result.get("more_scans", ())], []
+    for at, (path, details) in enumerate(zip_longest(question.paths, recorded)):
         # Of swapped images, only the first one's name is recorded.
         name, public = (own.shown * (at == 0) if own.shown else own.images[at] for own in (question, named))
-        details = recorded.get(at)
         about = describe({**details, **_TELLING} if screen.hides_files else details) if details else ""
-        pictures = gallery.add_scan(scans[at]) if scans else gallery.add(path, name, details, view)
-        images.append({"name": public, "about": about, "pictures": pictures, "slices": (details or {}).get("slices")})
-    steps: Sequence[Mapping[str, Any]] = screened["steps"]
-    rationale = screened["rationale"]
+        pictures = gallery.add(path, name, details, view, None if at else question.mask_path)
+        images.append({"name": public, "about": about, "pictures": pictures, **shown_data(details)})
+    return images
+
+
+def answer_data(result: Result, view: Mapping[str, Any], gallery: Gallery, screen: Screen) -> Record:
+    """Its images, steps and cited cases. The steps' prompts are apart, being most of the text and seldom read."""
+    question, steps, rationale = Question.of(result), result["steps"], result["rationale"]
     return {
-        "images": images,
+        "images": images_data(result, view, gallery, screen),
         "swapped": bool(question.shown),
         "seen": any(step["role"] == "mllm" and "[image" in step["prompt"] for step in steps) if steps else None,
         "options": question.columns().get("options"),
         "rationale": "" if any(rationale in step["reply"] for step in steps) else rationale,
-        "steps": [
-            {**{key: step.get(key) for key in _STEP}, "flags": [flag for flag in _FLAGS if step.get(flag)]}
-            for step in steps
-        ],
+        "steps": list(map(step_data, steps)),
         "cases": [
             {
                 **{key: public.get(key) for key in ("id", "question", "answer", "nearness")},
                 "pictures": gallery.add(case["path"], case["image"], None, view)[:1],
             }
-            for case, public in zip(result.get("cases", ()), screened.get("cases", ()), strict=True)
+            for case, public in zip(result.get("cases", ()), screen.result(result).get("cases", ()), strict=True)
         ],
     }
 
 
+def answer_text(result: Result, threshold: "Thresholds | None") -> Record:
+    """Under a threshold, an answer that is not sure enough is withheld."""
+    if threshold and (unsure := threshold.unsure(result)):
+        return {"answer": unsure.partition("; try ")[0].removesuffix(")") + ")", "unsure": True, "facts": []}
+    answer, option = result["answer"], Question.of(result).options.get(result["answer"])
+    shares = {"confidence": result["confidence"], "probability of yes": result.get("probability")}
+    facts = [f"{name} {share:.2f}" for name, share in shares.items() if share is not None]
+    return {"answer": f"{answer}. {option}" if option else answer, "facts": [f"{result['seconds']:.1f} s", *facts]}
+
+
 def write_answers(
-    results: Sequence[Result], settings: Sequence[Settings], out: Path, scans: Sequence[Scan] | None
+    results: Sequence[Result], settings: Sequence[Settings], out: Path, threshold: "Thresholds | None" = None
 ) -> None:
-    if not results or len(results) != len(settings):
-        raise UserError("A page needs at least one answer, and the settings of each.")
+    """One question's page, with the answers of one method or of several, each with its settings."""
+    if not results:
+        raise UserError("There is no answer to save.")
     salt, gallery = fingerprint([own["scan"] for own in results]), Gallery(True, _SIDE)
     screen = Screen.of([{"settings": {"share": own.get("share")}, "id": salt} for own in settings])
     answers = []
@@ -76,12 +101,11 @@ def write_answers(
         error = screen.error(result["error"], Question.of(result))
         answers.append(
             {
-                **answer_data(result, own["image"], gallery, screen, scans),
+                **answer_data(result, own["image"], gallery, screen),
+                **({"answer": error, "facts": []} if error else answer_text(result, threshold)),
                 "label": own["choices"]["method"] + " (not zero-shot)" * ("cases" in result),
                 "models": _models(result, own),
-                "status": failure(error),
-                "text": error or result["answer"],
-                "confidence": result["confidence"],
+                "status": error and ("refused" if error.startswith(_REFUSALS) else "failed"),
                 "prompts": [step["prompt"] for step in result["steps"]],
             }
         )

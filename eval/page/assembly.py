@@ -18,7 +18,7 @@ _INCLUDE = re.compile(r"/\* include ([\w. ]+) \*/")
 
 
 def write_page(out: Path, template: str, blocks: Iterable[Block]) -> None:
-    markup = _INCLUDE.sub(lambda found: "\n".join(map(_asset, found[1].split())), _asset(template))
+    markup = _INCLUDE.sub(lambda found: "\n".join(map(asset, found[1].split())), asset(template))
     head, tail = markup.split("<!-- data -->")
     with replacing(out) as draft, draft.open("w", encoding="utf-8") as page:
         page.write(head)
@@ -37,5 +37,5 @@ def page_path(text: str) -> Path:
     return out
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")

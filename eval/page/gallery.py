@@ -10,16 +10,19 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from backends.imaging.studies import redraw
 from PIL import Image
 
 from backends.errors import UserError
-from backends.imaging.images import Scan, View, load_scan, render_slices, source_digest
+from backends.imaging.images import View, load_scan, source_digest
 from eval.page.assembly import Block
 
 logger = logging.getLogger(__name__)
 
 Details = Mapping[str, Any] | None
 """What a run recorded of an image."""
+
+_WHAT_WAS_SHOWN = ("file_sha256", "slices", "slabs", "tiles")
 
 
 def image_source(text: str) -> bool | Path:
@@ -31,24 +34,34 @@ def image_source(text: str) -> bool | Path:
     return Path(text).expanduser()
 
 
+def picture_url(image: Image.Image, side: int = 2048) -> str:
+    """A JPEG without the file's metadata."""
+    image.thumbnail((side, side))
+    image.info.clear()
+    image.save(encoded := io.BytesIO(), "JPEG", quality=90)
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
 class Gallery:
-    def __init__(self, source: bool | Path, side: int) -> None:
-        """`source` is False for no images, or a folder in which to look for those that have moved."""
-        self._source, self._side = source, side
+    def __init__(self, source: bool | Path, side: int, inline: bool = False) -> None:
+        """`source` is False for no images, or a folder in which to look for those that have moved.
+
+        With `inline`, a picture goes by its data and not by its number.
+        """
+        self._source, self._side, self._inline = source, side, inline
         self._images: dict[str, int] = {}
-        self._numbers: dict[str, list[int]] = {}
+        self._drawn: dict[str, list[int | str]] = {}
         self._found: set[str] = set()
         self._lost: dict[str, str] = {}
 
-    def add(self, path: str, name: str, details: Details, view: Mapping[str, Any]) -> list[int]:
-        """The numbers of its pictures, of which a volume has several. None if it is gone, or has changed."""
-        key = json.dumps([path, name, details and details.get("file_sha256"), view])
-        if key not in self._numbers and self._source:
-            self._numbers[key] = self._draw(path, name, details, View(**view))
-        return self._numbers.get(key, [])
-
-    def add_scan(self, scan: Scan) -> list[int]:
-        return [self._stored(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))) for url in scan.urls]
+    def add(
+        self, path: str, name: str, details: Details, view: Mapping[str, Any], mask: str | None = None
+    ) -> list[int | str]:
+        """The pictures that an answer rested on. None if the image is gone, or has changed."""
+        key = json.dumps([path, name, mask, view, [(details or {}).get(own) for own in _WHAT_WAS_SHOWN]])
+        if key not in self._drawn and self._source:
+            self._drawn[key] = self._draw(path, name, details, View(**{"survey": False, **view}), mask)
+        return self._drawn.get(key, [])
 
     def blocks(self) -> Iterator[Block]:
         return ((f"image-{number}", data) for data, number in self._images.items())
@@ -64,12 +77,13 @@ class Gallery:
                 cause,
             )
 
-    def _draw(self, path: str, name: str, details: Details, view: View) -> list[int]:
+    def _draw(self, path: str, name: str, details: Details, view: View, mask: str | None) -> list[int | str]:
         cause = "is gone" if self._source is True else f"is gone, and is not in {self._source}"
         for file in self._candidates(path, name, checked=bool(details)):
             try:
                 if not details or _is_as_recorded(file, details, view):
-                    images, _ = render_slices(file, replace(view, max_side=min(view.max_side, self._side)))
+                    smaller = replace(view, max_side=min(view.max_side, self._side))
+                    images = redraw(file, smaller, details, mask and self._moved(mask))
                     self._found.add(path or name)
                     return [self._stored(image) for image in images]
                 cause = "has changed since the run" if file == Path(path) else f"is gone, and {file} is another image"
@@ -93,6 +107,9 @@ class Gallery:
             # With nothing to check it against, a bare name could be another folder's image of that name.
             yield from filter(Path.exists, tails[:-1] if path else tails)
 
+    def _moved(self, mask: str) -> str:
+        return str(next(self._candidates(mask, "", checked=False), mask))
+
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         files: dict[str, list[Path]] = {}
@@ -100,12 +117,9 @@ class Gallery:
             files.setdefault(file.name, []).append(file)
         return files
 
-    def _stored(self, image: Image.Image) -> int:
-        image.thumbnail((self._side, self._side))
-        image.info.clear()
-        encoded = io.BytesIO()
-        image.save(encoded, "JPEG", quality=90)
-        return self._images.setdefault(base64.b64encode(encoded.getvalue()).decode(), len(self._images))
+    def _stored(self, image: Image.Image) -> int | str:
+        url = picture_url(image, self._side)
+        return url if self._inline else self._images.setdefault(url.partition(",")[2], len(self._images))
 
 
 def _is_as_recorded(file: Path, details: Mapping[str, Any], view: View) -> bool:

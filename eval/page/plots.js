@@ -46,16 +46,3 @@ function scoreAgainstCalls(rows, metric) {
   }
   return [plot, legend(rows)];
 }
-
-function scoreAgainstCoverage(rows, metric) {
-  const [plot, x, y] = axes("share answered, most confident first (%)", 100, metric, 100);
-  for (const { label, coverage } of rows) {
-    const points = coverage.map(([share, score]) => `${x(share)},${y(score)}`).join(" ");
-    const [share, score] = coverage.at(-1);
-    plot.append(
-      shape("polyline", { points, fill: "none", stroke: colour(label), "stroke-width": 2 }),
-      shape("circle", { cx: x(share), cy: y(score), r: 3, fill: colour(label) }),
-    );
-  }
-  return [plot, legend(rows)];
-}

@@ -1,18 +1,20 @@
 const PAGE_SIZE = 50;
+// A provider's refusal counts as failed too, as it does in metrics.json.
+const hasStatus = (answer, status) => answer.status === status || (status === "failed" && answer.failed);
 const FILTERS = new Map([
   ["all", () => true],
   ["A right, B wrong", (a, b) => a.right && b.right === false],
   ["A wrong, B right", (a, b) => a.right === false && b.right],
   ["all wrong", (a, b, all) => all.every((answer) => answer.right === false)],
-  ...STATUSES.slice(2).map((status) => [status, (a, b, all) => all.some((answer) => answer.status === status)]),
-  ...STATUSES.map((status) => [`A ${status}`, (a) => a.status === status]),
+  ...STATUSES.slice(2).map((status) => [status, (a, b, all) => all.some((answer) => hasStatus(answer, status))]),
+  ...STATUSES.map((status) => [`A ${status}`, (a) => hasStatus(a, status)]),
 ]);
 const ARROWS = new Map([["ArrowLeft", -1], ["ArrowUp", -1], ["ArrowRight", 1], ["ArrowDown", 1]]);
 const isNarrow = () => matchMedia("(max-width: 760px)").matches;
 
 class QuestionBrowser {
   matches = [];
-  // The runs whose stages the reader has opened or closed, which stay so from question to question.
+  // The runs whose stages the reader has opened or closed, which stay so until the filter changes.
   unfolded = new Map();
 
   constructor() {
@@ -73,7 +75,7 @@ class QuestionBrowser {
       const texts = patterns.length ? await (group.texts ??= searchTexts(group)) : [];
       if (request !== this.request) return;
       this.filter((index) => patterns.every((pattern) => pattern.test(texts[index])));
-      Object.assign(this, { key, page: null });
+      Object.assign(this, { key, patterns, page: null, unfolded: new Map() });
     }
     this.index = state.id ? group.questions.findIndex((question) => question.id === state.id) : this.matches[0];
     this.showList();
@@ -86,6 +88,7 @@ class QuestionBrowser {
     // On a phone the question is below the list, and is only fetched up when the reader has chosen it.
     const top = byId("detail").getBoundingClientRect().top - (isNarrow() ? 0 : 8);
     if (top < 0 || (isNarrow() && !stay)) scrollBy(0, top);
+    byId("detail").querySelector("mark")?.scrollIntoView({ block: "nearest" });
   }
 
   filter(found) {
@@ -97,7 +100,7 @@ class QuestionBrowser {
     });
     byId("count").textContent = `${this.matches.length} of ${questions.length} questions`;
     const tally = STATUSES.map((status) => {
-      const [count, show] = [runs[this.a].answers.filter((answer) => answer.status === status).length, `A ${status}`];
+      const [count, show] = [runs[this.a].answers.filter((answer) => hasStatus(answer, status)).length, `A ${status}`];
       const pressed = byId("filter").value === show;
       const button = el("button", { "aria-pressed": pressed }, mark(status, `${SIGNS[status] ?? ""} ${status}`.trim()), ` ${count}`);
       button.onclick = () => this.refilter({ show: pressed ? "" : show });
@@ -150,14 +153,25 @@ class QuestionBrowser {
       Object.assign(el("button", { "aria-label": label, title: `${label} (arrow keys)` }, text), { onclick: () => this.move(by), disabled: this.matches[place + by] === undefined });
     const top = el("p", { class: "moves" }, el("small", {}, `Id ${question.id}`), mover("‹", "Previous question", -1), mover("›", "Next question", 1));
     const views = answers.map((answer, at) => {
-      const facts = [answer.grade != null && `grade ${answer.grade}`, answer.confidence != null && `confidence ${fixed(answer.confidence, 2)}`];
+      const facts = [answer.grade != null && `grade ${answer.grade}`, answer.confidence != null && `confidence ${fixed(answer.confidence, 2)}`,
+        answer.probability != null && `probability of yes ${fixed(answer.probability, 2)}`];
       const summary = el("summary", {},
         badge(answer.row), el("b", {}, `${answer.label}: `), mark(answer.status), " ", answer.text, " ", el("small", {}, facts.filter(Boolean).join(" · ")));
       const view = el("details", { class: "answer" }, summary, workView(answer, lead, question));
-      view.open = this.unfolded.get(answer.label) ?? at === this.b;
+      const found = markMatches(view, this.patterns).some((match) => !summary.contains(match));
+      view.open = this.unfolded.get(answer.label) ?? (found || this.isSingledOut(answer, at));
       summary.onclick = () => void this.unfolded.set(answer.label, !view.open);
       return view;
     });
-    byId("detail").replaceChildren(caseView(question, answers, lead, top), el("div", { class: "answers" }, views));
+    const asked = caseView(question, answers, lead, top);
+    markMatches(asked, this.patterns);
+    byId("detail").replaceChildren(asked, el("div", { class: "answers" }, views));
+  }
+
+  // The run that the filter is about, or else B.
+  isSingledOut(answer, at) {
+    const filter = byId("filter").value;
+    if (STATUSES.includes(filter)) return hasStatus(answer, filter);
+    return at === (STATUSES.includes(filter.slice(2)) ? this.a : this.b);
   }
 }

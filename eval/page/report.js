@@ -3,6 +3,7 @@ const browser = new QuestionBrowser();
 
 function render() {
   const state = address.read();
+  address.shown = location.hash;
   const group = report.groups[choose(byId("dataset"), report.groups.map(({ name }) => name), state.dataset)];
   const chosen = state.tab === "questions" || (state.tab !== "scores" && (state.id || !isScored(group))) ? "questions" : "scores";
   for (const tab of ["scores", "questions"]) {
@@ -17,5 +18,5 @@ function render() {
 
 for (const tab of ["scores", "questions"]) byId(`tab-${tab}`).onclick = () => address.go({ tab });
 byId("dataset").onchange = () => address.go({ dataset: byId("dataset").value, id: "" });
-addEventListener("popstate", render);
+addEventListener("popstate", () => location.hash !== address.shown && render());
 render();

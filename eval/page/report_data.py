@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterator, Sequence
 
 from eval.analysis import breakdowns
+from eval.analysis.diagnostic import curves
 from eval.analysis.differences import against, differences, usage_of
 from eval.analysis.rows import StudyRow
 from eval.analysis.scored import Group
@@ -73,6 +74,7 @@ def _describe(group: Group, screen: Screen, shown: Sequence[int]) -> Record:
         "rules": group.runs[0].rules,
         "clustered_by": group.clustered_by,
         "notes": group.notes,
+        "figures": curves.figures(group),
         "n": len(group.questions),
         "questions": [question_data(screen.question(group.questions[place])) for place in shown],
         "breakdowns": list(breakdowns.by_column(group, group.metric, screen).items()),
@@ -85,7 +87,6 @@ def _describe(group: Group, screen: Screen, shown: Sequence[int]) -> Record:
                 "counts": count_outcomes([row for repeat in run.repeats for row in repeat.rows]),
                 "as_baseline": list(against(group, group.metric, run).items()),
                 "specialists": breakdowns.specialist_use(run),
-                "coverage": breakdowns.coverage_curve(run, group.metric),
             }
             for run in group.runs
         ],
@@ -109,7 +110,7 @@ def _answer(row: StudyRow, screen: Screen) -> Record:
     outcome, error = row["outcome"], screen.error(row["error"], Question.of(row))
     right = None if outcome == "unjudged" or not Question.of(row).references else outcome == "right"
     shown = {"status": outcome, "right": right, "failed": bool(error), "text": error or _text(row)}
-    return shown | {"grade": row["grade"], "confidence": row["confidence"]}
+    return shown | {"grade": row["grade"], "confidence": row["confidence"], "probability": row.get("probability")}
 
 
 def _chunks(group: Group, shown: Sequence[int]) -> Iterator[list[list[tuple[Result, StudyRow]]]]:

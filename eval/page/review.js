@@ -1,5 +1,7 @@
 const { review, items } = await unpack("index");
+const DOUBLE_CLICK_MS = 400;
 let at = 0;
+let clicked = -Infinity;
 
 function say(text) {
   byId("message").textContent = text;
@@ -74,7 +76,14 @@ function save() {
   el("a", { href, download: `${name}.csv` }).click();
 }
 
-for (const button of byId("scale").children) button.onclick = () => grade(Number(button.dataset.grade));
+// The next answer appears under the same button, so neither a second click nor Space may grade it unseen.
+for (const button of byId("scale").children) {
+  button.onclick = ({ detail, timeStamp }) => {
+    button.blur();
+    if (detail < 2 && timeStamp - clicked > DOUBLE_CLICK_MS) grade(Number(button.dataset.grade));
+    clicked = timeStamp;
+  };
+}
 byId("disputed").onchange = () => change({ disputed: byId("disputed").checked });
 byId("comment").oninput = () => change({ comment: byId("comment").value });
 byId("grader").oninput = () => kept.set("grader", byId("grader").value);

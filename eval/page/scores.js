@@ -114,13 +114,14 @@ function showScores(group, state) {
   const { metric } = group;
   const rows = group.rows.map((row) => ({ ...row, ...scoreOf(group.name, row.label, metric) })).filter((row) => row.score != null);
   const counted = rows.filter((row) => row.calls != null);
-  const confident = rows.filter((row) => row.coverage.length);
+  const curves = group.figures.map(([title, svg]) =>
+    section(title, "", el("img", { class: "figure", alt: title, src: `data:image/svg+xml,${encodeURIComponent(svg)}` })));
   const parts = !isScored(group) ? [section("Scores", "These questions have no references, so they are not scored."), answerTable(group)] : [
     scoreTable(group, state),
     answerTable(group),
     el("div", { class: "plots" },
-      counted.length > 0 && section(`${metric} against calls`, "", scoreAgainstCalls(counted, metric)),
-      confident.length > 0 && section(`${metric} against the share answered`, "", scoreAgainstCoverage(confident, metric))),
+      counted.length > 0 && section(`${metric} against calls`, "", scoreAgainstCalls(counted, metric))),
+    el("div", { class: "figures" }, curves),
     datasetTable(metric),
     breakdownTables(group),
   ];

@@ -28,3 +28,13 @@ async function searchTexts(group) {
   }
   return texts;
 }
+
+// Marks what the patterns find below `root`, except in what is not searched, and returns the marks.
+function markMatches(root, patterns) {
+  if (!patterns.length) return [];
+  const any = new RegExp(`(${patterns.map((pattern) => pattern.source).join("|")})`, "iu");
+  const [walker, nodes] = [document.createTreeWalker(root, NodeFilter.SHOW_TEXT), []];
+  while (walker.nextNode()) if (!walker.currentNode.parentNode.closest(".step details, .mark, .soft, b")) nodes.push(walker.currentNode);
+  for (const node of nodes) node.replaceWith(...node.data.normalize().split(any).map((part, at) => (at % 2 ? el("mark", {}, part) : part)));
+  return [...root.querySelectorAll("mark")];
+}

@@ -1,4 +1,5 @@
-const imageData = (number) => `data:image/jpeg;base64,${byId(`image-${number}`).textContent}`;
+// A picture is an address, or the number of one that is stored in the page.
+const imageData = (own) => (typeof own === "string" ? own : `data:image/jpeg;base64,${byId(`image-${own}`).textContent}`);
 
 // Shows an image over the whole window. The wheel, the buttons and + and - zoom, and dragging pans.
 class Zoom {
@@ -12,6 +13,9 @@ class Zoom {
       button("−", "Zoom out", () => this.scale(1 / 1.5)), button("+", "Zoom in", () => this.scale(1.5)),
       button("Close", "Close", () => this.dialog.close())), this.frame);
     document.body.append(this.dialog);
+    // The zoom is a step in the history, so that Back closes it and does nothing else.
+    addEventListener("popstate", () => this.dialog.close());
+    this.dialog.onclose = () => history.state?.zoom && history.back();
     this.image.onload = () => this.scale(1);
     this.frame.addEventListener("wheel", (event) => {
       event.preventDefault();
@@ -27,6 +31,7 @@ class Zoom {
   open(pictures, at) {
     Object.assign(this, { pictures, at, factor: 1 });
     for (const turner of this.turners) turner.hidden = pictures.length < 2;
+    history.pushState({ zoom: true }, "");
     this.dialog.showModal();
     this.turn(0);
   }
@@ -52,16 +57,23 @@ class Zoom {
 }
 const zoom = new Zoom();
 
-// `images` are a question's, in order. Each has its `pictures`, and a volume the numbers of its `slices`.
+// Where pictures lie in their study: boxes on a slide's overview, or marks along a volume or film.
+function placesView({ places, pictures, is_slide }) {
+  if (!places?.length || !pictures.length) return "";
+  const boxes = places.map((box) => el("i", { style: ["left", "top", "width", "height"].map((side, at) => `${side}:${100 * box[at]}%`).join(";") }));
+  const label = is_slide ? "Where the tiles lie on the slide" : "Where the slices lie in the study";
+  return el("div", { class: is_slide ? "places" : "places bar", role: "img", "aria-label": label, title: label },
+    is_slide && el("img", { alt: "", src: imageData(pictures[0]) }), boxes);
+}
+
+// `images` are a question's, in order. Each has its `pictures`, and a volume or a slide their `captions` and `places`.
 function picturesView(images, description) {
-  const all = images.flatMap(({ pictures, slices }, at) => pictures.map((number, index) => {
-    const slice = pictures.length > 1 && `slice ${slices?.[index] ?? index + 1}`;
-    return { number, caption: [images.length > 1 && `image ${at + 1}`, slice].filter(Boolean).join(", ") };
-  }));
+  const all = images.flatMap(({ pictures, captions }, at) => pictures.map((number, index) =>
+    ({ number, caption: [images.length > 1 && `image ${at + 1}`, captions?.[index]].filter(Boolean).join(", ") })));
   const buttons = all.map(({ number, caption }, at) => Object.assign(
     el("button", { class: "picture", title: "Zoom" }, el("img", { alt: description, src: imageData(number) }), caption && el("small", {}, caption)),
     { onclick: () => zoom.open(all, at) }));
   const lacking = images.filter((image) => !image.pictures.length).length;
   const gap = lacking && (images.length > 1 ? `${lacking} of its ${images.length} images are not in this page.` : "The image is not in this page.");
-  return [el("div", { class: all.length > 1 ? "pictures several" : "pictures" }, buttons), gap ? el("p", { class: "soft" }, gap) : ""];
+  return [el("div", { class: all.length > 1 ? "pictures several" : "pictures" }, buttons), ...images.map(placesView), gap ? el("p", { class: "soft" }, gap) : ""];
 }

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -99,6 +99,13 @@ def entries_of(store: Store, folder: RunFolder) -> list[Run]:
     """In every experiment, and with those that were deleted in the UI, which keep their traces."""
     experiments = [own.experiment_id for own in store.client.search_experiments(ViewType.ALL)]
     return store.runs(experiments, _FOLDER_ID, folder.manifest["id"], ViewType.ALL)
+
+
+def nest_entries(store: Store, experiment: str, children: Sequence[RunFolder], parent: RunFolder) -> None:
+    for top in store.runs([experiment], _FOLDER_ID, parent.manifest["id"]):
+        for child in children if top.data.tags.get(CURRENT) == "true" else ():
+            for entry in store.runs([experiment], _FOLDER_ID, child.manifest["id"]):
+                store.set_tags(entry, {"mlflow.parentRunId": top.info.run_id})
 
 
 @contextmanager

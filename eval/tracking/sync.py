@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,22 @@ def track_compilation(
     except Exception as error:
         cause = describe_error(error, 300)
         logger.error("MLflow could not log the compilation (%s). The prompts and scores are saved in %s.", cause, file)
+        return False
+    return True
+
+
+def nest(children: Sequence[RunFolder], parent: RunFolder, config: TrackingConfig) -> bool:
+    """Put the children's entries under the parent's current one, in MLflow's table."""
+    if not config.enabled:
+        return True
+    from eval.tracking.entries import nest_entries
+    from eval.tracking.store import opened
+
+    try:
+        with opened() as store:
+            nest_entries(store, store.experiment(config.experiment), children, parent)
+    except Exception as error:
+        logger.error("MLflow could not group the runs (%s). Nothing is lost.", describe_error(error, 300))
         return False
     return True
 

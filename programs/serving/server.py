@@ -1,102 +1,133 @@
-"""Runs the page, and shuts the doors that Gradio opens and this page does not need."""
+"""The web server: its guards, its page, and where uploads lie."""
 
 import hmac
-import os
-import re
+import shutil
 import socket
-from collections.abc import Iterator
+import tempfile
+from base64 import b64decode
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import uvicorn
-from fastapi import Depends, FastAPI, HTTPException, Request
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from filelock import FileLock
 
-from backends.limits import MAX_IMAGE_BYTES
+from backends.errors import UserError
+from backends.imaging.view import PLANES
+from backends.imaging.windows import NAMED_WINDOWS, parse_window
 from backends.routed.addresses import is_loopback
+from eval.page.assembly import asset
+from programs.serving.asking import ask_routes
+from programs.serving.messages import error_in_words
 from programs.serving.service import Service
+from programs.serving.sessions import SAMPLES
+from programs.serving.studying import study_routes
 
-_ROUTES = re.compile(
-    r"/(|config|login|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte)/.*"
-    r"|gradio_api/(info|app_id|upload|upload_progress|queue/join|queue/data|heartbeat/\w+))/?"
-)
-"""Gradio's other routes hand out uploads, fetch addresses for the caller, or store a session on disk."""
-_POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; form-action 'self'; frame-ancestors 'none'"
-
-
-def application(service: Service, scratch: Path, password: str = "") -> ASGIApp:
-    """All that is uploaded lies under `scratch`."""
-    uploads = scratch / "uploads"
-    uploads.mkdir()
-    os.environ["GRADIO_TEMP_DIR"], os.environ["GRADIO_ANALYTICS_ENABLED"] = str(uploads), "False"
-    import gradio as gr
-
-    from programs.serving.page import Page
-
-    async def guard(request: Request) -> None:
-        if not _ROUTES.fullmatch(request.scope["path"]):
-            raise HTTPException(404)
-        if not (password or _comes_from_this_page(request)):
-            raise HTTPException(403, "Open this page at 127.0.0.1 or localhost, or set MCCOT_PASSWORD.")
-        # Gradio would download a file that is given as an address.
-        if "/queue/join" in request.scope["path"]:
-            if not all(Path(path).resolve().is_relative_to(uploads.resolve()) for path in _paths(await request.json())):
-                raise HTTPException(400, "Only uploaded files are read.")
-
-    def knows_password(name: str, given: str) -> bool:
-        return hmac.compare_digest(given.encode(), password.encode())
-
-    app = gr.mount_gradio_app(
-        FastAPI(openapi_url=None),
-        Page(service, scratch).blocks,
-        "/",
-        app_kwargs={"dependencies": [Depends(guard)]},
-        auth=knows_password if password else None,
-        auth_message="Give any name, and the password.",
-        theme=gr.themes.Default(primary_hue="blue", font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-        css=Path(__file__).with_name("page.css").read_text(),
-        max_file_size=MAX_IMAGE_BYTES,
-        footer_links=[],
-        run_history=False,
-        show_error=False,
-        enable_monitoring=False,
-        mcp_server=False,
-        ssr_mode=False,
-        pwa=False,
-    )
-    return _confined(app)
+_PREFIX = "mccot-serve-"
+_LARGEST_MESSAGE = 64 * 2**20
+"""Of a request that is no file. The largest is the list of a study's files."""
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
+    "frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+}
+_FILES = {
+    "": ("text/html", (), ("page.html",)),
+    "page.css": ("text/css", ("style.css", "answers.css"), ("page.css",)),
+    "page.js": (
+        "text/javascript",
+        ("elements.js", "zoom.js", "answers.js"),
+        ("tabs.js", "client.js", "ask.js", "study.js"),
+    ),
+}
+"""By address: the type, the parts that the offline pages have too, and this page's own."""
 
 
-def serve(app: ASGIApp, listener: socket.socket) -> None:
-    """Until it is interrupted. Open pages never hang up, so they are not waited for."""
-    config = uvicorn.Config(app, log_level="critical", ws="none", timeout_graceful_shutdown=1)
-    uvicorn.Server(config).run([listener])
+def application(service: Service, scratch: Path, studies: Path, password: str = "") -> FastAPI:
+    """Scans that are asked about lie under `scratch`, and the files of studies under `studies`."""
+    app = FastAPI(openapi_url=None)
+    app.include_router(ask_routes(service, scratch), prefix="/api/sessions")
+    app.include_router(study_routes(service, studies), prefix="/api/studies")
+
+    @app.middleware("http")
+    async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+        try:
+            response = _refusal(request, password) or await call_next(request)
+        except Exception as error:
+            words = error_in_words(error, getattr(request.state, "names", {}))
+            response = _problem(400 if isinstance(error, UserError) else 500, words)
+        response.headers.update({name: value for name, value in _HEADERS.items() if name not in response.headers})
+        return response
+
+    @app.exception_handler(RequestValidationError)
+    def invalid(request: Request, error: RequestValidationError) -> Response:
+        return _problem(400, f"The value of {error.errors()[0]['loc'][-1]} cannot be used.")
+
+    @app.get("/api/setup")
+    def setup() -> dict[str, Any]:
+        window, names = parse_window(service.config.image.window), {own: name for name, own in NAMED_WINDOWS.items()}
+        return {
+            "destinations": service.destinations,
+            "methods": service.methods,
+            "samples": {name: question for name, (_, question) in SAMPLES.items()},
+            "windows": list(NAMED_WINDOWS),
+            "window": window and names.get(window, f"{window[0]:g}/{window[1]:g}"),
+            "planes": PLANES[::-1],
+            "plane": service.config.image.plane,
+        }
+
+    @app.get("/{name:path}")
+    def page(name: str) -> Response:
+        if name not in _FILES:
+            return _problem(404, "There is no such page.")
+        kind, common, own = _FILES[name]
+        parts = [*map(asset, common), *(Path(__file__).with_name(part).read_text(encoding="utf-8") for part in own)]
+        return Response("\n".join(parts), media_type=kind)
+
+    return app
 
 
-def _comes_from_this_page(request: Request) -> bool:
+def serve(app: FastAPI, listener: socket.socket) -> None:
+    """Until it is interrupted."""
+    uvicorn.Server(uvicorn.Config(app, log_level="critical", ws="none", timeout_graceful_shutdown=1)).run([listener])
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder for uploads. Those of servers that were killed, whose locks are free, are deleted first."""
+    for lock in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/lock"):
+        with suppress(OSError), FileLock(lock, timeout=0):
+            shutil.rmtree(lock.parent)
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as folder, FileLock(f"{folder}/lock"):
+        yield Path(folder)
+
+
+def _refusal(request: Request, password: str) -> Response | None:
     """Another site in the same browser can reach loopback too, under its own name or by posting across."""
-    host, origin = request.headers.get("host", ""), request.headers.get("origin")
-    return is_loopback(host) and (origin is None or urlsplit(origin).netloc == host)
+    headers = request.headers
+    if password and not _knows(password, headers.get("authorization", "")):
+        challenge = {"WWW-Authenticate": 'Basic realm="Give any name, and the password", charset="UTF-8"'}
+        return JSONResponse({"detail": "Give any name, and the password."}, 401, challenge)
+    if not (password or is_loopback(headers.get("host", ""))):
+        return _problem(403, "Open this page at 127.0.0.1 or localhost, or set MCCOT_PASSWORD.")
+    # A browser adds this header for another site only if the server consents, and this one never does.
+    if request.method != "GET" and "x-requested-with" not in headers:
+        return _problem(403, "Only this page may send that.")
+    unbounded = "transfer-encoding" in headers or int(headers.get("content-length", 0)) > _LARGEST_MESSAGE
+    return _problem(413, "That is too much to send at once.") if unbounded and request.method != "PUT" else None
 
 
-def _paths(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and "path" in value:
-        yield str(value["path"])
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _paths(inner)
+def _knows(password: str, authorization: str) -> bool:
+    with suppress(ValueError):
+        given = b64decode(authorization.removeprefix("Basic ")).partition(b":")[2]
+        return hmac.compare_digest(given, password.encode())
+    return False
 
 
-def _confined(app: ASGIApp) -> ASGIApp:
-    """The browser is told to contact no other host, whatever a later Gradio asks of it."""
-
-    async def confined(scope: Scope, receive: Receive, send: Send) -> None:
-        async def with_policy(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["Content-Security-Policy"] = _POLICY
-            await send(message)
-
-        await app(scope, receive, with_policy)
-
-    return confined
+def _problem(status: int, words: str) -> Response:
+    return JSONResponse({"detail": words}, status)

@@ -1,23 +1,30 @@
 """Answers the page's questions by any method, with one set of models for everyone."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from queue import SimpleQueue
+from pathlib import Path
+from typing import TypeVar
+
+from eval.analysis.diagnostic.thresholds import open_threshold
 
 from backends.errors import UserError
-from backends.imaging.images import Scan
+from backends.imaging.images import View
 from backends.roles import LLM, MLLM, Models, source_of
-from backends.steps import Step
+from backends.steps import Step, watching_retries
 from eval.config import Config
 from eval.preflight import announce, preflight
-from eval.records import Question, Result, Settings
-from eval.runs.runner import answer_one
+from eval.records import Question, Record, Result
+from eval.runs.recipe import Program
+from eval.runs.runner import answer_one, scan_loader
 from eval.settings import CONF, compose
 from programs.build import recipe_of
-from programs.method import Method
+from programs.serving.settings import ServeConfig
+
+Kind = TypeVar("Kind", bound=Config)
+
+_OWN_SETTINGS = ("host", "port", "threshold", "method")
 
 
 @dataclass
@@ -25,23 +32,31 @@ class Attempt:
     """One method's work on a question, so far."""
 
     method: str
-    settings: Settings
-    program: Method
+    config: Config
+    view: View
     steps: list[Step] = field(default_factory=list)
+    retry: int = 0
+    """The number of the try that has just failed, in the call under way."""
+    stopped: bool = False
     result: Result | None = None
+    ending: Record = field(default_factory=dict)
+    """What the page is told of the result, which is worked out once."""
 
 
 class Service:
-    def __init__(self, config: Config, overrides: Sequence[str]) -> None:
-        self.config, self._overrides = config, list(overrides)
-        self.view, self.method = config.image, str(config.choices["method"])
-        self._prepared = cache(self._prepare)
+    def __init__(self, config: ServeConfig, words: Sequence[str]) -> None:
+        self.config, self._words, self.method = config, list(words), str(config.choices["method"])
+        self._prepared, self._composing = cache(self._prepare), threading.Lock()
         self._prepared(self.method)
+        self.threshold = open_threshold(config.threshold)
         # Any method may be chosen, so both roles count, whichever the first one uses.
-        sources = [source_of(role, config) for role in (MLLM, LLM)]
-        announce(config, sources)
-        self.destinations = [text for _, text in preflight(config, sources)]
-        self.models = Models.open(config, (MLLM, LLM), config.budget())
+        self._sources = [source_of(role, config) for role in (MLLM, LLM)]
+        announce(config, self._sources)
+        self.budget = config.budget()
+        self.models = Models.open(config, (MLLM, LLM), self.budget)
+        vision, text = (Path(self.models.by_role[role].engine.identity["name"]).name for role in (MLLM, LLM))
+        self.names = f"Vision model: {vision}. Text model: {text}."
+        self.destinations = self._destinations()
 
     @property
     def methods(self) -> list[str]:
@@ -51,55 +66,55 @@ class Service:
         usable = [name for name in shipped if has_cases or not name.endswith("_cases")]
         return list(dict.fromkeys([self.method, "mccot", "direct", *usable]))
 
-    @property
-    def most_images(self) -> int | None:
-        """More images than this reach the model joined into one."""
-        model = self.models.by_role[MLLM]
-        return model.adapter.max_images or model.engine.most_images
-
     def load(self) -> None:
         """The first method's weights, so that nobody waits for them. Others load when they are first needed."""
         for role in sorted(self._prepared(self.method)[1].roles()):
             self.models.by_role[role].engine.load()
 
-    def answer(
-        self, methods: Sequence[str], question: Question, scans: Sequence[Scan], stop: threading.Event
-    ) -> Iterator[list[Attempt]]:
-        """The attempts at the start, after each stage and as each ends. `stop` ends them after the stage under way."""
-        attempts = [Attempt(name, *self._prepared(name)) for name in methods]
-        by_path, changes = dict(zip(question.paths, scans, strict=True)), SimpleQueue[bool]()
-        self.models.revive()  # Someone else's failure may have had a cause that has passed.
+    def words(self, method: str) -> list[str]:
+        """The server's settings that a run takes too. `method.rounds=` belongs to the method that was named with it."""
+        if method not in self.methods:
+            raise UserError(f"There is no method {method}.")
 
-        def work(attempt: Attempt) -> None:
-            def watch(step: Step) -> None:
-                attempt.steps.append(step)
-                changes.put(False)
-                if stop.is_set():
-                    raise UserError("It was stopped.")
+        def holds(key: str) -> bool:
+            return key not in _OWN_SETTINGS and (method == self.method or not key.startswith("method."))
 
-            try:
-                attempt.result = answer_one(attempt.program, self.models, question, by_path.__getitem__, watch)
-            finally:
-                changes.put(True)
+        return [f"method={method}", *(word for word in self._words if holds(word.lstrip("+~").partition("=")[0]))]
 
-        pool = ThreadPoolExecutor(len(attempts))
-        for attempt in attempts:
-            pool.submit(work, attempt)
-        pool.shutdown(wait=False)
-        ended = 0
-        try:
-            yield attempts
-            while ended < len(attempts):
-                ended += changes.get()
-                yield attempts
-        finally:
-            stop.set()  # If nobody is reading, no further call is paid for.
+    def compose(self, kind: type[Kind], words: Sequence[str]) -> Kind:
+        with self._composing:  # Hydra has one state for the process.
+            return compose(kind, words)
 
-    def _prepare(self, method: str) -> tuple[Settings, Method]:
-        config = self.config
-        if method != self.method:
-            # `method.threshold=` and the like belong to the method that was named with them.
-            shared = [word for word in self._overrides if not word.lstrip("+~").startswith(("method=", "method."))]
-            config = compose(type(config), [*shared, f"method={method}"])
-        program: Method = recipe_of(config).build()  # type: ignore[assignment]
-        return config.resolved, program
+    def start(self, method: str, question: Question, view: View) -> Attempt:
+        """It fills in a thread of its own. Once it is stopped, no further call or try is made."""
+        config, program = self._prepared(method)
+        attempt = Attempt(method, config, view)
+        self.models.restart()  # Someone else's failure may have had a cause that has passed.
+
+        def note(retry: int, step: Step | None = None) -> None:
+            attempt.retry = retry
+            attempt.steps += [step] if step else []
+            if attempt.stopped:
+                raise UserError("It was stopped.")
+
+        def work() -> None:
+            with watching_retries(lambda number, _: note(number)):
+                attempt.result = answer_one(
+                    program, self.models, question, scan_loader(view), lambda step: note(0, step)
+                )
+
+        threading.Thread(target=work, daemon=True).start()
+        return attempt
+
+    def _prepare(self, method: str) -> tuple[Config, Program]:
+        config = self.config if method == self.method else self.compose(ServeConfig, self.words(method))
+        return config, recipe_of(config).build()
+
+    def _destinations(self) -> str:
+        leaving = " ".join(line for _, line in preflight(self.config, self._sources))
+        return (
+            f"{self.names} {leaving.replace('this machine', 'the server')} Models get "
+            "pixels and no DICOM tag, but text burnt into an image goes with it. The server deletes a scan that you "
+            f"ask about when you replace it or close the page, and keeps {'the' if self.config.cache else 'no'} "
+            "replies about it. It keeps a study's files and answers."
+        )

@@ -1,20 +1,22 @@
-"""What one open page holds: its uploads, the scans made of them, and its last answers."""
+"""What one open page holds: its scan, how that is seen, and its last answers."""
 
-import os
-import shutil
-import tempfile
+import io
+import secrets
 import threading
+import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 
+from backends.imaging.studies import Viewer
+
 from backends.errors import UserError
 from backends.imaging.formats import dicom_files
-from backends.imaging.images import Scan, View, holds_volume, list_series, load_scan
+from backends.imaging.images import View, holds_volume, list_series
 from eval.loaders.demo import demo_image
 from programs.serving.service import Attempt
+from programs.serving.uploads import Upload
 
 MAX_IMAGES = 8
 """That are no series."""
@@ -29,86 +31,88 @@ SAMPLES = {
     ),
 }
 """Real scans that ship inside pydicom and nibabel, each with a question."""
+_DATA_OF_HEADER = (".raw", ".zraw")
 
 
 @dataclass
-class Answered:
-    attempts: list[Attempt]
-    scans: list[Scan]
-    view: View
+class Scan:
+    """One volume, or a few images."""
+
+    names: dict[str, str]
+    """By path, in the order shown."""
+    series: dict[str, str] = field(default_factory=dict)
+    """As `list_series` gives them."""
+    notes: list[str] = field(default_factory=list)
+    upload: Upload | None = None
+
+    @classmethod
+    def uploaded(cls, upload: Upload) -> "Scan":
+        files = [file for file in upload.files() if file.suffix.lower() not in _DATA_OF_HEADER]
+        slices = dicom_files(upload.folder)
+        if len(slices) > MAX_IMAGES or (len(slices) > 1 and holds_volume(upload.folder)):
+            others = sorted(file.name for file in set(files) - set(slices))
+            note = f"Only the DICOM files are used. Left out: {', '.join(others[:5])}{' and more' * (len(others) > 5)}."
+            name = f"{len(slices)} DICOM files"
+            return cls({str(upload.folder): name}, list_series(upload.folder), [note] * bool(others), upload)
+        if not 0 < len(files) <= MAX_IMAGES:
+            raise UserError(f"These {len(files)} files are no DICOM series. Choose 1 to {MAX_IMAGES} images.")
+        return cls({str(file): file.name for file in files}, upload=upload)
 
 
 @dataclass
 class Session:
-    scratch: Path
-    images: dict[str, str] = field(default_factory=dict)
-    """Names by path, in the order shown."""
-    series: dict[str, str] = field(default_factory=dict)
-    """If the upload is a folder of DICOM files, its series as `list_series` gives them."""
-    answered: Answered | None = None
-    stop: threading.Event = field(default_factory=threading.Event)
-    _folder: Path | None = None
-    _uploads: list[Path] = field(default_factory=list)
-    _seen: tuple[View, list[Scan]] | None = None
-    _lock: threading.RLock = field(default_factory=threading.RLock)
+    """Its requests take turns under `lock`. The browser numbers its questions, since requests can overtake."""
 
-    def show_sample(self, name: str) -> None:
-        with self._lock:
-            self.clear()
-            self.images = {SAMPLES[name][0]: name}
+    heard: float = field(default_factory=time.monotonic)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    upload: Upload | None = None
+    """One that is still arriving."""
+    scan: Scan | None = None
+    view: View = field(default_factory=View)
+    view_id: str = ""
+    viewers: Sequence[Viewer] = ()
+    asked: str = ""
+    attempts: Sequence[Attempt] = ()
+    question_number: int = 0
 
-    def take(self, uploads: Sequence[str]) -> None:
-        """Make the uploaded files this page's scan: one volume, or a few images."""
-        with self._lock:
-            old = self._folder, self._uploads
-            self._folder, self._uploads = Path(tempfile.mkdtemp(dir=self.scratch)), list(map(Path, uploads))
-            self.images, self.series, self._seen = {}, {}, None
-            try:
-                self._arrange(self._folder)
-            finally:
-                _delete(*old)
+    def replace_scan(self, scan: Scan | None) -> None:
+        self.stop()
+        self.close_view()
+        if self.scan and self.scan.upload:
+            self.scan.upload.delete()
+        self.scan, self.attempts = scan, ()
 
-    def look(self, view: View) -> list[Scan]:
-        with self._lock:
-            if not self.images:
-                raise UserError("There is no scan. Drop one in, or choose a sample.")
-            if not self._seen or self._seen[0] != view:
-                self._seen = view, [load_scan(path, view) for path in self.images]
-            return self._seen[1]
+    def replace_upload(self, upload: Upload | None) -> None:
+        if self.upload:
+            self.upload.delete()
+        self.upload = upload
 
-    def clear(self) -> None:
-        with self._lock:
-            _delete(self._folder, self._uploads)
-            self.images, self.series, self._folder, self._uploads, self._seen = {}, {}, None, [], None
+    def open_view(self, view: View, viewers: Sequence[Viewer]) -> None:
+        self.view, self.viewers, self.view_id = view, viewers, secrets.token_hex(4)
 
-    def without_paths(self, message: str) -> str:
-        """The message with the names that the visitor knows, in place of the server's paths."""
-        for path, name in self.images.items():
-            message = message.replace(path, name)
-        return message.replace(str(self._folder), "upload") if self._folder else message
+    def close_view(self) -> None:
+        for viewer in self.viewers:
+            viewer.close()
+        self.viewers, self.view_id = (), ""
 
-    def _arrange(self, folder: Path) -> None:
-        files = []
-        # Gradio keeps equal uploads once, for everyone. A link keeps this page's alive when another page closes.
-        for number, upload in enumerate(self._uploads):
-            if not upload.name.startswith("."):
-                files.append(link := folder / str(number) / upload.name)
-                link.parent.mkdir()
-                os.link(upload, link)
-        slices = dicom_files(folder)
-        if len(slices) > MAX_IMAGES or (len(slices) > 1 and holds_volume(folder)):
-            self.series = list_series(folder)
-            self.images = {str(folder): f"upload of {len(slices)} DICOM files"}
-        elif len(files) > MAX_IMAGES:
-            raise UserError(f"These {len(files)} files are no DICOM series. Drop in at most {MAX_IMAGES} images.")
-        else:
-            self.images = {str(file): file.name for file in files}
+    def slice(self, number: int) -> bytes:
+        """As a PNG."""
+        viewer, encoded = max(self.viewers, key=lambda own: own.count), io.BytesIO()
+        if not 1 <= number <= viewer.count:
+            raise UserError(f"This scan has slices 1 to {viewer.count}.")
+        viewer.picture(number).save(encoded, "PNG", compress_level=1)
+        return encoded.getvalue()
 
+    def stop(self) -> None:
+        for attempt in self.attempts:
+            attempt.stopped = True
 
-def _delete(folder: Path | None, uploads: Sequence[Path]) -> None:
-    if folder:
-        shutil.rmtree(folder, ignore_errors=True)
-    for upload in uploads:
-        with suppress(OSError):
-            if upload.stat().st_nlink == 1:  # No other page has it.
-                upload.unlink()
+    def close(self) -> None:
+        with self.lock:
+            self.replace_upload(None)
+            self.replace_scan(None)
+
+    def names(self, scratch: Path) -> dict[str, str]:
+        """What the visitor knows the server's paths by."""
+        folders = {str(folder): "the upload" for folder in scratch.glob("upload-*")}
+        return folders | (self.scan.names if self.scan else {})
