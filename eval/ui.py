@@ -43,7 +43,7 @@ def _check_free(port: int) -> None:
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except (OSError, OverflowError):
-        raise UserError(f"Port {port} is taken or not allowed. Choose another: make ui PORT=5001") from None
+        raise UserError(f"Port {port} is taken or not allowed. Choose another: mccot ui --port 5001") from None
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from backends.errors import UserError
 from backends.imaging.images import load_scan
 from eval.loaders.demo import demo_image
+from eval.page.answers import write_answers
 from eval.questions import Question
 from eval.report import write_answer_page
 from eval.runs.runner import blank_result
@@ -53,10 +54,7 @@ def test_the_page_leads_with_the_slices_and_the_answers(browser, size):
     nibabel.save(nibabel.Nifti1Image(np.random.default_rng(0).random((20, 20, 12), np.float32), np.eye(4)), "head.nii")
     results = [answered("head.nii", steps=[step()] * 9), answered("head.nii", error="refusal: no", steps=[step()])]
     scan = load_scan("head.nii")
-    Path("head.nii").unlink()
-    write_answer_page(
-        results, [settings(), settings() | {"choices": {"method": "direct"}}], Path("a.html"), scans=[scan]
-    )
+    write_answers(results, [settings(), settings() | {"choices": {"method": "direct"}}], Path("a.html"))
     with viewing(browser, "a.html", size) as page:
         expect(page.locator(".picture")).to_have_text([f"slice {number}" for number in scan.details["slices"]])
         expect(page.locator(".verdict")).to_contain_text([MARKUP, "direct refused"])

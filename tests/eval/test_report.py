@@ -9,12 +9,14 @@ import pytest
 from playwright.sync_api import expect
 
 from backends.errors import UserError
+from backends.imaging.images import load_scan
 from eval.files import write_lines
 from eval.runs.store import RunFolder
 from programs.benchmark.loopback import completion
 from tests.commands import answers, call, make_questions, run
 from tests.fakes import Failure
 from tests.pages import MARKUP, WIDTHS, contents, viewing
+from tests.scans import nifti
 from tests.studies import paint, questions, scored, settings, step
 
 expect.set_options(timeout=30_000)
@@ -35,9 +37,8 @@ def test_scores_filters_and_steps(provider, served, browser):
     with viewing(browser, "r.html") as page:
         expect(page.locator("#scores tbody tr").nth(1)).to_contain_text("83.3")
         expect(page.locator("section", has_text="Specialists")).to_contain_text("100%")
-        # Only the second run has a confidence, and it keeps the second colour.
-        colours = [page.locator("svg").nth(at).locator("circle").last.get_attribute("fill") for at in (0, 1)]
-        assert colours[0] == colours[1] != page.locator("svg circle").first.get_attribute("fill")
+        figure = page.get_by_alt_text("Accuracy against the share answered")
+        assert figure.evaluate("image => image.decode().then(() => image.naturalWidth)")
         page.click("#tab-questions")
         for choice, count in (("failed", 1), ("A right, B wrong", 0), ("A wrong, B right", 4)):
             page.select_option("#filter", label=choice)
@@ -66,7 +67,8 @@ def study():
         9: {"steps": [step(reply="Seen on CT.")]},
     }
     runs = scored("plain", asked, 10, grades={}), scored("better", asked, 30, grades={})
-    call("eval.report", *runs, scored("best", asked, range(4, 44), grades={4: None, 5: None}, results=results))
+    best = scored("best", asked, range(4, 44), grades={4: None, 5: None}, results=results)
+    call("eval.report", *runs, best, "share=site")
 
 
 @pytest.mark.parametrize("size", WIDTHS)
@@ -74,14 +76,14 @@ def test_a_question_is_found_read_and_sent(study, browser, size):
     with viewing(browser, "report.html", size) as page:
         page.select_option("#baseline", "better")
         best = page.locator("#scores tbody tr").nth(2)
-        expect(best).to_contain_text(re.compile(r"\+18\.2.*n=55.*69\.1 against 50\.9"))
-        expect(page.locator("tr", has_text="east (6)").locator("td").last).to_contain_text("n=4")
+        expect(best).to_contain_text("66.7 to 70.2some are unjudged")
+        expect(page.locator("tr", has_text="east (6)").locator("td").last).to_contain_text("0.0 to 33.3")
         counts = page.locator("section", has_text="✓ is a grade of 3 or 4").locator("tbody tr").last.locator("td")
-        expect(counts).to_contain_text(["best", "60", "38", "14", "0", "2", "1", "2", "3"])
-        counts.nth(5).locator("a").click()
+        expect(counts).to_contain_text(["best", "60", "38", "14", "0", "0", "2", "2", "2", "3"])
+        counts.nth(6).locator("a").click()
         expect(page.locator("#count")).to_have_text("2 of 60 questions")
         expect(page.locator("#detail summary").filter(has_text="best:")).to_contain_text("refused")
-        statuses = (("unjudged", 2), ("failed", 1), ("no reference", 3), ("all", 60))
+        statuses = (("unjudged", 2), ("failed", 2), ("no reference", 3), ("all", 60))
         for status, count in statuses if size == "desk" else statuses[-1:]:
             page.select_option("#filter", status)
             expect(page.locator("#count")).to_have_text(f"{count} of 60 questions")
@@ -102,7 +104,9 @@ def test_a_question_is_found_read_and_sent(study, browser, size):
         page.click("#detail img")
         page.click("[aria-label='Zoom in']")
         assert 350 < width < page.locator("#zoom img").bounding_box()["width"] / 1.4
-        page.keyboard.press("Escape")
+        page.go_back()
+        expect(page.locator("#zoom")).to_be_hidden()
+        expect(page.locator("#detail h2")).to_have_text("What is number 29?")
         page.reload()
         expect(page.locator("#detail h2")).to_have_text("What is number 29?")
         page.go_back()
@@ -113,6 +117,41 @@ def test_a_question_is_found_read_and_sent(study, browser, size):
         expect(page.locator("#list [aria-pressed=true]")).to_contain_text("q50")
         page.click("#tab-scores")
         expect(page.locator("#baseline")).to_have_value("better")
+
+
+def test_what_was_searched_for_or_counted_is_what_unfolds(browser):
+    steps = [*[step(reply="A structure.\n" * 12)] * 8, step(reply="A small granuloma <b>.")]
+    asked = questions(4)
+    call("eval.report", scored("first", asked, 1, results={2: {"steps": steps}}), scored("last", asked, 4))
+    with viewing(browser, "report.html") as page:
+        page.locator("#scores a[href*='A+wrong']").first.click()
+        expect(page.locator(".answer[open] > summary")).to_contain_text(["first:"])
+        page.select_option("#filter", "all")
+        expect(page.locator(".answer[open] > summary")).to_contain_text(["last:"])
+        page.fill("#search", "Granuloma")
+        expect(page.locator(".step mark")).to_have_text("granuloma")
+        expect(page.locator("mark")).to_be_in_viewport()
+        page.click("#detail img")
+        page.keyboard.press("Escape")
+        page.wait_for_function("() => !history.state?.zoom")
+        page.go_back()
+        expect(page.locator("#count")).to_have_text("4 of 4 questions")
+
+
+def test_each_run_shows_the_slices_that_it_chose_and_unjudged_scores_are_bounded(browser):
+    asked = [replace(own, image="head.nii.gz", path=str(Path(nifti()).absolute())) for own in questions(4)]
+    details, grades = load_scan("head.nii.gz").details, {"first": {}, "last": {0: None, 1: None}}
+    for name, slab in (("first", [1, 3]), ("last", [7, 12])):
+        scan = details | {"slabs": [slab], "slices": slab[:1], "share": 1.0}
+        scored(name, asked, 4, grades=grades[name], results=dict.fromkeys(range(4), {"scan": scan}))
+    call("eval.report", "first", "last")
+    with viewing(browser, "report.html") as page:
+        expect(page.locator("#scores tbody tr").nth(1)).to_contain_text("50.0 to 100.0some are unjudged")
+        page.click("#tab-questions")
+        expect(page.locator(".picture")).to_have_text(["slices 1–3", "slices 7–12"])
+        expect(page.locator(".places i").last).to_have_attribute("style", re.compile("left:50%.*width:50%"))
+        expect(page.locator("#detail")).to_contain_text("100% looked at")
+        assert len(set(page.locator(".picture img").evaluate_all("all => all.map(own => own.src)"))) == 2
 
 
 def test_options_several_images_repeats_and_cited_cases(browser):
@@ -206,7 +245,7 @@ def test_a_study_of_many_runs_stays_light(browser):
             folder.scores.file, ({**score, "id": id_, "f1": 100 * (int(id_) % (method + 1) == 0)} for id_ in ids)
         )
         write_lines(folder.path / "metrics.json", [{**source.metrics, "n": len(ids)}])
-    call("eval.report", *(f"m{method}" for method in range(13)))
+    call("eval.report", *(f"m{method}" for method in range(13)), "share=type")
     with viewing(browser, "report.html") as page:
         expect(page.locator("#scores table").first.locator("tbody tr")).to_have_count(13)
         expect(page.locator("#scores")).to_contain_text("f1 by type")

@@ -1,255 +1,235 @@
-"""The page for asking, in Chromium, against the real command. One server and one browser context serve all tests."""
+"""The tab for asking, in Chromium, and the server's guards."""
 
-import base64
-import io
-import os
 import re
+import shutil
 import signal
 import socket
 import threading
-import time
-from contextlib import chdir
+import zipfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
 import numpy as np
 import pytest
+from filelock import FileLock
 from PIL import Image
 from playwright.sync_api import expect
 
 from backends.errors import UserError
-from backends.imaging.images import View, load_scan
-from eval.settings import compose
-from programs.serve import ServeConfig
+from backends.imaging.images import View, render_slices
+from programs.benchmark.loopback import completion
+from programs.serving.messages import failure_in_words, in_words
 from tests.commands import call, finish, start
-from tests.fakes import Failure, Provider
+from tests.fakes import Failure
+from tests.pages import MARKUP
 from tests.scans import CORONAL, nifti, series
-
-PATIENCE = 120
-MARKUP = "<img src=x onerror=alert(1)> **{{7}}** ${7*7} `\\n` end"
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder, provider = tmp_path_factory.mktemp("serve"), Provider()
-    (folder / "tmp").mkdir()
-    (folder / "notes.txt").write_text("private")
-    with chdir(folder):
-        process = start("programs.serve", *provider.plays("model", "llm"), "port=0", TMPDIR=str(folder / "tmp"))
-    try:
-        said = ""
-        while not (address := re.search(r"Open (\S+)", said)):
-            said += (line := process.stdout.readline())
-            assert line, said
-        yield SimpleNamespace(address=address[1], provider=provider, folder=folder, process=process)
-    finally:
-        process.kill()
-        provider.shutdown()
-        provider.server_close()
-
-
-@pytest.fixture(scope="module")
-def visit(server, browser):
-    """Opens a page. None may raise an error, open a dialog or ask for anything from another host."""
-    context, wrong = browser.new_context(), []
-    context.set_default_timeout(PATIENCE * 1000)
-    expect.set_options(timeout=PATIENCE * 1000)
-    context.on("request", lambda own: own.url.startswith((server.address, "blob:", "file:")) or wrong.append(own.url))
-    context.on("weberror", lambda error: wrong.append(error.error))
-    context.on("dialog", lambda dialog: wrong.append(dialog.dismiss()))
-
-    def opened(width):
-        page = context.new_page()
-        page.set_viewport_size({"width": width, "height": 900})
-        page.goto(server.address)
-        expect(page.locator("#preview")).to_contain_text("Head CT")
-        return page
-
-    yield opened
-    context.close()
-    expect.set_options(timeout=None)
-    assert not wrong
-
-
-@pytest.fixture(scope="module")
-def wide(visit):
-    return visit(1280)
-
-
-@pytest.fixture(scope="module")
-def phone(visit):
-    return visit(390)
+from tests.serving import OWN_PAGE, PATIENCE, choose, drag, serving, until, visiting
 
 
 @pytest.fixture
-def provider(server):
-    server.provider.requests.clear()
-    server.provider.reply = lambda request: None
-    return server.provider
-
-
-def choose(page, label, option):
-    page.get_by_label(label, exact=True).click()
-    page.get_by_role("option", name=option, exact=True).click()
-
-
-def drop(page, *files):
-    page.locator("#files input[type=file]").set_input_files(list(map(str, files)))
+def page(browser, served):
+    with serving(*served) as address, visiting(browser, address) as page:
+        yield page
 
 
 def ask(page, question, method="direct", other="nothing"):
     page.get_by_label("Question").fill(question)
-    for label, option in (("Method", method), ("Compare with", other)):
-        if page.get_by_label(label, exact=True).input_value() != option:
-            choose(page, label, option)
+    page.select_option("#method", method)
+    page.select_option("#other", label=other)
     page.get_by_role("button", name="Ask", exact=True).click()
 
 
-def shown(page):
-    return page.locator("#preview img").evaluate_all("images => images.map(image => image.src)")
+def kept():
+    return {file.name for file in Path("scratch").rglob("*") if file.is_file()}
 
 
-def pixels(url):
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))).tolist()
-
-
-def kept(server):
-    return {file.name for file in (server.folder / "tmp").rglob("*") if file.is_file() and file.stat().st_size}
-
-
-def until(holds):
-    deadline = time.monotonic() + PATIENCE
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def test_a_sample_is_answered_stage_by_stage_by_two_methods_and_saved(wide, provider):
-    expect(wide.locator("#header")).to_contain_text(re.compile("not for diagnosis.*no text or image is sent.*deletes"))
-    may_end = threading.Event()
+def test_two_methods_answer_stage_by_stage_through_a_dropped_connection_and_are_saved(page, provider):
+    expect(page.locator("#header")).to_contain_text(re.compile("not for diagnosis.*no text or image is sent", re.S))
+    may_go_on = threading.Event()
     provider.reply = lambda request: (
-        (may_end.wait(PATIENCE) and f"Rationale: None.\nAnswer: {MARKUP}")
-        if "Smoker" in request.prompt and len(provider.requests) > 4
-        else None
+        may_go_on.wait(PATIENCE) and f"Rationale: None.\nAnswer: {MARKUP}" if "Findings" in request.prompt else None
     )
-    wide.get_by_label("History").fill("Smoker, 61")
-    ask(wide, "Which organ? <b>", "mccot", "direct")
-    mccot, direct = wide.locator(".attempt").nth(0), wide.locator(".attempt").nth(1)
-    expect(mccot).to_contain_text("observe")
+    page.get_by_label("History").fill("Smoker, 61")
+    ask(page, "Which organ? <b>", "mccot", "direct")
+    mccot, direct = page.locator(".attempt").nth(0), page.locator(".attempt").nth(1)
+    mccot.locator("summary").first.click()
     expect(mccot.locator(".working")).to_be_visible()
-    may_end.set()
+    page.context.set_offline(True)
+    expect(page.locator("#offline")).to_be_visible()
+    may_go_on.set()
+    page.context.set_offline(False)
     expect(mccot.locator(".answer")).to_have_text(MARKUP)
-    assert mccot.bounding_box()["y"] == direct.bounding_box()["y"] and wide.locator(".asked b").count() == 0
-    with wide.expect_download() as download:
-        wide.get_by_role("button", name="Save as a page").click()
+    expect(page.locator("#offline")).to_be_hidden()
+    expect(mccot.locator("details pre").first).to_be_visible()
+    assert mccot.bounding_box()["y"] == direct.bounding_box()["y"] and page.locator(".asked b").count() == 0
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save as a page").click()
     download.value.save_as("answer.html")
-    saved = wide.context.new_page()
-    saved.goto(Path("answer.html").absolute().as_uri())
+    (saved := page.context.new_page()).goto(Path("answer.html").absolute().as_uri())
     for text in ("Which organ? <b>", MARKUP, "Smoker, 61", "direct", "not for diagnosis"):
         expect(saved.locator("body")).to_contain_text(text)
     assert saved.locator("img").first.evaluate("image => image.naturalWidth")
-    saved.close()
-    wide.get_by_label("History").fill("")
 
 
-def test_the_model_gets_the_series_slice_and_window_on_show(phone, provider):
+def test_a_dragged_folder_is_scrolled_and_the_model_gets_the_pinned_slice(browser, served, provider):
     series("study/a", SeriesDescription="Head")
     series("study/b", CORONAL, number=7)
-    phone.locator("input[webkitdirectory]").set_input_files("study")
-    expect(phone.locator("#preview")).to_contain_text("series 2; axial slices 2, 5, 8, 11 of 12")
-    assert shown(phone) == list(load_scan("study/a").urls)
-    choose(phone, "Series", "7: CT, 10 slices")
-    expect(phone.locator("#preview")).to_contain_text("series 7; coronal slices")
-    choose(phone, "Window, or 40/400", "bone")
-    expect(phone.locator("#preview")).to_contain_text("centre 400")
-    phone.get_by_label("number input for Slice").fill("3")
-    expect(phone.locator("#preview")).to_contain_text("coronal slice 3 of 10")
-    expect(phone.get_by_label("One slice")).to_be_checked()
-    provider.reply = lambda request: "Bone"
-    ask(phone, "What is it?")
-    expect(phone.locator(".answer")).to_have_text("Bone")
-    (request,) = provider.requests
-    assert shown(phone) == [load_scan("study/b", View("bone", 3)).url]
-    assert [np.asarray(image).tolist() for image in request.images] == list(map(pixels, shown(phone)))
-    assert "Secret" not in phone.content() and phone.evaluate("document.documentElement.scrollWidth") <= 390
+    Image.new("L", (8, 8)).save("study/photo.png")
+    with serving(*served) as address, visiting(browser, address, 390) as page:
+        drag(page, "files", "study")
+        expect(page.locator("#preview")).to_contain_text(re.compile("22 DICOM files.*Left out: photo.png"))
+        page.get_by_label("Series").select_option("7")
+        expect(page.locator("#slider")).to_have_attribute("max", "10")
+        page.get_by_label("Window").fill("bone")
+        page.keyboard.press("Enter")
+        expect(page.locator("#preview")).to_contain_text("centre 400")
+        for number in ("4", "99"):
+            page.get_by_label("Slice", exact=True).fill(number)
+            page.keyboard.press("Enter")
+        expect(page.locator("#preview")).to_contain_text("This scan has slices 1 to 10. Slice 4 is on show.")
+        page.locator("#preview img").hover()
+        page.mouse.wheel(0, -100)
+        expect(page.locator("#slider")).to_have_value("3")
+        page.get_by_role("button", name="Pin this slice").click()
+        expect(page.locator("#pins")).to_contain_text("3 ✕")
+        provider.reply = lambda request: "Bone"
+        ask(page, "What is it?")
+        expect(page.locator(".attempt")).to_contain_text(re.compile("Bone.*coronal slice 3 of 10"))
+        expect(page.locator(".places i")).to_have_attribute("style", re.compile("left:20%.*width:10%"))
+        (request,) = provider.requests
+        assert np.array_equal(request.images, render_slices("study/b", View("bone", 3))[0])
+        assert "Secret" not in page.content()
 
 
-def test_two_people_ask_at_once_about_their_own_scans(wide, phone, provider):
-    both = threading.Barrier(2, timeout=PATIENCE)
-    provider.reply = lambda request: (both.wait(), f"{len(request.images)} images")[1]
-    for name in ("front.png", "side.jpg"):
-        Image.new("L", (8, 8), 90).save(name)
-    drop(wide, nifti())
-    drop(phone, "front.png", "side.jpg")
-    for page, name in ((wide, "head.nii.gz"), (phone, "side.jpg")):
-        expect(page.locator("#preview")).to_contain_text(name)
-        ask(page, "How many?")
-    expect(wide.locator(".answer")).to_have_text("4 images")
-    expect(phone.locator(".answer")).to_have_text("2 images")
-
-
-def test_each_failure_is_a_plain_message_and_the_page_works_on(wide, provider):
-    Path("notes.png").write_text("no image")
-    drop(wide, "notes.png")
-    expect(wide.locator("#preview")).to_contain_text("The image notes.png cannot be read: it is not a PNG")
-    ask(wide, "What?")
-    expect(wide.locator("#message")).to_contain_text("cannot be read")
-    wide.get_by_role("button", name="Heart ultrasound").click()
-    expect(wide.locator("#preview")).to_contain_text("frame 16 of 30")
-    ask(wide, " ")
-    expect(wide.locator("#message")).to_contain_text("The question is empty.")
-    provider.reply = lambda request: Failure(401, "No such key")
-    ask(wide, "What?")
-    expect(wide.locator(".attempt .problem")).to_contain_text("Not answered")
-    provider.reply = lambda request: "The answer is B"
-    wide.get_by_label("Options").fill("Liver\n\nHeart\n")
-    ask(wide, "What?")
-    expect(wide.locator(".answer")).to_have_text("B. Heart")
-    expect(wide.locator("#message .problem")).to_have_count(0)
-    wide.get_by_label("Options").fill("")
-
-
-def test_stop_ends_a_question_after_the_stage_under_way(wide, provider):
-    stop, may_reply = wide.get_by_role("button", name="Stop"), threading.Event()
-    provider.reply = lambda request: may_reply.wait(PATIENCE) and None
-    wide.get_by_role("button", name="Spine CT").click()
-    expect(wide.locator("#preview")).to_contain_text("Spine CT")
-    ask(wide, "Which bone?", "mccot")
-    stop.click()
-    expect(stop).to_be_disabled()
+def test_an_answer_and_a_history_never_stand_beside_another_scan(page, provider):
+    held, may_reply = [], threading.Event()
+    series("first")
+    choose(page, "files", shutil.make_archive("first", "zip", "first"))
+    expect(page.locator("#preview")).to_contain_text("12 DICOM files")
+    page.get_by_label("History").fill("First patient")
+    ask(page, "What?")
+    expect(page.locator(".answer")).to_be_visible()
+    expect(page.locator(".attempt")).to_contain_text("100% looked at")
+    assert page.locator(".attempt .picture").count() == page.locator(".places i").count() > 0
+    provider.reply = lambda request: may_reply.wait(PATIENCE) and "Of the first"
+    ask(page, "And?")
+    page.route("**/uploads/*/*", lambda route: held.append(route))
+    choose(page, "files", nifti())
+    expect(page.locator("#preview progress")).to_be_visible()
     may_reply.set()
-    expect(wide.locator(".attempt .problem")).to_contain_text("It was stopped")
-    assert len(provider.requests) == 1
+    page.get_by_label("Question").press("Enter")
+    for button in ("Ask", "Save as a page"):
+        expect(page.get_by_role("button", name=button, exact=True)).to_be_disabled()
+    until(lambda: page.wait_for_timeout(20) or held)
+    held[0].continue_()
+    expect(page.locator("#preview")).to_contain_text("head.nii.gz")
+    expect(page.get_by_role("button", name="Ask", exact=True)).to_be_enabled()
+    assert (page.inner_text("#answers"), page.input_value("#history"), kept()) == ("", "", {"head.nii.gz"})
+    page.goto("about:blank")
+    until(lambda: not kept())
 
 
-def test_it_hands_out_no_file_fetches_no_address_and_takes_no_other_sites_requests(server, provider):
-    with httpx.Client(base_url=server.address, trust_env=False) as client:
-        (upload,) = client.post("/gradio_api/upload", files={"files": ("mine.txt", b"private")}).json()
-        for target in (upload, server.folder / "notes.txt", provider.address):
-            for route in ("file=", "file/", "proxy="):
-                assert client.get(f"/gradio_api/{route}{target}").status_code == 404
-        for path in (str(server.folder / "notes.txt"), provider.address):
-            body = {"data": [[{"path": path, "meta": {"_type": "gradio.FileData"}}]], "fn_index": 0}
-            assert "Only uploaded files" in client.post("/gradio_api/queue/join", json=body).text
-        for headers in ({"Host": "other.test"}, {"Origin": provider.address}):
-            assert client.get("/config", headers=headers).status_code == 403
+def test_stop_frees_the_page_at_once_and_each_failure_is_in_plain_words(page, provider):
+    may_reply, submit = threading.Event(), page.get_by_role("button", name="Ask", exact=True)
+    provider.reply = lambda request: Failure(503) if len(provider.requests) == 1 else may_reply.wait(PATIENCE) and None
+    ask(page, "Which bone?", "mccot")
+    expect(page.locator(".working")).to_have_text("The model did not reply to try 1. Trying again…")
+    with page.expect_response("**/question/1"):
+        page.get_by_role("button", name="Stop", exact=True).click()
+    expect(submit).to_be_enabled()
+    expect(page.locator(".attempt .problem")).to_have_text("It was stopped.")
+    may_reply.set()
+    ask(page, " ")
+    expect(page.locator("#message")).to_have_text("The question is empty.")
+    assert len(provider.requests) == 2
+    for failure, words in ((Failure(400), "did not answer"), (Failure(401, "No such key"), "does not accept")):
+        provider.reply = lambda request, failure=failure: failure
+        ask(page, "What?")
+        expect(page.locator(".attempt .problem")).to_contain_text(words)
+        assert "litellm" not in page.content()
+    page.get_by_label("Window").fill("soft")
+    page.keyboard.press("Enter")
+    expect(page.locator("#preview .problem")).to_contain_text("The window")
+    page.get_by_label("Window").fill("")
+    Path("notes.png").write_text("no image")
+    choose(page, "files", "notes.png")
+    expect(page.locator("#preview")).to_contain_text("The image notes.png cannot be read")
+    expect(submit).to_be_disabled()
+    page.get_by_role("button", name="Spine CT").click()
+    provider.reply = lambda request: "The answer is B"
+    page.get_by_label("Options").fill("A. Liver\n\nB. Heart\n")
+    ask(page, "What?")
+    expect(page.locator(".answer")).to_have_text("B. Heart")
+    assert "A. Liver" in provider.requests[-1].prompt and "A. A." not in provider.requests[-1].prompt
+
+
+def test_a_doubtful_answer_is_unsure_and_a_silent_page_loses_its_scan_and_says_so(
+    browser, served, provider, monkeypatch
+):
+    monkeypatch.setattr("programs.serving.asking.SILENCE_SECONDS", 4)
+    tokens = {"content": [{"token": "Liver", "logprob": -1.0, "bytes": None, "top_logprobs": []}]}
+    provider.reply = lambda request: completion("Liver", "", logprobs=tokens)
+    Image.new("L", (8, 8), 90).save("mine.png")
+    with serving(*served, "threshold=0.8") as address, visiting(browser, address) as page:
+        choose(page, "files", "mine.png")
+        ask(page, "What?")
+        expect(page.locator(".answer")).to_have_text("unsure (confidence 0.37, below the threshold of 0.80)")
+        page.context.set_offline(True)
+        until(lambda: not kept())
+        page.context.set_offline(False)
+        page.get_by_role("button", name="Save as a page").click()
+        expect(page.locator("#preview")).to_contain_text("has deleted this page's scan")
+        page.get_by_role("button", name="Spine CT").click()
+        expect(page.locator("#preview")).to_contain_text("Spine CT")
+
+
+@pytest.mark.slow
+def test_uploads_are_limited_and_stay_in_their_folder_and_other_sites_are_refused(served):
+    with zipfile.ZipFile("bad.zip", "w") as archive:
+        archive.writestr("../../outside.png", "pixels")
+    packed = Path("bad.zip").read_bytes()
+    with serving(*served) as address, httpx.Client(base_url=address, headers=OWN_PAGE, trust_env=False) as client:
+        session = f"/api/sessions/{client.post('/api/sessions').json()['id']}"
+
+        def sent(name, size, content):
+            if (reply := client.post(f"{session}/uploads", json=[{"name": name, "size": size}])).is_success:
+                upload = reply.json()["id"]
+                if (reply := client.put(f"{session}/uploads/{upload}/0", content=content)).is_success:
+                    reply = client.post(f"{session}/scan", json={"upload": upload})
+            return reply.json()["detail"]
+
+        assert "at most 20,000 files and 20 GB" in sent("large.svs", 21 * 2**30, b"")
+        assert "changed while it was sent" in sent("a.png", 2, b"longer")
+        assert "leads out of its folder" in sent("../outside.png", 1, b"1")
+        assert "leads out of its folder" in sent("bad.zip", len(packed), packed)
+        assert "is damaged" in sent("cut.zip", 9, packed[:9]) and not list(Path().rglob("outside.png"))
+        assert client.get("/bad.zip").status_code == 404
+        assert client.get("/", headers={"Host": "other.test"}).status_code == 403
+        assert httpx.post(f"{address}/api/studies", trust_env=False).status_code == 403
         assert "default-src 'self'" in client.get("/").headers["Content-Security-Policy"]
+    with serving(*served, password="öffne dich") as address:
+        for login, status in ((None, 401), (("anyone", "wrong"), 401), (("anyone", "öffne dich"), 200)):
+            for path in ("", "api/studies"):
+                assert httpx.get(f"{address}/{path}", auth=login, trust_env=False).status_code == status
 
 
-def test_uploads_go_when_replaced_when_the_page_closes_and_when_the_server_stops(server, wide, phone):
-    for name in ("first.png", "shared.png", "last.png"):
-        Image.new("L", (8, 8), len(name)).save(name)
-    for page, name in ((phone, "first.png"), (phone, "shared.png"), (wide, "shared.png"), (wide, "last.png")):
-        drop(page, name)
-        expect(page.locator("#preview")).to_contain_text(name)
-    assert kept(server) & {"first.png", "shared.png", "last.png"} == {"shared.png", "last.png"}
-    phone.close()
-    until(lambda: "shared.png" not in kept(server))
-    server.process.send_signal(signal.SIGTERM)
-    code, said = finish(server.process)
-    assert code == 0 and "Traceback" not in said and "fault" not in said, said
-    assert not kept(server) and sorted(os.listdir(server.folder)) == ["notes.txt", "tmp"]
+@pytest.mark.slow
+def test_the_command_deletes_what_a_killed_server_left_and_its_own_uploads(served, workplace):
+    for name in ("killed", "running"):
+        (folder := Path("tmp", f"mccot-serve-{name}")).mkdir(parents=True)
+        (folder / "lock").touch()
+        (folder / "scan.dcm").touch()
+    with FileLock(folder / "lock"):
+        process, said = start("programs.serve", *served, "port=0", TMPDIR=str(workplace / "tmp")), ""
+        try:
+            while not (address := re.search(r"Open (\S+)", said)):
+                said += (line := process.stdout.readline())
+                assert line, said
+            assert "Run a study" in httpx.get(address[1], timeout=PATIENCE, trust_env=False).text
+        finally:
+            process.send_signal(signal.SIGTERM)
+        code, said = finish(process)
+    assert code == 0 and "Traceback" not in said and list(Path("tmp").glob("mccot-serve-*")) == [folder], said
 
 
 def test_another_address_needs_a_password_and_a_busy_port_is_named(monkeypatch):
@@ -260,22 +240,9 @@ def test_another_address_needs_a_password_and_a_busy_port_is_named(monkeypatch):
         call("programs.serve", f"port={busy.getsockname()[1]}")
 
 
-def test_with_a_password_nothing_is_taken_or_asked_without_it(tmp_path, monkeypatch):
-    from starlette.testclient import TestClient
-
-    from programs.serving.server import application
-    from programs.serving.service import Service
-
-    monkeypatch.setenv("GRADIO_TEMP_DIR", "")
-    routed = [f"{role}{word}" for role in ("model", "llm") for word in ("=api", ".name=hosted_vllm/m")]
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        routed += [f"{role}.api_base=http://127.0.0.1:{unused.getsockname()[1]}" for role in ("model", "llm")]
-        client = TestClient(
-            application(Service(compose(ServeConfig, routed), routed), tmp_path, "öffne dich"),
-            base_url="http://127.0.0.1",
-        )
-    upload = {"files": ("a.png", b"pixels")}
-    for password, status in (("wrong", 401), ("öffne dich", 200)):
-        client.post("/login", data={"username": "anyone", "password": password})
-        assert client.get("/config").status_code == status
-        assert client.post("/gradio_api/upload", files=upload).status_code == status
+def test_messages_lose_their_settings_and_the_servers_paths():
+    names = {"/srv/up": "the upload"}
+    assert in_words("image.window=40/9 leaves it white.", names) == "The window 40/9 leaves it white."
+    advice = "The image /srv/up/image.png is not in /srv/up. Name its folder with dataset.images="
+    assert in_words(advice, names) == "The image image.png is not in the upload."
+    assert "spending limit" in failure_in_words("stopped: max_cost=1 is reached: $1 is spent.", names)

@@ -1,0 +1,85 @@
+"""What MLflow's own UI shows of our entries, in Chromium."""
+
+import re
+import socket
+from pathlib import Path
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from backends.errors import UserError
+from tests.commands import call, make_questions, run, start, write_rows
+from tests.serving import PATIENCE, until
+from tests.stores import TRACKED, Logged, copy_empty_store
+
+
+@pytest.fixture
+def entries(provider):
+    """Two wordings of one prompt file on three scans with the same question. The first has a second judge."""
+    copy_empty_store()
+    asked = make_questions(3)
+    write_rows(
+        "questions.csv", [{"image": f"{n}.png", "question": "Which organ?", "answer": "liver"} for n in range(3)]
+    )
+    words = [*provider.plays("model", "judge"), *asked, "method=direct", "prompts=file", "prompts.path=mine.yaml"]
+    provider.reply = lambda request: (
+        {"judge": "2", "other": "4"}.get(request.model) or f"Scan {request.images[0].getpixel((0, 0))}"
+    )
+    for out, wording in (("old", "Answer tersely."), ("new", "Answer at length.")):
+        Path("mine.yaml").write_text(f"stages:\n  direct: {wording}\n")
+        assert run(*words, TRACKED, f"out={out}")
+    assert call("eval.score", "old", "judge.name=hosted_vllm/other")
+    return Logged().runs
+
+
+@pytest.fixture
+def address(entries):
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        port = held.getsockname()[1]
+        with pytest.raises(UserError, match="--port"):
+            call("eval.ui", "--port", port)
+    process, said = start("eval.ui", "--port", port), ""
+    try:
+        while not (found := re.search(r"http://\S+", said)):
+            said += (line := process.stdout.readline())
+            assert line, said
+
+        def is_up():
+            with socket.socket() as probe:
+                return not probe.connect_ex(("127.0.0.1", port))
+
+        until(is_up)
+        assert httpx.get(found[0], timeout=PATIENCE, trust_env=False).is_success
+        yield found[0]
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def test_entries_judges_pairs_and_wordings_are_told_apart(entries, address, browser):
+    earlier, new, rejudged = entries
+    runs, page = address.partition("?")[0], browser.new_page(viewport={"width": 1700, "height": 900})
+    expect.set_options(timeout=PATIENCE * 1000)
+    page.goto(address)
+    for entry, current, judge in ((earlier, "false", "judge"), (new, "true", "judge"), (rejudged, "true", "other")):
+        row = page.locator(f"[role=row][row-id='{entry.info.run_id}']")
+        for text in (current, f"hosted_vllm/{judge}", entry.data.params["wording"]):
+            expect(row.get_by_text(text, exact=True)).to_be_in_viewport()
+    assert earlier.info.run_name.startswith("earlier (judge judge") and rejudged.info.run_name.endswith("judge other")
+    assert earlier.data.params["wording"] != new.data.params["wording"]
+
+    page.goto(f"{runs}/{rejudged.info.run_id}")
+    page.get_by_role("link", name="mccot.direct (v1)").click()
+    expect(page.get_by_text("Answer tersely.")).to_be_visible()
+
+    page.goto(f"{runs}/{rejudged.info.run_id}/traces")
+    rows = page.get_by_role("row").filter(has_text="Which organ?")
+    expect(rows).to_have_count(3)
+    page.screenshot(path="/tmp/trk_ml1.png")
+    print(page.get_by_role("row").all_inner_texts())
+    page.goto(f"{runs}/{rejudged.info.run_id}/traces?compareToRunUuid={new.info.run_id}")
+    page.wait_for_timeout(8000)
+    page.screenshot(path="/tmp/trk_ml2.png")
+    print(page.get_by_role("row").all_inner_texts())
+    page.close()
