@@ -56,7 +56,7 @@ def main() -> bool:
 
 
 def _time_arms(config: BenchConfig, words: list[str], scratch: Path) -> dict[str, dict[str, Any]]:
-    from backends.preflight import announce
+    from eval.preflight import announce
     from eval.runs.plan import Plan
     from programs.benchmark.loopback import LoopbackServer
     from programs.benchmark.whole import time_bare_calls, time_command
@@ -71,7 +71,7 @@ def _time_arms(config: BenchConfig, words: list[str], scratch: Path) -> dict[str
         config = config.changed(dict.fromkeys(_ROLES, compose(BenchConfig, served).resolved["llm"]))
         words = [*(word for word in words if not re.match(r"[+~]*(model|llm)[.=]", word)), *served]
     plan = Plan(config, recipe_of(config))
-    announce(config, plan.sources)
+    announce(config, plan.sources, images=(path for own in plan.dataset.questions for path in own.paths))
     local = [name for name in plan.sources if config.model_named(name).backend == "local"]
     if config.padded and local != plan.sources:
         raise UserError("padded times local models, and one of these is routed. Drop the setting.")

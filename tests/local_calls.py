@@ -63,6 +63,7 @@ def by_generate(checkpoint, call):
         max_new_tokens=call.max_tokens,
         logits_processor=[no_blank_reply],
         do_sample=False,
+        eos_token_id=sorted(checkpoint.end_tokens),
         output_scores=True,
         return_dict_in_generate=True,
     )

@@ -1,4 +1,4 @@
-"""Randomly initialised models of current architectures, with their kinds of template and special tokens."""
+"""Randomly initialised models of each architecture, with their kinds of template and special tokens."""
 
 import json
 from functools import cache
@@ -62,6 +62,12 @@ def _template(image):
     return _CHATML.replace("IMAGE", image)
 
 
+def _plain(image):
+    """Its generation prompt stops short of the space that comes before a reply."""
+    parts = f"{{% for part in turn.content %}}{{{{ '{image}' if part.type == 'image' else part.text }}}}{{% endfor %}}"
+    return "{% for turn in messages %}{{ turn.role }}: " + parts + "{{ '\n' }}{% endfor %}assistant:"
+
+
 def qwen3(tokenizer=None):
     if tokenizer is None:
         tokenizer = small_tokenizer(ending=_HYBRID)
@@ -77,7 +83,11 @@ def smollm3():
 
 
 def glm():
-    tokenizer = small_tokenizer()
+    """The rest of the line with the role is for metadata, such as a tool's name."""
+    tokenizer = small_tokenizer(["<|user|>", "<|assistant|>"])
+    tokenizer.chat_template = (
+        "{% for turn in messages %}<|{{ turn.role }}|>\n{{ turn.content }}{% endfor %}<|assistant|>"
+    )
     return hf.GlmForCausalLM(hf.GlmConfig(**_text(tokenizer, head_dim=8))), tokenizer
 
 
@@ -197,15 +207,56 @@ def llava_med():
     return hf.LlavaForConditionalGeneration(config), processor
 
 
+def llava():
+    """With Llama's kind of tokenizer, which puts a space only before the first word of a text."""
+    trained = json.loads(_trained("sentencepiece"))["model"]
+    vocabulary = trained["vocab"] | {"<s>": len(trained["vocab"]), "</s>": len(trained["vocab"]) + 1}
+    tokenizer = hf.LlamaTokenizer(
+        vocabulary,
+        [tuple(pair) for pair in trained["merges"]],
+        add_bos_token=True,
+        extra_special_tokens={"image_token": "<image>"},
+    )
+    text = hf.LlamaConfig(**_text(tokenizer))
+    config = hf.LlavaConfig(
+        vision_config=hf.CLIPVisionConfig(**_VISION), text_config=text, image_token_index=tokenizer.image_token_id
+    )
+    images = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=_SIDE)
+    counting = {"patch_size": 8, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+    processor = hf.LlavaProcessor(images, tokenizer, chat_template=_plain("<image>"), **counting)
+    return hf.LlavaForConditionalGeneration(config), processor
+
+
+def deepseek_vl():
+    """The 7B model has a second, high-resolution tower. Its conversion keeps Llama's end token, 2."""
+    tokenizer = small_tokenizer(image_token="<image_placeholder>")
+    layers = {"num_hidden_layers": 2, "num_attention_heads": 4, "window_size": 2, "global_attn_indexes": [1]}
+    high = hf.SamVisionConfig(hidden_size=32, output_channels=8, image_size=64, patch_size=8, mlp_dim=32, **layers)
+    config = hf.DeepseekVLHybridConfig(
+        text_config=hf.LlamaConfig(**_text(tokenizer, eos_token_id=2, max_position_embeddings=16384)),
+        vision_config=hf.SiglipVisionConfig(**_VISION),
+        high_res_vision_config=high,
+        image_token_id=tokenizer.image_token_id,
+    )
+    images = hf.DeepseekVLHybridImageProcessor(size=_SIDE, high_res_size={"height": 64, "width": 64})
+    template = _plain("<image_placeholder>")
+    processor = hf.DeepseekVLHybridProcessor(images, tokenizer, chat_template=template, num_image_tokens=16)
+    return hf.DeepseekVLHybridForConditionalGeneration(config), processor
+
+
 CURRENT = {
     build.__name__: build
-    for build in (qwen3, smollm3, glm, qwen2_5_vl, qwen3_vl, internvl, gemma3, llava_onevision, pixtral, llava_med)
+    for build in (
+        *(qwen3, smollm3, glm),
+        *(llava, llava_med, deepseek_vl, qwen2_5_vl, qwen3_vl, internvl, gemma3, llava_onevision, pixtral),
+    )
 }
 
 
-def save_current(architecture, folder, **arguments):
+def save_current(architecture, folder, dtype=torch.float32, **arguments):
     torch.manual_seed(0)
-    for part in CURRENT[architecture](**arguments):
+    model, processor = CURRENT[architecture](**arguments)
+    for part in (model.to(dtype), processor):
         part.save_pretrained(folder)
     if architecture == "qwen2_5_vl":  # The hub's file has these older names, which overrule `size`.
         file = Path(folder) / "processor_config.json"

@@ -1,5 +1,6 @@
 """What the scheduler needs from a way of batching."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import deque
 from concurrent.futures import Future
@@ -10,10 +11,16 @@ import torch
 from backends.calls import Call, Reply
 from backends.errors import CallFailed
 from backends.local.checkpoint import Checkpoint
+from backends.local.devices import MEMORY_ADVICE
 
-MEMORY_ADVICE = "Choose a smaller model, or set its bits to 8 or 4, or its device to all"
 _LEAST_PATIENCE, _MOST_PATIENCE = 3, 48
 """After running out of memory: how many batches' worth of calls must succeed before the batch is doubled again."""
+_OUT_OF_MEMORY = re.compile(
+    "out of ?memory|(?:can't|cannot|failed to|could not) allocate|(?:not enough|insufficient) memory"
+    "|alloc(?:ation)?_failed|bad_alloc|invalid buffer size",
+    re.IGNORECASE,
+)
+"""The CPU, MPS, cuBLAS and cuDNN each raise a plain RuntimeError, in words of their own."""
 
 
 @dataclass(eq=False)
@@ -78,6 +85,4 @@ class Batcher(ABC):
 
 
 def out_of_memory(error: Exception) -> bool:
-    # Only CUDA has an exception class for it. The CPU and MPS allocators raise RuntimeError.
-    words = ("out of memory", "can't allocate memory")
-    return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or any(word in str(error) for word in words)
+    return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or bool(_OUT_OF_MEMORY.search(str(error)))

@@ -1,100 +1,27 @@
 """A loaded model with its chat template."""
 
-import io
-import re
-from datetime import date
-from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
-from PIL import Image
 
-from backends.calls import Call, Picture
-from backends.errors import CallFailed, UserError
-from backends.local.loading import load_model, load_processor
+from backends.calls import Call
+from backends.local.chat_format import ChatFormat
+from backends.local.loading import load_model
 from backends.local.settings import LocalSettings
-from backends.local.thinking import CLOSING, TAGS
 
 _FALLBACK_CONTEXT = 4096
-_CLOCK = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
-_TODAY = date(2026, 1, 1)
-"""Some templates, such as SmolLM3's, state the date. The true one would change the replies from day to day."""
 
 
-class Checkpoint:
-    """A text or vision model, and the rendering of calls into its prompts."""
-
-    def __init__(self, folder: Path, settings: LocalSettings, device: str) -> None:
-        transformers.utils.logging.disable_progress_bar()
-        # A model's own code may name modules in other repositories.
-        trusted = settings.trust_remote_code
-        common: dict[str, Any] = {"trust_remote_code": trusted, "local_files_only": not trusted}
-        config = transformers.AutoConfig.from_pretrained(folder, **common)
-        self.sees = hasattr(config, "vision_config")
-        self._padded_to = settings.padded_to()
-        uncropped = {"do_center_crop": False, "size": self._padded_to} if self._padded_to else {}
-        self.processor = load_processor(folder, self.sees, common | settings.processor | uncropped)
-        self.tokenizer = self.processor.tokenizer if self.sees else self.processor
-        if not self.processor.chat_template:
-            raise UserError("it has no chat template. Choose an instruction-tuned (chat) model")
-        self.model = load_model(folder, config, device, settings.dtype, settings.bits, common)
+class Checkpoint(ChatFormat):
+    def __init__(self, settings: LocalSettings, device: str) -> None:
+        super().__init__(settings)
+        self.model = load_model(settings, self.config, device)
         self.text_config = self.model.config.get_text_config()
         self.context: int = settings.context or getattr(self.text_config, "max_position_embeddings", _FALLBACK_CONTEXT)
         ends = self.model.generation_config.eos_token_id
-        self.end_tokens = {*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id} - {None}
-        added = self.tokenizer.added_tokens_decoder
-        tags = {id_: token.content for id_, token in added.items() if token.content in TAGS}
-        self.thinking_openers = {id_: CLOSING[tag] for id_, tag in tags.items() if tag in CLOSING}
-        """The tokens that open thinking, each with the text that ends it."""
-        self.thinking_tokens = [id_ for id_, tag in tags.items() if tag in CLOSING or tag in CLOSING.values()]
-        self._unshown = {id_ for id_, token in added.items() if token.special and id_ not in tags}
-        markers = {added[id_].content for id_ in (*self._unshown, *self.thinking_tokens)}
-        markers |= {str(getattr(self.processor, name, "")) for name in ("image_token", "video_token")}
-        self._markers = re.compile("|".join(re.escape(marker) for marker in markers if len(marker) > 1) or "$^")
-        switches = "enable_thinking" in str(self.processor.chat_template)
-        self._variables = {"enable_thinking": settings.thinking} if switches else {}
-        if isinstance(template := self.processor.chat_template, str):
-            self.processor.chat_template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), template)
-
-    def defuse(self, text: str) -> str:
-        """A zero-width space keeps "<image>" or "<|im_end|>" in a question from acting as a control token."""
-        return self._markers.sub(lambda marker: f"{marker[0][0]}\u200b{marker[0][1:]}", text)
-
-    def text_of(self, tokens: list[int]) -> str:
-        """Without special tokens, apart from those that set thinking or an answer apart."""
-        return str(self.tokenizer.decode([token for token in tokens if token not in self._unshown]))
-
-    def render(self, call: Call) -> str:
-        """The prompt as text, with one placeholder for each image."""
-        if call.pictures and not self.sees:
-            raise CallFailed("error", "a text model was given an image. Choose a vision model for `model`")
-        messages = []
-        for turn in call.turns:
-            parts = [
-                {"type": "text", "text": self.defuse(part)} if isinstance(part, str) else {"type": "image"}
-                for part in turn.parts
-            ]
-            messages.append({"role": turn.role, "content": parts if self.sees else self.defuse(turn.text)})
-        template = self.processor.apply_chat_template
-        return str(template(messages, add_generation_prompt=True, tokenize=False, **self._variables))
-
-    def image_of(self, picture: Picture) -> Image.Image:
-        """Where the processor would crop, with borders of its mean colour, as LLaVA was trained."""
-        image = Image.open(io.BytesIO(picture.to_bytes())).convert("RGB")
-        if not self._padded_to:
-            return image
-        width, height = self._padded_to["width"], self._padded_to["height"]
-        scale = max(image.width / width, image.height / height)
-        colour = tuple(int(255 * mean) for mean in self.processor.image_processor.image_mean)
-        canvas = Image.new("RGB", (round(width * scale), round(height * scale)), colour)
-        canvas.paste(image, ((canvas.width - image.width) // 2, (canvas.height - image.height) // 2))
-        return canvas
-
-    def adds_special_tokens(self, prompt: str) -> bool:
-        """Vision templates such as LLaVA's leave the start token to the tokenizer."""
-        start = self.tokenizer.bos_token
-        return self.sees and not (start and prompt.startswith(start))
+        # A conversion may keep Llama's default of 2, which in DeepSeek-VL's vocabulary is "#".
+        controls = set(ends if isinstance(ends, list) else [ends]) & self.tokenizer.added_tokens_decoder.keys()
+        self.end_tokens = {*controls, self.tokenizer.eos_token_id} - {None}
 
     def tensors(self, calls: list[Call]) -> Any:
         """Left-padded inputs for `generate`."""

@@ -246,7 +246,7 @@ class ReplyDecoder:
 
     def _start_line(self, text: str) -> None:
         mid_line = self._written and not self._decode(self._written[-1:]).endswith("\n")
-        self._dictate(f"\n{text}" if mid_line else text)
+        self._dictate(("\n" if mid_line else "" if self._written else self._call.reply_prefix) + text)
 
     def _dictate(self, text: str) -> None:
         self._append(self._encode(self._defuse(text)))

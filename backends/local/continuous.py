@@ -10,6 +10,7 @@ that was too low, the youngest is preempted: it gives up its keys and values, an
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from weakref import WeakSet
 
 import torch
 
@@ -21,33 +22,20 @@ from backends.local.constrained_decoding import ReplyDecoder
 from backends.local.cpu import speed_up
 from backends.local.embedding import Embedder, EncodedPrompt
 from backends.local.kv_cache import CacheEntry, CacheFull, KVCache
+from backends.local.memory import machine_bytes
 from backends.local.prefix_cache import PrefixCache, block_keys
 
-_DECODERS = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "glm", "glm4", "gemma3_text"}
-_DECODERS |= {"qwen2_5_vl_text", "qwen3_vl_text"}
-_VISION_MODELS = {"idefics3", "smolvlm", "llava", "deepseek_vl", "deepseek_vl_hybrid"}
-_VISION_MODELS |= {"qwen2_5_vl", "qwen3_vl", "gemma3", "internvl"}
-"""In these, an image's features do not depend on the other images of its call."""
 _TOKENS_PER_PASS = 600
-_CPU_STATE_BYTES = 4 * 2**30
+_CPU_STATE_BYTES, _CPU_STATE_SHARE = 3.6e9, 0.2
+"""The most that all models together keep beside their weights in the machine's own memory."""
+_LEAST_STATE_BYTES, _STATE_BYTES_PER_CALL = 1.2e9, 56e6
+"""A few calls gain little from a large cache, so there it grows with the calls that have waited at once."""
 _GPU_STATE_SHARE = 0.7
 """Of what the weights and other programs leave. The rest is for activations and images."""
 _PREFIX_SHARE = 1 / 6
 _PLANNED_SHARE = 0.85
 """Of the KV cache. The rest is for replies that are longer than expected."""
-
-
-def supports(checkpoint: Checkpoint) -> bool:
-    model, text = checkpoint.model, checkpoint.text_config
-    rope = str(getattr(text, "rope_parameters", None))
-    return (
-        type(model).__module__.startswith("transformers.")
-        and text.model_type in _DECODERS
-        and (not checkpoint.sees or model.config.model_type in _VISION_MODELS)
-        and not any(kind in rope for kind in ("dynamic", "longrope"))  # These depend on the batch's longest sequence.
-        and not any(getattr(text, name, None) for name in ("final_logit_softcapping", "use_bidirectional_attention"))
-        and len({parameter.device for parameter in model.parameters()}) == 1
-    )
+_BATCHERS: WeakSet["ContinuousBatcher"] = WeakSet()
 
 
 @dataclass(eq=False)
@@ -83,6 +71,9 @@ class ContinuousBatcher(Batcher):
         """Of the waiting jobs, those that are encoded or partly written."""
         self._admitting: list[Job] = []
         self._reply_lengths: deque[int] = deque(maxlen=64)
+        self._most_calls = 0
+        self._cpu_bytes = min(_CPU_STATE_BYTES, _CPU_STATE_SHARE * machine_bytes())
+        _BATCHERS.add(self)
 
     @property
     def load(self) -> int:
@@ -114,10 +105,20 @@ class ContinuousBatcher(Batcher):
     def _measure(self) -> None:
         """Again for each pass, since another model may have come to the same GPU."""
         free = devices.free_bytes(self._device)
-        held = self._cache.bytes_held + self._prefixes.bytes_held
-        state_bytes = _CPU_STATE_BYTES if free is None else _GPU_STATE_SHARE * (free + held)
+        if free is None:
+            self._most_calls = max(self._most_calls, self.load)
+            others = sum(
+                other._bytes_held() for other in _BATCHERS.copy() if other is not self and other._device == self._device
+            )
+            shared = min(self._cpu_bytes, max(_LEAST_STATE_BYTES, _STATE_BYTES_PER_CALL * self._most_calls))
+            state_bytes = max(shared - others, shared / 4)
+        else:
+            state_bytes = _GPU_STATE_SHARE * (free + self._bytes_held())
         self._prefixes.limit(int(state_bytes * _PREFIX_SHARE))
         self._cache.max_bytes = state_bytes * (1 - _PREFIX_SHARE)
+
+    def _bytes_held(self) -> int:
+        return self._cache.bytes_held + self._prefixes.bytes_held
 
     def _widen(self) -> None:
         index = 0

@@ -1,6 +1,7 @@
 """What makes a model faster on the CPU: packed weights, reused memory, and no more threads than cores."""
 
 import ctypes
+import mmap
 import os
 import platform
 from collections.abc import Iterator
@@ -52,19 +53,30 @@ def _can_pack(dtype: torch.dtype) -> bool:
     return False
 
 
-def speed_up(model: torch.nn.Module) -> None:
+def speed_up(model: Any) -> None:
     """Replace the model's linear layers and norms, where the hardware gains by it."""
-    packed = False
+    head, packed = model.get_output_embeddings(), False
     for name in [name for name, _ in model.named_modules()]:  # Each layer is freed as soon as it is replaced.
         module = model.get_submodule(name)
         if type(module) is torch.nn.Linear and module.weight.is_cpu and _can_pack(module.weight.dtype):
             model.set_submodule(name, PackedLinear(module))
             packed = True
+            if module is not head:  # Its weights may also be the embeddings.
+                _discard(module.weight)
         elif type(module).__name__ == "LlamaRMSNorm":
             model.set_submodule(name, FusedNorm(module))
-    if packed:  # While one weight is mapped from its file, the whole file stays in memory.
+    if packed:  # While one weight is mapped from its file, the whole file stays mapped.
         for parameter in model.parameters():
             parameter.data = parameter.data.clone()
+
+
+def _discard(weight: torch.Tensor) -> None:
+    """The pages of a weight that was read from its mapped file would stay in the process until all are packed."""
+    skipped = -weight.data_ptr() % mmap.PAGESIZE
+    length = (weight.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+    if platform.system() == "Linux" and weight.is_contiguous() and length > 0:
+        start = ctypes.c_void_p(weight.data_ptr() + skipped)
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
 def keep_freed_memory() -> None:
@@ -72,6 +84,11 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc" and not {"MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"} & os.environ.keys():
         for option, value in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def return_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

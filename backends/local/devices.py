@@ -12,20 +12,22 @@ logger = logging.getLogger(__name__)
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 ALL_GPUS = "all"
+MEMORY_ADVICE = "Choose a smaller model, or set its bits to 8 or 4, or its device to all"
 
 
 def choose_device(wanted: str = "auto") -> str:
     import torch
 
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if wanted == "cpu":
+        return wanted
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count() or 1)] * torch.cuda.is_available()
+    present = ["cuda"] * bool(gpus) + ["mps"] * torch.backends.mps.is_available() + ["cpu", *gpus]
     if wanted == "auto":
-        chosen = next(device for device, available in present.items() if available)
-        if chosen == "cpu":
+        if present[0] == "cpu":
             _warn_of_idle_gpu()
-        return chosen
-    if not present.get("cuda" if wanted == ALL_GPUS else wanted.split(":")[0]):
-        usable = ", ".join(device for device, available in present.items() if available)
-        raise UserError(f"device={wanted} is not available to torch here. Choose auto or one of: {usable}.")
+        return present[0]
+    if {ALL_GPUS: "cuda", "mps:0": "mps"}.get(wanted, wanted) not in present:
+        raise UserError(f"device={wanted} is not available to torch here. Choose auto or one of: {', '.join(present)}.")
     return wanted
 
 
@@ -54,7 +56,7 @@ def _driver_lists_gpu() -> bool:
 
 
 def choose_precision(wanted: str, device: str, on_gpu: str | None = None) -> str:
-    """Half precision wherever the hardware computes it natively. Emulated, it is slower than float32."""
+    """Half precision wherever it is faster than float32."""
     import torch
 
     if wanted != "auto":
@@ -64,10 +66,12 @@ def choose_precision(wanted: str, device: str, on_gpu: str | None = None) -> str
     if device.startswith("cuda") or device == ALL_GPUS:
         native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
         return on_gpu or ("bfloat16" if native else "float16")
-    if device == "mps":
-        return on_gpu or "float16"
+    if device.startswith("mps"):
+        return on_gpu or "bfloat16"
     features = torch.cpu.get_capabilities()
-    return "bfloat16" if features.get("avx512_bf16") or features.get("amx_bf16") else "float32"
+    # Without AMX, Intel's bfloat16 instructions are slower than its float32 ones. Only AMD has SSE4a.
+    is_faster = features.get("amx_bf16") or (features.get("avx512_bf16") and features.get("sse4a"))
+    return "bfloat16" if is_faster else "float32"
 
 
 def free_bytes(device: Any) -> int | None:

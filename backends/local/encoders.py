@@ -15,7 +15,9 @@ from PIL import Image
 
 from backends.errors import StopRun, UserError
 from backends.local.cpu import releasing_threads
-from backends.local.devices import choose_device
+from backends.local.devices import ALL_GPUS, choose_device
+from backends.local.engine import unload_idle
+from backends.local.loading import load_whole
 from backends.local.weights import model_folder, resolve_revision
 from backends.redaction import describe_error
 
@@ -86,8 +88,10 @@ def _load(kind: str, name: str, revision: str, device: str, dtype: str) -> tuple
     transformers.utils.logging.disable_progress_bar()
     reader, loader = (getattr(transformers, own) for own in _CLASSES[kind])
     folder = model_folder(name, revision)
-    model = loader.from_pretrained(folder, dtype=getattr(torch, dtype))
-    return reader.from_pretrained(folder), model.to(device)
+    if kind == "a judge":
+        unload_idle()
+    model = load_whole(loader, folder, dtype=getattr(torch, dtype))
+    return reader.from_pretrained(folder), model.to("cuda" if device == ALL_GPUS else device)
 
 
 def _unit(vectors: torch.Tensor) -> NDArray[np.float32]:

@@ -11,6 +11,9 @@ import transformers
 
 from backends.errors import UserError
 from backends.local.devices import ALL_GPUS
+from backends.local.settings import LocalSettings
+from backends.local.weights import model_folder
+from backends.local.widening import widened
 
 logger = logging.getLogger(__name__)
 
@@ -57,25 +60,31 @@ def load_processor(folder: Path, sees: bool, arguments: dict[str, Any]) -> Any:
     return processor
 
 
-def load_model(folder: Path, config: Any, device: str, dtype: str, bits: int | None, arguments: dict[str, Any]) -> Any:
+def load_model(settings: LocalSettings, config: Any, device: str) -> Any:
+    folder = model_folder(settings.name, settings.revision, code=settings.trust_remote_code)
     sees, offered = hasattr(config, "vision_config"), getattr(config, "auto_map", {})
     foreign = not type(config).__module__.startswith("transformers.")
     as_text = not sees or (foreign and "AutoModelForImageTextToText" not in offered)
     loader: Any = transformers.AutoModelForCausalLM if as_text else transformers.AutoModelForImageTextToText
-    placement = _placement(config, device, dtype, bits)
-    model, report = loader.from_pretrained(
-        folder, dtype=getattr(torch, dtype), output_loading_info=True, **placement, **arguments
-    )
-    if missing := sorted(report["missing_keys"]):
-        logger.warning(
-            "%s lacks %d weights, such as %s. They are random, so its replies may be worthless.",
-            folder,
-            len(missing),
-            missing[0],
-        )
+    placement = _placement(config, device, settings.dtype, settings.bits)
+    widens = settings.dtype == "float32" and not placement and settings.keeps_16_bits()
+    dtype = config.dtype or config.get_text_config().dtype if widens else getattr(torch, settings.dtype)
+    model = load_whole(loader, folder, dtype=dtype, **placement, **settings.loader_arguments())
     if device == ALL_GPUS and {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
         logger.warning("The GPUs hold only a part of this model, which makes it very slow. Try bits=8 or bits=4.")
-    return (model if placement else model.to(device)).eval()
+    model = model if placement else model.to(device)
+    return widened(model) if widens else model
+
+
+def load_whole(loader: Any, folder: Path, **arguments: Any) -> Any:
+    """transformers would draw the weights that a checkpoint lacks at random. No result here uses a pooler's."""
+    model, report = loader.from_pretrained(folder, output_loading_info=True, **arguments)
+    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
+        raise UserError(
+            f"its files lack {len(missing)} weights of a {type(model).__name__}, such as {missing[0]}. Save or "
+            "download the whole model again, with any adapter merged into it"
+        )
+    return model
 
 
 def _placement(config: Any, device: str, dtype: str, bits: int | None) -> dict[str, Any]:

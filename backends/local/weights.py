@@ -1,5 +1,6 @@
 """Finds a model's files."""
 
+import fnmatch
 import hashlib
 import json
 import re
@@ -113,6 +114,20 @@ def _digest(file: Path, known: diskcache.Cache) -> str:
         with file.open("rb") as stream:
             known[key] = hashlib.file_digest(stream, "sha256").hexdigest()
     return str(known[key])
+
+
+def stored_bytes(name: str, revision: str | None = None) -> int:
+    """The size of the model's weights. Where they are not here yet, the hub is asked. 0 if it does not say."""
+    from huggingface_hub import list_repo_tree
+
+    folder = model_folder(name, revision, weights=False)
+    sizes = {file.name: file.stat().st_size for file in folder.iterdir() if file.is_file()}
+    if not Path(name).expanduser().is_dir() and not _is_complete(folder, weights=True):
+        with suppress(Exception):  # The download will report it.
+            sizes = {file.path: getattr(file, "size", 0) for file in list_repo_tree(name, revision=folder.name)}
+    # Mistral's repositories hold the same weights again, for its own code.
+    totals = (sum(sizes[file] for file in fnmatch.filter(sizes, own) if "consolidated" not in file) for own in _WEIGHTS)
+    return next(filter(None, totals), 0)
 
 
 def crop_size(name: str, revision: str | None = None) -> dict[str, int] | None:

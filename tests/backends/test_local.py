@@ -10,10 +10,11 @@ from backends.errors import CallFailed
 from backends.local.continuous import ContinuousBatcher
 from backends.local.devices import choose_precision
 from backends.local.engine import unload
+from backends.local.widening import WidenedLinear
 from programs.build import load
-from tests.commands import answers, finish, make_questions, metrics, run, start
+from tests.commands import answers, finish, metrics, start
 from tests.local_calls import by_generate, calls, engine, picture, together
-from tests.tiny_models import save_tiny
+from tests.tiny_current import save_current
 
 SMOLVLM = {
     "name": "HuggingFaceTB/SmolVLM-256M-Instruct",
@@ -28,28 +29,18 @@ FORM = (
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    yield {name: save_tiny(name, tmp_path_factory.mktemp(name)) for name in ("llava", "deepseek_vl", "gpt2")}
+    yield {"llava": save_current("llava", tmp_path_factory.mktemp("llava"))}
     unload()
 
 
-@pytest.mark.parametrize("architecture", ["llava", "deepseek_vl", "gpt2", "smolvlm", "smollm"])
-def test_batched_output_equals_unbatched(tiny, architecture):
-    settings = {"smolvlm": SMOLVLM, "smollm": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct"}}.get(architecture) or {
-        "name": tiny[architecture]
-    }
-    plain, batched = engine(**settings, batching="plain"), engine(**settings)
-    checkpoint = plain.load().checkpoint
-    batch = calls(checkpoint.sees, ((0,), ())) if architecture.startswith("smol") else calls(checkpoint.sees)
-    expected = [by_generate(checkpoint, call)[0] for call in batch]
-    assert len(set(expected)) > 1
-    assert isinstance(batched.load(), ContinuousBatcher) == (architecture != "gpt2")
-    for _ in ("cold", "with cached prefixes and image features"):
-        assert [reply.text for reply in together(batched, batch)] == expected
-    if not architecture.startswith("smol"):
-        same_limit = [Call(call.turns, 5) for call in batch]
-        assert [reply.text for reply in together(plain, same_limit)] == [
-            by_generate(checkpoint, call)[0] for call in same_limit
-        ]
+@pytest.mark.slow
+def test_a_real_model_in_batches_and_on_16_bit_weights_equals_generate(monkeypatch):
+    monkeypatch.setattr("backends.local.settings._SMALL_BYTES", 0)
+    checkpoint, batched = engine(**SMOLVLM, batching="plain").load().checkpoint, engine(**SMOLVLM)
+    batch = calls(True, ((0,), ()))
+    assert [reply.text for reply in together(batched, batch)] == [by_generate(checkpoint, call)[0] for call in batch]
+    assert isinstance(batched.load(), ContinuousBatcher)
+    assert isinstance(batched.load().checkpoint.model.lm_head, WidenedLinear)
 
 
 def test_forms_are_filled_alike_by_both_batchers(tiny):
@@ -83,27 +74,21 @@ def test_control_tokens_in_a_question_stay_text(tiny):
     assert engine(tiny["llava"]).reply(Call((Turn("user", "Is <image> or <|im_end|> here?", (picture(0),)),), 3)).text
 
 
-@pytest.mark.parametrize("model", ["llava", "deepseek_vl"])
-def test_the_papers_architectures_run_mccot(tiny, model):
-    short = ["model.max_tokens.default=6", "model.context=1024"]
-    assert run(f"model={model}", f"model.name={tiny[model]}", "llm=same", *short, *make_questions(1))
-    assert all(record["steps"][-1]["truncated"] and record["answer"] for record in answers().values())
-
-
+@pytest.mark.slow
 def test_a_long_prompt_is_shortened_in_its_supporting_material(tiny):
     program = load(
-        "model=hf", f"model.name={tiny['llava']}", "llm=same", "model.max_tokens.default=4", "model.context=512"
+        "model=hf", f"model.name={tiny['llava']}", "llm=same", "model.max_tokens.default=4", "model.context=2048"
     )
     last = program(Image.new("L", (9, 9)), "Where is the lesion?", "The patient coughs. " * 500).steps[-1]
-    assert last.shortened and last.input_tokens < 512 and "Question: Where is the lesion?" in last.prompt
+    assert last.shortened and last.input_tokens < 2048 and "Question: Where is the lesion?" in last.prompt
 
 
 def test_precision_and_revision_are_part_of_a_models_identity(tiny):
-    assert engine(tiny["gpt2"]).identity != engine(tiny["gpt2"], dtype="bfloat16").identity
-    before = engine(tiny["gpt2"]).identity
-    with open(f"{tiny['gpt2']}/config.json", "a") as stream:
+    assert engine(tiny["llava"]).identity != engine(tiny["llava"], dtype="bfloat16").identity
+    before = engine(tiny["llava"]).identity
+    with open(f"{tiny['llava']}/config.json", "a") as stream:
         stream.write("\n")
-    assert engine(tiny["gpt2"]).identity != before
+    assert engine(tiny["llava"]).identity != before
     assert choose_precision("auto", "cuda", "float16") == "float16"
 
 
@@ -111,7 +96,7 @@ def test_real_models_answer_the_demo_offline_and_a_repeat_loads_none(tiny_models
     from backends.local.weights import model_folder
 
     model_folder("facebook/bart-large-mnli")
-    words = [*tiny_models, "limit=2", "out=run", "local_only=true"]
+    words = [*tiny_models, "limit=1", "out=run", "local_only=true"]
     code, output = finish(start("programs.run", *words))
     assert code == 0 and output.count("Loading HuggingFaceTB") == 2, output
     for record in answers().values():

@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,10 +17,11 @@ from backends.calls import Call, Picture, Turn
 from backends.errors import StopRun, UserError
 from backends.imaging.images import png_url
 from backends.local import cpu, devices
-from backends.local.checkpoint import Checkpoint
-from backends.local.continuous import ContinuousBatcher, supports
+from backends.local.continuous import ContinuousBatcher
+from backends.local.encoders import entailment
 from backends.local.engine import LocalSettings, unload
 from backends.local.loading import load_processor
+from backends.local.memory import check_memory
 from backends.local.padded import PaddedBatcher
 from backends.local.weights import model_folder
 from tests.local_calls import at_once, by_generate, calls, engine
@@ -40,6 +43,7 @@ def edited(source, folder, **changes):
     return str(Path(folder).absolute())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [8, 4])
 def test_the_language_model_alone_is_quantized_and_answers(tiny, bits):
     rounded = engine(tiny["gemma3"], bits=bits)
@@ -73,18 +77,75 @@ def test_a_model_spread_over_devices_answers_alike_in_plain_batches(tiny, monkey
 
     expected = engine(tiny["qwen3"]).reply(HELLO).text
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", spread)
-    checkpoint = Checkpoint(Path(tiny["qwen3"]), LocalSettings(tiny["qwen3"], dtype="float32"), "all")
-    assert not supports(checkpoint) and at_once(PaddedBatcher(checkpoint, 2), [HELLO])[0].text == expected
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    batcher = engine(tiny["qwen3"], device="all").load()
+    assert isinstance(batcher, PaddedBatcher) and at_once(batcher, [HELLO])[0].text == expected
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(UserError, match="device=all is not available"):
         devices.choose_device("all")
 
 
-def test_gemma_is_kept_from_float16(tiny, monkeypatch, caplog):
-    with monkeypatch.context() as old_gpu:
-        old_gpu.setattr(torch.cuda, "is_available", lambda: True)
-        old_gpu.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
-        assert [LocalSettings(tiny[name]).pinned().dtype for name in ("qwen3", "gemma3")] == ["float16", "float32"]
+@pytest.fixture
+def one_old_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=16e9))
+
+
+@pytest.mark.parametrize(
+    ("config", "dtype"),
+    [
+        ({"model_type": "qwen3"}, "float16"),
+        ({"model_type": "llava", "text_config": {"vocab_size": 32064}}, "float16"),
+        ({"model_type": "qwen2_5_vl"}, "float32"),
+        ({"model_type": "gemma2"}, "float32"),
+        ({"model_type": "glm4"}, "float32"),
+        ({"model_type": "gemma3", "text_config": {"hidden_size": 2560}}, "float32"),
+        ({"model_type": "internvl", "text_config": {"model_type": "qwen2"}}, "float32"),
+    ],
+)
+def test_without_bfloat16_only_models_that_stay_in_its_range_get_float16(config, dtype, one_old_gpu):
+    Path("config.json").write_text(json.dumps(config))
+    assert LocalSettings(".").pinned().dtype == dtype
+    assert LocalSettings(".", dtype="float16").pinned().dtype == "float16"
+
+
+@pytest.mark.parametrize(
+    ("features", "dtype"),
+    [
+        ("avx512_bf16 amx_bf16", "bfloat16"),
+        ("avx512_bf16 sse4a", "bfloat16"),
+        ("avx512_bf16", "float32"),
+        ("sse4a", "float32"),
+    ],
+)
+def test_a_cpu_gets_its_faster_type_and_a_mac_bfloat16(features, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features.split(), True))
+    assert [devices.choose_precision("auto", device) for device in ("cpu", "mps")] == [dtype, "bfloat16"]
+
+
+@pytest.mark.parametrize("device", ["cuda:7", "cuda:1", "cuda:x", "gpu", "mps"])
+def test_a_device_that_is_not_there_is_refused_before_any_download(device, one_old_gpu):
+    with pytest.raises(UserError, match=f"device={device} is not available.*cuda:0"):
+        engine("nobody/nothing", device=device)
+
+
+def test_models_that_cannot_fit_are_refused_before_their_weights_download(tiny, tmp_path, monkeypatch, one_old_gpu):
+    snapshot = Path(edited(tiny["qwen3"], "a" * 40, dtype="bfloat16"))
+    (snapshot / "model.safetensors").unlink()
+    listed = [SimpleNamespace(path=name, size=7e9) for name in ("model.safetensors", "consolidated.safetensors")]
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: str(snapshot / "config.json"))
+    monkeypatch.setattr("huggingface_hub.list_repo_tree", lambda *_, **__: listed)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=8e9))
+    large = LocalSettings("someone/large", device="cpu", dtype="float32")
+    with pytest.raises(
+        UserError, match=r"need 9\.2 GB, and this machine has 8\.0\. Try model=smolvlm llm=smollm_small"
+    ):
+        check_memory([large])
+    check_memory([replace(large, bits=4), replace(large, device="cuda")])
+    with pytest.raises(UserError, match="need 16.2 GB, and device=cuda:0 has 16.0.*bits"):
+        check_memory([replace(large, device="cuda", batching="plain")])
 
 
 @pytest.mark.parametrize(
@@ -159,9 +220,11 @@ def test_original_formats_point_to_their_conversions(tiny, config, advice):
     assert "upgrade" not in str(caught.value)
 
 
-def test_weights_that_a_checkpoint_lacks_are_reported(tiny, caplog):
-    engine(edited(tiny["qwen3"], "biased", attention_bias=True)).load()
-    assert "lacks 8 weights" in caplog.text
+def test_weights_that_a_checkpoint_lacks_stop_the_run(tiny):
+    with pytest.raises(StopRun, match="lack 8 weights"):
+        engine(edited(tiny["qwen3"], "biased", attention_bias=True)).reply(HELLO)
+    with pytest.raises(StopRun, match="as a judge.*lack 1 weights"):
+        entailment([("Yes", "No")], tiny["qwen3"], None, "cpu", "float32")
 
 
 @pytest.mark.parametrize("size", [(90, 40), (31, 64), (48, 48)])
@@ -192,6 +255,7 @@ def test_other_weights_with_the_same_sizes_and_dates_are_another_model(tiny):
     assert saved(weights).identity == first.identity
 
 
+@pytest.mark.slow
 def test_images_are_resized_by_pillow_although_torchvision_is_there():
     folder = model_folder("HuggingFaceTB/SmolVLM-256M-Instruct")
     one_tile = {"do_image_splitting": False, "size": {"longest_edge": 512}}
@@ -201,13 +265,14 @@ def test_images_are_resized_by_pillow_although_torchvision_is_there():
     assert torch.equal(*(own([image], return_tensors="pt")["pixel_values"] for own in (ours, pillow)))
 
 
-@pytest.mark.parametrize("change", ["none", "gone", "other result"])
-def test_private_operators_are_used_only_while_they_work(change, monkeypatch):
+@pytest.mark.parametrize("change", ["none", "missing", "other result"])
+def test_private_operators_are_used_only_while_they_work(tiny, change, monkeypatch):
     if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         pytest.skip("this processor gains nothing by packing")
-    stand_ins = {"gone": None, "other result": lambda inputs, *_: inputs.new_zeros(1, 3, 24)}
+    stand_ins = {"missing": None, "other result": lambda inputs, *_: inputs.new_zeros(1, 3, 24)}
     if change != "none":
         monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", stand_ins[change])
     monkeypatch.setattr(cpu, "_can_pack", cpu._can_pack.__wrapped__)
-    cpu.speed_up(model := torch.nn.Sequential(torch.nn.Linear(4, 4)))
-    assert isinstance(model[0], cpu.PackedLinear) == (change == "none")
+    assert isinstance(engine(tiny["qwen3"], context=len(change)).load().checkpoint.model.lm_head, cpu.PackedLinear) == (
+        change == "none"
+    )

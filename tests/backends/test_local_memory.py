@@ -13,12 +13,14 @@ from backends.calls import Call, Turn
 from backends.errors import CallFailed, StopRun
 from backends.local import devices
 from backends.local import engine as engines
+from backends.local.batcher import Job
 from backends.local.engine import unload
 from backends.local.kv_cache import Bucket, CacheFull, KVCache
 from backends.local.scheduler import SCHEDULER
 from tests.local_calls import at_once, calls, engine
 from tests.tiny_current import save_current, small_tokenizer
 
+pytestmark = pytest.mark.slow
 BYTES_PER_TOKEN = 4 * 2**19
 """Each token stands for four of LLaVA-7B's, which take half a mebibyte each."""
 
@@ -160,6 +162,23 @@ def test_a_call_that_is_too_large_fails_alone_and_leaves_the_batch_size(tiny, ba
     with pytest.raises(CallFailed, match="OutOfMemoryError.*bits"):
         at_once(batcher, [*small, Call((Turn("user", "lung " * 400),), 2)])
     assert batcher.batch_size == 4
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "MPS backend out of memory (MPS allocated: 9.0 GB)",
+        "Invalid buffer size: 14.39 GB",
+        "Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "DefaultCPUAllocator: not enough memory: you tried to allocate 1073741824 bytes.",
+    ],
+)
+def test_each_librarys_words_for_a_lack_of_memory_halve_the_batch(tiny, words):
+    batcher = engine(tiny).load()
+    batcher.recover([Job(call) for call in calls(False)], RuntimeError(words))
+    assert batcher.batch_size == 3
 
 
 def test_a_working_model_makes_way_while_another_loads(tiny, card, monkeypatch):

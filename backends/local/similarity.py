@@ -1,1 +1,0 @@
-from backends.local.encoders import rank_by_similarity as rank_by_similarity
