@@ -7,14 +7,18 @@ import logging
 import os
 import signal
 import sys
+import textwrap
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
+from pathlib import Path
 from typing import NoReturn
 
 from backends.errors import UserError
 from backends.redaction import redact
+from eval.runs.finding import find_run
 
+CONF = Path(__file__).parent.parent / "conf"
 NOTICE = "For research, not for diagnosis."
 _INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
@@ -57,6 +61,8 @@ def run_command(main: Callable[[], bool]) -> NoReturn:
     except KeyboardInterrupt:
         logger.info("\nInterrupted. What was finished is saved, and the same command resumes.")
         code = _INTERRUPTED
+    except BrokenPipeError:  # As in `mccot runs | head`.
+        code = 1
     except OSError as error:
         logger.error("%s. Check the path, its permissions and the free space, then repeat the command.", error)
         code = 1
@@ -66,11 +72,21 @@ def run_command(main: Callable[[], bool]) -> NoReturn:
     os._exit(code)  # A normal exit would wait for the calls in flight, whose replies nobody will store.
 
 
-def parser(module: str, description: str) -> argparse.ArgumentParser:
+def parser(module: str, description: str, groups: Sequence[str] = ()) -> argparse.ArgumentParser:
+    """`description` holds a few examples. The help lists the choices in each of `groups`, such as `model`."""
+    choices = [
+        textwrap.fill(
+            ", ".join(sorted(file.stem for file in (CONF / group).glob("*.yaml"))),
+            width=110,
+            initial_indent=f"  {group + '=':13}",
+            subsequent_indent=" " * 15,
+        )
+        for group in groups
+    ]
     return argparse.ArgumentParser(
-        f"python -m {module}",
+        sys.argv[0] if sys.argv[0].startswith("mccot ") else f"python -m {module}",
         description=description,
-        epilog=NOTICE,
+        epilog="\n".join(["choices:", *choices, ""] * bool(choices) + [NOTICE]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
 
@@ -83,16 +99,16 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 
 def paths_and_options(words: Sequence[str], defaults: dict[str, str]) -> tuple[list[str], dict[str, str]]:
-    """Tell `key=value` options from paths, for the commands that need no Hydra config."""
+    """Tell `key=value` options from runs, for the commands that need no Hydra config."""
     paths, options = [], dict(defaults)
     for word in words:
         key, equals, value = word.partition("=")
         if equals and key in defaults:
             options[key] = value
-        elif equals and not os.path.exists(word):  # noqa: PTH110
+        elif equals and not os.path.exists(word):
             raise UserError(
                 f"There is no setting {key}.{nearest(key, defaults)} This command takes: {', '.join(defaults)}."
             )
         else:
-            paths.append(word)
+            paths.append(word if os.path.exists(word) else str(find_run(word)))
     return paths, options

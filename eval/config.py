@@ -40,6 +40,8 @@ class Config(ModelSettings, frozen=True):
 
     resolved: dict[str, Any] = Field(repr=False)
     """All settings as they were typed, which is how run.json stores them."""
+    overrides: list[str] = Field([], repr=False)
+    """The words of the command."""
     choices: dict[str, str | None]
     """The option that was chosen in each group, such as `model`."""
     judge: JudgeConfig
@@ -73,7 +75,7 @@ class Config(ModelSettings, frozen=True):
             for parent in parents:
                 group = group[parent]
             group[last] = value
-        return self.of(settings)
+        return self.of(settings).model_copy(update={"overrides": self.overrides})
 
 
 class RunConfig(Config, frozen=True):

@@ -1,5 +1,6 @@
 """From `key=value` words to a command's typed settings, through Hydra."""
 
+import json
 import re
 import sys
 import threading
@@ -22,21 +23,24 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel
 
 from backends.errors import UserError
-from backends.redaction import is_credential
+from backends.redaction import is_credential, is_masked
 from backends.validation import VERBATIM
+from eval.command import CONF as CONF
 from eval.command import nearest, parser
 from eval.config import Config
 from eval.records import Settings, flattened
 
 Kind = TypeVar("Kind", bound=Config)
 
-CONF = Path(__file__).parent.parent / "conf"
 _GROUPS = ("model", "llm", "judge", "method", "prompts", "dataset", "executor", "experiment", "optimizer", "reflection")
 _composing = threading.Lock()
 
 
-def compose(kind: type[Kind], words: Sequence[str], config_dir: str | None = None) -> Kind:
-    """The settings of `kind.yaml` under `words`, of which the last wins. `config_dir` holds further choices."""
+def compose(kind: type[Kind], words: Sequence[str], config_dir: str | None = None, stored: Settings | None = None) -> Kind:
+    """The settings of `kind.yaml` under `words`, of which the last wins.
+
+    `config_dir` holds further choices. A run's `stored` settings take the place of the defaults.
+    """
     if stray := [word for word in words if not isinstance(word, str) or "=" not in word and word[:1] != "~"]:
         raise UserError(f'Give each setting as text by itself, as in "limit=50", not {stray[0]!r}.')
     with _explained():
@@ -44,6 +48,8 @@ def compose(kind: type[Kind], words: Sequence[str], config_dir: str | None = Non
         if sweeping := [own for own in overrides if own.is_sweep_override()]:
             raise UserError(f"{sweeping[0].input_line} gives several values. Add --multirun, or put them in [ ].")
         settings = _chosen(kind.yaml, {own.key_or_group: own.value() for own in overrides}, config_dir)
+        if stored:
+            _restore(settings, stored, kind, rechosen={own.key_or_group for own in overrides} & set(_GROUPS))
         for override in overrides:
             if override.key_or_group not in _GROUPS:
                 value = None if override.is_delete() else override.value()
@@ -56,7 +62,9 @@ def compose(kind: type[Kind], words: Sequence[str], config_dir: str | None = Non
             and not _is_text(kind, key)
         ):
             raise _key_refused(key)
-    return kind.of(resolved)
+        if stored and is_masked(value):
+            raise UserError(f"The run did not store {key}, which may hold a key. Type it again: {key}=...")
+    return kind.of(resolved).model_copy(update={"overrides": list(words)})
 
 
 def method_config(choice: str, config: Config) -> Settings:
@@ -87,7 +95,8 @@ def sweep(kind: type[Kind], words: Sequence[str], config_dir: str | None = None)
 def from_command_line(kind: type[Kind], description: str = "") -> list[Kind]:
     """The settings of each run that the command line asks for, all checked before any starts."""
     module = "optimize.run" if kind.yaml == "optimize" else f"programs.{kind.yaml}"
-    arguments = parser(module, description)
+    groups = ("optimizer",) * (kind.yaml == "optimize") + ("model", "llm", "method", "dataset", "prompts", "judge")
+    arguments = parser(module, description, groups + ("experiment",) * (kind.yaml == "run"))
     arguments.add_argument("words", nargs="*", metavar="key=value")
     arguments.add_argument("-m", "--multirun", action="store_true", help="one run for each value of key=a,b")
     arguments.add_argument("-c", "--cfg", nargs="?", const="job", choices=["job"], help="print every setting, and stop")
@@ -155,6 +164,18 @@ def _hydra(name: str, groups: tuple[tuple[str, str], ...], config_dir: str | Non
     return settings | {"choices": choices}, [
         f"{key}={value}" for key, value in (own["sweeper"]["params"] or {}).items()
     ]
+
+
+def _restore(settings: DictConfig, stored: Settings, kind: type[Config], rechosen: set[str]) -> None:
+    """A setting that a group did not have then keeps its type's default, which is how the run began."""
+    # Stored text is never an interpolation, which could read the environment.
+    stored = json.loads(re.sub(r"(\\*)\$\{", r"\1\1\\\\${", json.dumps(stored)))
+    for name in stored.keys() & set(settings) - rechosen - {"choices"}:
+        value = stored[name]
+        if isinstance(value, dict):
+            value = {key: own for key, own in value.items() if list(_types(kind, [name, key]))}
+        settings[name] = value if name in _GROUPS else OmegaConf.merge(settings[name], value) if isinstance(value, dict) else value
+    settings.choices.update({name: own for name, own in stored["choices"].items() if name not in (*rechosen, "experiment")})
 
 
 def _set(settings: DictConfig, key: str, value: Any, kind: type[Config], adds: bool) -> None:

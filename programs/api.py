@@ -14,6 +14,7 @@ from eval.analysis.differences import compare_runs
 from eval.config import RunConfig
 from eval.export import answer_rows
 from eval.runs import experiment
+from eval.runs.finding import find_run
 from eval.runs.plan import Plan
 from eval.runs.store import RunFolder
 from eval.settings import compose
@@ -58,7 +59,7 @@ def run(*settings: str, method: AnyMethod | None = None) -> Run:
 
 def open_run(path: str | Path) -> Run:
     """A run folder that was made before."""
-    folder = RunFolder(path)
+    folder = RunFolder(find_run(path))
     return Run(folder.path.absolute(), folder.metrics, list(answer_rows(folder)))
 
 
@@ -70,4 +71,4 @@ def compare(*runs: Run | str | Path, shared: bool = False) -> pd.DataFrame:
                 f"{own.path} has been run again with another limit or judge since this result was made. Repeat the "
                 "run that you mean, which costs no call, or give each of them an out= of its own."
             )
-    return pd.DataFrame(compare_runs([Path(own) for own in runs], shared=shared))
+    return pd.DataFrame(compare_runs([find_run(own) for own in runs], shared=shared))

@@ -21,20 +21,22 @@ from eval.settings import compose
 _HELP = """Answers one question about one or several images, showing each stage as it finishes. The question may be any
 text. An image may be a folder with a DICOM series, or a NIfTI file.
 
+  mccot ask scan.dcm "Which organ is shown?"
+  mccot ask series/ "Is there a nodule?" image.window=lung model=gemini llm=same
+
   context="..."      the patient's history
   options="CT|MRI"   for multiple choice
   image.window=lung  or bone, brain, soft_tissue, [centre,width]
   image.frame=3      for a file of several frames (default: the middle one)
   image.slices=6     of a volume, or a list such as [40,44]
   cases.path=FILE    solved cases, for method=mccot_cases
-  out=FILE           ends in .json or .html
-and model=, llm=, method= and prompts= as for programs.run."""
+  out=FILE           ends in .json or .html"""
 _FREE_TEXT = ("context", "options")
 """These do not go through Hydra."""
 
 
 def main() -> bool:
-    arguments = parser("programs.ask", _HELP)
+    arguments = parser("programs.ask", _HELP, ("model", "llm", "method", "prompts"))
     arguments.add_argument("image", metavar="IMAGE")
     arguments.add_argument("words", nargs="+", metavar='[IMAGE ...] "QUESTION" [key=value ...]')
     parsed = arguments.parse_args()

@@ -4,7 +4,12 @@ from eval.command import run_command
 from eval.config import RunConfig
 from eval.settings import from_command_line
 
-_HELP = "Answers a dataset, scores it and logs it to MLflow. The same command resumes."
+_HELP = """Answers a dataset, scores it and logs it to MLflow. The same command resumes.
+
+  mccot run                                             the demo, with small local models
+  mccot run model=llava llm=gpt35 dataset=slake         the paper's models
+  mccot run dataset=file dataset.path=questions.xlsx    your own questions
+  mccot run -m method=direct,mccot limit=100 dataset=slake dry_run=true    the calls and cost of two runs"""
 
 
 def main() -> bool:

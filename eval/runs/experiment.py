@@ -1,6 +1,7 @@
 """A run from start to finish: check, resume, answer, score and track."""
 
 import logging
+import threading
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -11,10 +12,11 @@ from backends.errors import StopRun, UserError
 from backends.local.engine import partly_done, unload
 from backends.prompting.adapter import JOINED
 from backends.roles import Models
-from backends.steps import watching
+from backends.steps import Step, watching
 from eval.config import Config
 from eval.grading.answer import needs_judge
 from eval.grading.judges import Judge, open_judge
+from eval.grading.metrics import leading
 from eval.outputs import input_files
 from eval.preflight import preflight
 from eval.privacy import check_share
@@ -23,6 +25,7 @@ from eval.runs import summary
 from eval.runs.estimate import affordable_concurrency
 from eval.runs.plan import Plan, set_apart
 from eval.runs.progress import Work, progress_bar
+from eval.runs.provenance import keep_files_read, record_origin
 from eval.runs.resuming import adopt, refresh
 from eval.runs.runner import answer_locally, stop_reason
 from eval.runs.scoring import is_scored, score_run
@@ -119,7 +122,7 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
             folder.forget_scores()
         folder.begin(
             identity,
-            settings=config.resolved,
+            settings=plan.as_begun.resolved,
             labels=plan.labels,
             imported=False,
             inputs=input_files(config.resolved),
@@ -132,6 +135,8 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
             left_out=plan.dataset.left_out,
             question_ids=ids,
         )
+        if pending or "command" not in folder.manifest:
+            record_origin(folder, config, plan.recipe)
         if pending and plan.siblings:
             adopt(folder, plan.siblings, identity, pending)
             pending = plan.pending()
@@ -140,6 +145,7 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
             refresh(folder, questions)
         if pending:
             answer_pending(plan, models, pending, budget)
+            keep_files_read(folder)
         yield judge
 
 
@@ -160,7 +166,8 @@ def _score(folder: RunFolder, judge: Judge | None, config: Config, anew: bool) -
     changed["choices"] = {**stored["choices"], "judge": config.choices["judge"]}
     if config.share is not None:
         changed["share"] = config.share
-    folder.update(settings=stored | changed)
+    first = leading([Question.of(result) for result in folder.results()], judged=judge is not None)[0]
+    folder.update(settings=stored | changed, leading=first.name)
 
 
 def _is_complete(folder: RunFolder, judge: Judge | None) -> bool:
@@ -178,8 +185,17 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
     times = [stage.times for stage in plan.program.stages().values()]
     work = Work(len(pending), sum((fewest + (most or 2 * fewest + 1)) / 2 for fewest, most in times), partly_done)
     progress = progress_bar(total, total - len(pending), lambda: {"calls": budget.calls, "failed": failed}, work)
+    paying = threading.Lock()
+
+    def watch(step: Step) -> None:
+        """A question that is in flight at a kill has no line, but its calls were billed."""
+        work.step(step)
+        if step.paid:
+            with paying:
+                folder.payments.append({"paid": step.paid})
+
     try:
-        with progress as bar, watching(work.step), closing(_results(plan, models, pending, budget)) as results:
+        with progress as bar, watching(watch), closing(_results(plan, models, pending, budget)) as results:
             for result in results:
                 if reason := stop_reason(result):
                     stopped = stopped or reason

@@ -35,8 +35,15 @@ class Plan:
         return self.recipe.build()
 
     @cached_property
+    def as_begun(self) -> RunConfig:
+        """`config`, but that a run from before the survey goes on without it."""
+        old = self.folder.exists and self.folder.manifest.get("before_survey")
+        typed = any(word.startswith("image.survey=") for word in self.config.overrides)
+        return self.config.changed({"image.survey": False}) if old and not typed else self.config
+
+    @property
     def view(self) -> View:
-        return self.config.image
+        return self.as_begun.image
 
     @cached_property
     def sample(self) -> Dataset:
@@ -45,7 +52,7 @@ class Plan:
     @cached_property
     def held_out(self) -> HeldOut:
         return hold_out(
-            self.recipe.tuned_on, self.sample.questions, self.view, self.config.keep_tuned_on, self.sample.own_paths
+            self.recipe.tuned_on, self.sample.questions, self.config.image, self.config.keep_tuned_on, self.sample.own_paths
         )
 
     @cached_property
@@ -104,7 +111,7 @@ class Plan:
         return former if former.exists else named(self.labels)
 
     def identity(self, models: Models) -> dict[str, Any]:
-        return identity_of(self.config, self.recipe, self.dataset.fingerprint, models)
+        return identity_of(self.as_begun, self.recipe, self.dataset.fingerprint, models)
 
     def pending(self) -> list[Question]:
         """The questions with no answer yet, or with a failed one."""

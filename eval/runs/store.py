@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib import metadata
@@ -20,6 +20,10 @@ from eval.records import Grade, Result, Score, flattened
 from eval.runs.prompt_sources import marks_of
 
 FORMAT_VERSION = 1
+OWN_FILES = (
+    *("answers.jsonl", "grades.jsonl", "scores.jsonl", "payments.jsonl", "metrics.json", "cache_keys.txt"),
+    *("source", "run.json", ".lock"),
+)
 _PACKAGES = ("mccot", "dspy", "litellm", "transformers", "torch", "pillow", "pydicom", "mlflow", "hydra-core")
 
 
@@ -29,6 +33,8 @@ class RunFolder:
         self.answers: Journal[Result] = Journal(self.path / "answers.jsonl")
         self.grades: Journal[Grade] = Journal(self.path / "grades.jsonl")
         self.scores: Journal[Score] = Journal(self.path / "scores.jsonl")
+        self.payments: Journal[dict[str, float | None]] = Journal(self.path / "payments.jsonl")
+        self.cache_keys = self.path / "cache_keys.txt"
 
     @property
     def exists(self) -> bool:
@@ -38,8 +44,7 @@ class RunFolder:
     def manifest(self) -> dict[str, Any]:
         if not self.exists:
             raise UserError(
-                f"{self.path} is not a run folder: it has no run.json. Make one with programs.run, or from a file of "
-                "predictions with eval.score."
+                f"{self.path} is not a run folder: it has no run.json. `mccot runs` lists the runs."
             )
         manifest = self._read_json("run.json")
         if manifest.get("format_version") != FORMAT_VERSION:
@@ -47,21 +52,34 @@ class RunFolder:
                 f"{self.path} has format version {manifest.get('format_version')}, and this release reads version "
                 f"{FORMAT_VERSION}. Upgrade MC-CoT."
             )
+        if "image" in manifest.get("identity", {}) and "survey" not in manifest["settings"]["image"]:
+            # It began before whole studies were surveyed, and is drawn and resumed as it began.
+            manifest["settings"]["image"]["survey"] = manifest["identity"]["image"]["survey"] = False
+            manifest["before_survey"] = True
         return manifest
 
     @property
     def metrics(self) -> dict[str, Any]:
         if self.manifest and not (self.path / "metrics.json").is_file():
             raise UserError(
-                f"{self.path} is not scored yet. Repeat the command that started it, or: python -m "
-                f"eval.score {self.path}"
+                f"{self.path} is not scored yet. Repeat the command that started it, or: mccot score {self.path}"
             )
         return self._read_json("metrics.json")
+
+    @property
+    def is_running(self) -> bool:
+        if (self.path / ".lock").exists():
+            try:
+                with suppress(PermissionError), FileLock(self.path / ".lock", timeout=0):
+                    pass
+            except Timeout:
+                return True
+        return False
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the folder's only writer. The system frees the lock when its process ends, however it ends."""
-        lock = FileLock(self.path / ".lock", timeout=0)
+        lock = FileLock(self.path / ".lock", timeout=0.2)  # `is_running` holds it for a moment.
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -95,6 +113,7 @@ class RunFolder:
                 "format_version": FORMAT_VERSION,
                 "id": uuid.uuid4().hex,
                 "created": created,
+                "made_folder": {path.name for path in self.path.iterdir()} <= {".lock", "cache_keys.txt"},
                 "packages": _versions(),
             }
         self.update(identity=identity, **details)
@@ -117,6 +136,7 @@ class RunFolder:
     def repair(self) -> None:
         self.answers.repair()
         self.grades.repair()
+        self.payments.repair()
 
     def update(self, **details: Any) -> None:
         self.manifest = without_secrets({**self.manifest, **details})
