@@ -61,7 +61,7 @@ def recipe_of(config: Config, method: AnyMethod | None = None) -> Recipe:
     )
     program = build()
     _check_limits(config, program)
-    idle = bool(variant.instructions) and not variant.instructions.keys() & program.stages().keys()
+    idle = bool(variant.instructions) and not variant.instructions.keys() & stage_prompts(program).keys()
     notes = [
         f"The prompt variant {variant.name} changes no stage of {recipe.label or config.choices['method']}."
     ] * idle
@@ -219,7 +219,8 @@ def _target_of(choice: str) -> str:
 @cache
 def _known_stages() -> frozenset[str]:
     targets = {_target_of(choice) for choice in _shipped()}
-    return frozenset(name for target in targets if is_shipped(target) for name in locate(target)().stages())
+    programs = [Method().surveyor(), *(locate(target)() for target in targets if is_shipped(target))]
+    return frozenset(stage.name for program in programs for stage in program.predictors())
 
 
 def _as_list(value: Any) -> list[str]:

@@ -1,18 +1,19 @@
 """What all methods share."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, astuple
+from types import MappingProxyType
 from typing import Any
 
 import dspy
 from pydantic_core import to_jsonable_python
 
 from backends.errors import UserError
-from backends.imaging.images import ImageSource, View, load_scan
+from backends.imaging.images import ImageSource, Scan, View
 from backends.limits import check_question
-from backends.prompting.message_images import as_image, groups_in
+from backends.prompting.message_images import Images, as_image, groups_in
 from backends.roles import MLLM, Models, model_for
 from backends.steps import Step, recording
 from programs.confidence import Confidence, from_samples, stated_or_from_tokens
@@ -20,15 +21,18 @@ from programs.custom.files import files_read
 from programs.follow_up import follow_up
 from programs.query import Options, Query
 from programs.stage import Stage
+from programs.survey import Survey
 from programs.voting import draw_samples
+
+AnyImage = ImageSource | dspy.Image | Scan
 
 
 class Method(dspy.Module):
     """A way of answering a question about an image.
 
     `forward(image, question)` is given a `Query`, and returns a prediction with `answer` and perhaps `rationale`.
-    Calling the program also accepts a path, a PIL image, an array or a list of those as the image. It adds to the
-    prediction the `steps` that were made, and the `record` that a run stores of it.
+    Calling the program also accepts a path, a PIL image, an array, a `Scan` or a list of those as the image. It adds
+    to the prediction the `steps` that were made, and the `record` that a run stores of it.
     """
 
     shows_cases = False
@@ -38,10 +42,12 @@ class Method(dspy.Module):
     models: Models | None = None
     """Set by `programs.build.load`. Models that are active in DSPy's context come first."""
     view = View()
+    survey_instructions: Mapping[str, str] = MappingProxyType({})
+    """By stage, where a prompt variant changes them."""
 
     def __call__(
         self,
-        image: ImageSource | dspy.Image | Sequence[ImageSource | dspy.Image],
+        image: AnyImage | Sequence[AnyImage],
         question: str,
         context: str = "",
         options: Options | None = None,
@@ -54,14 +60,18 @@ class Method(dspy.Module):
         if own_models:
             own_models.restart()
         with own_models.active() if own_models else nullcontext(), recording() as steps:
-            image = image if isinstance(image, dspy.Image) else self._loaded(image)
+            scans = [] if isinstance(image, Images) else self.survey(self._loaded(image), query)
+            image = shown(scans) if scans else image
+            query.related = [*query.related, *(scan.details["sha256"] for scan in scans if "sha256" in scan.details)]
             with files_read() if self.has_user_code else nullcontext({}) as files:
                 returned, prediction, source = self._answer(image, query)
                 confidence = self._confidence(prediction, source, image, query)
         record = _record(prediction) | {name: own for name, own in asdict(confidence).items() if own is not None}
+        details = [scan.details for scan in scans]
+        further = {"files": files, "scan": details and details[0], "more_scans": details[1:]}
         prediction.confidence, prediction.probability, prediction.confidence_from = astuple(confidence)
         # As attributes, they leave the method's own outputs of these names alone.
-        vars(prediction).update(steps=steps, record=record | ({"files": files} if files else {}))
+        vars(prediction).update(steps=steps, record=record | {name: own for name, own in further.items() if own})
         return returned
 
     def _answer(self, image: dspy.Image, query: Query) -> tuple[Any, dspy.Prediction, Step | None]:
@@ -98,23 +108,49 @@ class Method(dspy.Module):
             fewest, most = stage.times
             stage.times = fewest * repeats, most and most * repeats
 
-    def _loaded(self, source: Any) -> dspy.Image:
+    def _loaded(self, source: Any) -> list[Scan]:
         # Nested lists of numbers are one image's pixels.
         items = source if isinstance(source, (list, tuple)) and not any(map(_is_row, source)) else [source]
         if not items:
             raise UserError("The list of images is empty.")
         if (paths := [str(own) for own in items if isinstance(own, (str, os.PathLike))]) and MLLM in self.roles():
             model_for(MLLM).engine.check_images(paths, self.view)
-        groups: list[tuple[str, ...]] = []
-        for item in items:
-            groups += groups_in(item) if isinstance(item, dspy.Image) else [load_scan(item, self.view).urls]
-        return as_image(groups)
+        return [scan for item in items for scan in _scans_in(item, self.view)]
+
+    def survey(self, scans: Sequence[Scan], query: Query) -> list[Scan]:
+        """Each study narrowed to the pictures that matter. Without an MLLM, its sample stays."""
+        needed = any(scan.study is not None for scan in scans) and MLLM in self.roles()
+        return list(self.surveyor()(scans, query) if needed else scans)
+
+    def surveyor(self) -> Survey:
+        """It is no part of the program, which is the same with and without it to optimisers and in a run's identity."""
+        survey = Survey()
+        for stage in survey.predictors():
+            if stage.name in self.survey_instructions:
+                stage.signature = stage.signature.with_instructions(self.survey_instructions[stage.name])
+        return survey
 
     def stages(self) -> dict[str, Stage]:
         return {stage.name: stage for stage in self.predictors()}
 
     def roles(self) -> set[str]:
         return {stage.role for stage in self.predictors()}
+
+
+def shown(scans: Sequence[Scan]) -> dspy.Image:
+    """What a method is given as its image."""
+    captions = [f"Image {at}: " * (len(scans) > 1) + own.caption for at, own in enumerate(scans, 1) if own.caption]
+    return as_image([scan.urls for scan in scans], " ".join(captions))
+
+
+def _scans_in(item: AnyImage, view: View) -> list[Scan]:
+    if isinstance(item, Scan):
+        return [item]
+    if isinstance(item, dspy.Image):
+        return [Scan(first, {}, tuple(more)) for first, *more in groups_in(item)]
+    from backends.imaging.studies import load_study
+
+    return [load_study(item, view)]
 
 
 def _is_row(item: Any) -> bool:

@@ -33,6 +33,8 @@ class Variant:
             if name in stages:
                 stages[name].signature = stages[name].signature.with_instructions(instructions)
                 stages[name].demos = list(self.demos.get(name, []))
+            elif name in [stage.name for stage in program.surveyor().predictors()]:
+                program.survey_instructions = {**program.survey_instructions, name: instructions}
             elif name not in known_stages():
                 guess = nearest(name, [*stages, *known_stages()])
                 raise UserError(
@@ -61,7 +63,7 @@ def read_variant(name: str, config: Mapping[str, Any]) -> Variant:
 
 def stage_prompts(program: Method) -> dict[str, dict[str, Any]]:
     """Each stage's instruction and worked examples as plain data, with no image."""
-    prompts = {}
+    prompts = {name: {"instructions": text, "demos": []} for name, text in program.survey_instructions.items()}
     for name, stage in program.stages().items():
         kept = [key for key in stage.signature.fields if key not in image_fields(stage.signature)]
         demos = [

@@ -23,6 +23,8 @@ class Images(dspy.Image):
     """A question's images or slices, however many. They go wherever one image does, so a method needs one path."""
 
     groups: tuple[tuple[str, ...], ...]
+    caption: str = ""
+    """Tells the model which slices or tiles these are."""
 
     def format(self) -> list[ImagePart]:
         return [_part(url) for group in self.groups for url in group]
@@ -35,8 +37,14 @@ class Images(dspy.Image):
         return _sheet(self.groups) if sum(map(len, self.groups)) > 1 else super().to_pil()
 
 
-def as_image(groups: Groups) -> dspy.Image:
-    return Images(groups[0][0], groups=tuple(map(tuple, groups)))
+def as_image(groups: Groups, caption: str = "") -> dspy.Image:
+    return Images(groups[0][0], groups=tuple(map(tuple, groups)), caption=caption)
+
+
+def captions_in(value: Any) -> list[str]:
+    if isinstance(value, (list, tuple)):
+        return [caption for item in value for caption in captions_in(item)]
+    return [value.caption] if isinstance(value, Images) and value.caption else []
 
 
 def groups_in(value: Any) -> list[tuple[str, ...]]:

@@ -120,9 +120,11 @@ def _read_choice(text: str, choices: tuple[str, ...]) -> str:
     options = "|".join(map(re.escape, spellings))
     # "4", "[4]", "4/4" and "4 - the same" are a 4. "40", "3.5", "3 or 4", "2/10" and "4 lesions" are not.
     scale = rf"(?:\s*(?:/|out of)\s*{re.escape(choices[-1])})?"
-    rest = rf"(?:[ \t]*(?:$|\n|points?\b)|[\]*)\"'`]|[ \t]*[.,:;(–—-](?!\s*(?:\d|(?:{options})\b)))"
+    rest = rf"(?:[ \t]*(?:$|\n|points?\b)|[\]*)\"'`]|[ \t]*[.,:;(–—-](?!\s*(?:\d|(?:{options})\b(?! [a-z]))))"
+    if {"yes", "no"} <= set(spellings):  # "No lesion is seen" is a no.
+        rest += r"|[ ](?!(?:or|and|idea|doubt|way|clue|comment|answer|information|image)\b)[a-z]"
     for candidate in (text, wrapped(text) or ""):
-        if match := re.match(rf"[\s\[(*\"'`]*({options})(?:\.0)?{scale}{rest}", candidate, re.IGNORECASE):
+        if match := re.match(rf"[\s\[(*\"'`]*({options})(?:\.0)?{scale}(?:{rest})", candidate, re.IGNORECASE):
             return spellings[match[1].lower()]
     raise ValueError("not one of the choices")
 

@@ -10,7 +10,7 @@ from dspy.adapters import Prompt
 from dspy.lm15 import Message, TextPart
 
 from backends.calls import Slot
-from backends.prompting.message_images import MARK, arranged, groups_in, joined, named
+from backends.prompting.message_images import MARK, arranged, captions_in, groups_in, joined, named
 from backends.prompting.values import bare, choices_of, is_list, type_hint
 
 _LOCAL_LIST_ITEMS = 5
@@ -157,7 +157,8 @@ def _line(name: str, value: Any) -> str:
 def _fields(signature: type[dspy.Signature], values: Mapping[str, Any]) -> str:
     images = image_fields(signature)
     texts = [name for name in signature.input_fields if name not in images and not groups_in(values.get(name))]
-    return "\n".join(_line(name, values[name]) for name in texts if is_given(values.get(name)))
+    captions = captions_in([values.get(name) for name in signature.input_fields])
+    return "\n".join([*captions, *(_line(name, values[name]) for name in texts if is_given(values.get(name)))])
 
 
 def _outputs(form: Sequence[Slot], values: Mapping[str, Any]) -> str:

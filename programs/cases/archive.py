@@ -12,7 +12,7 @@ import dspy
 import numpy as np
 
 from backends.errors import StopRun, UserError
-from backends.imaging.images import View, load_scan
+from backends.imaging.images import Scan, View, load_scan
 from backends.prompting.message_images import as_image, groups_in
 from programs.cases.embedding_cache import stored_or_computed
 from programs.cases.index import Index, Rows, Vector
@@ -103,8 +103,12 @@ class Archive:
         return trials
 
     def image_of(self, case: Case) -> dspy.Image:
+        return as_image([scan.urls for scan in self._scans_of(case)])
+
+    def _scans_of(self, case: Case) -> list[Scan]:
+        """A study is not surveyed: a few evenly spaced slices stand for it."""
         try:
-            return as_image([load_scan(path, self.view).urls for path in case.paths])
+            return [load_scan(path, self.view) for path in case.paths]
         except UserError as error:
             raise StopRun(f"Solved case {case.id}: {error} Mend it, or remove its row.") from error
 
@@ -112,7 +116,7 @@ class Archive:
         with self._lock:
             if image_weight not in self._indexes:
                 by_content = {case.digest: case for case in self.cases}
-                kind = json.dumps(["case", asdict(self.image_encoder), asdict(self.view)])
+                kind = json.dumps(["case and hashes", asdict(self.image_encoder), asdict(self.view)])
                 seen = stored_or_computed(
                     kind, by_content, self._encode_cases, _IMAGES_A_BATCH, "Encoding solved cases"
                 )
@@ -133,9 +137,16 @@ class Archive:
 
     def _encode_cases(self, cases: Sequence[Case]) -> list[bytes]:
         """Each case's pixels as hashes, and after a line break its vector."""
-        urls = [[url for group in groups_in(self.image_of(case)) for url in group] for case in cases]
+        scans = [self._scans_of(case) for case in cases]
+        urls = [[url for scan in own for url in scan.urls] for own in scans]
+        hashes = [
+            [own for scan in group for own in (scan.details["sha256"], *map(_digest, scan.urls))] for group in scans
+        ]
         self._picture_vectors([url for own in urls for url in own])  # In one batch.
-        return [" ".join(map(_digest, own)).encode() + b"\n" + self._image_vector(own).tobytes() for own in urls]
+        return [
+            " ".join(own).encode() + b"\n" + self._image_vector(of).tobytes()
+            for own, of in zip(hashes, urls, strict=True)
+        ]
 
     def _image_vector(self, urls: Sequence[str]) -> Vector:
         mean = self._picture_vectors(urls).mean(0)
