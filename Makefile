@@ -29,5 +29,5 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@test -x $(BIN)/python || $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("MC-CoT needs Python 3.11, 3.12 or 3.13, and this is %d.%d. Name another: make setup PYTHON=python3.12" % sys.version_info[:2])'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[gpu,ray,serve,dev]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[gpu,ray,serve,video,dev]'
 	touch $@
