@@ -36,7 +36,9 @@ _GROUPS = ("model", "llm", "judge", "method", "prompts", "dataset", "executor", 
 _composing = threading.Lock()
 
 
-def compose(kind: type[Kind], words: Sequence[str], config_dir: str | None = None, stored: Settings | None = None) -> Kind:
+def compose(
+    kind: type[Kind], words: Sequence[str], config_dir: str | None = None, stored: Settings | None = None
+) -> Kind:
     """The settings of `kind.yaml` under `words`, of which the last wins.
 
     `config_dir` holds further choices. A run's `stored` settings take the place of the defaults.
@@ -174,8 +176,12 @@ def _restore(settings: DictConfig, stored: Settings, kind: type[Config], rechose
         value = stored[name]
         if isinstance(value, dict):
             value = {key: own for key, own in value.items() if list(_types(kind, [name, key]))}
-        settings[name] = value if name in _GROUPS else OmegaConf.merge(settings[name], value) if isinstance(value, dict) else value
-    settings.choices.update({name: own for name, own in stored["choices"].items() if name not in (*rechosen, "experiment")})
+        settings[name] = (
+            value if name in _GROUPS else OmegaConf.merge(settings[name], value) if isinstance(value, dict) else value
+        )
+    settings.choices.update(
+        {name: own for name, own in stored["choices"].items() if name not in (*rechosen, "experiment")}
+    )
 
 
 def _set(settings: DictConfig, key: str, value: Any, kind: type[Config], adds: bool) -> None:

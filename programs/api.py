@@ -63,12 +63,15 @@ def open_run(path: str | Path) -> Run:
     return Run(folder.path.absolute(), folder.metrics, list(answer_rows(folder)))
 
 
-def compare(*runs: Run | str | Path, shared: bool = False) -> pd.DataFrame:
-    """Each run against the first, in the rows of eval.compare's JSON. `shared` takes the questions that all have."""
+def compare(*runs: Run | str | Path, shared: bool = False, baseline: str = "") -> pd.DataFrame:
+    """Each run against the first, in the rows of eval.compare's JSON.
+
+    `shared` takes the questions that all have. `baseline` names the method against which each model is tested.
+    """
     for own in runs:
         if isinstance(own, Run) and list(answer_rows(RunFolder(own.path))) != own._rows:
             raise UserError(
                 f"{own.path} has been run again with another limit or judge since this result was made. Repeat the "
                 "run that you mean, which costs no call, or give each of them an out= of its own."
             )
-    return pd.DataFrame(compare_runs([find_run(own) for own in runs], shared=shared))
+    return pd.DataFrame(compare_runs([find_run(own) for own in runs], shared=shared, baseline=baseline))

@@ -70,7 +70,9 @@ def _overview() -> str:
     lines = ["MC-CoT answers questions about medical images.", "", "usage: mccot COMMAND [key=value ...]"]
     for purpose, group in COMMANDS.items():
         lines += ["", purpose, *(f"  {name:12}{job}" for name, (_, job) in group.items())]
-    return "\n".join([*lines, "", "`mccot COMMAND --help` has examples. Name a run by its beginning, or as `last`.", NOTICE])
+    return "\n".join(
+        [*lines, "", "`mccot COMMAND --help` has examples. Name a run by its beginning, or as `last`.", NOTICE]
+    )
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def main() -> bool:
     if RunFolder(str(config.out)).path.resolve() == folder.path.resolve():
         raise UserError("A repeat needs a folder of its own. Choose another with out=.")
     if parsed.trust:
-        sys.path.insert(0, str(folder.path.absolute() / "source"))
+        sys.path.insert(0, str(folder.source.absolute()))
     complete = run_as_stored(config)
     if not config.dry_run:
         print("Compare the two: mccot compare", shlex.join([str(folder.path), str(config.out)]))

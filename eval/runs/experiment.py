@@ -1,7 +1,6 @@
 """A run from start to finish: check, resume, answer, score and track."""
 
 import logging
-import threading
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -12,9 +11,10 @@ from backends.errors import StopRun, UserError
 from backends.local.engine import partly_done, unload
 from backends.prompting.adapter import JOINED
 from backends.roles import Models
-from backends.steps import Step, watching
+from backends.steps import watching
 from eval.config import Config
 from eval.grading.answer import needs_judge
+from eval.grading.custom import own_metrics
 from eval.grading.judges import Judge, open_judge
 from eval.grading.metrics import leading
 from eval.outputs import input_files
@@ -80,6 +80,7 @@ def _log(notices: Iterable[tuple[int, str]]) -> None:
 
 
 def _check(plan: Plan) -> list[tuple[int, str]]:
+    own_metrics(plan.config.metrics)  # A mistake in these is found before any call.
     notices = preflight(
         plan.config,
         [*plan.sources, *["judge"] * _needs_judge(plan)],
@@ -111,7 +112,7 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
     config, folder, questions = plan.config, plan.folder, plan.dataset.questions
     # A sweep or a loop over models holds one for each role at a time.
     unload(keep=[own["name"] for own in map(config.resolved.__getitem__, ("model", "llm", "judge")) if "name" in own])
-    with folder.locked():
+    with folder.locked(), budget.logging_to(folder.calls):
         models = Models.open(config, plan.program.roles(), budget)
         judge = open_judge(config, budget) if _needs_judge(plan) else None
         identity = plan.identity(models)
@@ -159,10 +160,10 @@ def conclude(folder: RunFolder, judge: Judge | None, config: Config, anew: bool 
 
 
 def _score(folder: RunFolder, judge: Judge | None, config: Config, anew: bool) -> None:
-    if anew or not is_scored(folder, judge):
-        score_run(folder, judge)
+    if anew or not is_scored(folder, judge, config.metrics):
+        score_run(folder, judge, config.metrics)
     stored = folder.manifest["settings"]
-    changed: dict[str, Any] = {"judge": config.resolved["judge"]}
+    changed: dict[str, Any] = {"judge": config.resolved["judge"], "metrics": config.metrics}
     changed["choices"] = {**stored["choices"], "judge": config.choices["judge"]}
     if config.share is not None:
         changed["share"] = config.share
@@ -185,21 +186,12 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
     times = [stage.times for stage in plan.program.stages().values()]
     work = Work(len(pending), sum((fewest + (most or 2 * fewest + 1)) / 2 for fewest, most in times), partly_done)
     progress = progress_bar(total, total - len(pending), lambda: {"calls": budget.calls, "failed": failed}, work)
-    paying = threading.Lock()
-
-    def watch(step: Step) -> None:
-        """A question that is in flight at a kill has no line, but its calls were billed."""
-        work.step(step)
-        if step.paid:
-            with paying:
-                folder.payments.append({"paid": step.paid})
-
     try:
-        with progress as bar, watching(watch), closing(_results(plan, models, pending, budget)) as results:
+        with progress as bar, watching(work.step), closing(_results(plan, models, pending, budget)) as results:
             for result in results:
                 if reason := stop_reason(result):
                     stopped = stopped or reason
-                    if not any(step["cost"] != 0 for step in result["steps"]):
+                    if not any(step["paid"] != 0 for step in result["steps"]):
                         continue  # Its line would hold neither an answer nor an expense.
                 else:
                     _check_models(result, models)

@@ -52,7 +52,11 @@ class Plan:
     @cached_property
     def held_out(self) -> HeldOut:
         return hold_out(
-            self.recipe.tuned_on, self.sample.questions, self.config.image, self.config.keep_tuned_on, self.sample.own_paths
+            self.recipe.tuned_on,
+            self.sample.questions,
+            self.config.image,
+            self.config.keep_tuned_on,
+            self.sample.own_paths,
         )
 
     @cached_property

@@ -42,7 +42,7 @@ def record_origin(folder: RunFolder, config: Config, recipe: Recipe) -> None:
     began = folder.manifest.get("commit") if any(folder.answers.entries()) else commit()
     later = dict.fromkeys([*folder.manifest.get("later_commits", ()), commit()])
     for name, text in recipe.sources.items():
-        write_text(folder.path / SOURCE / name, text)
+        write_text(folder.source / name, text)
     functions = [*config.metrics, *[str(config.choices["judge"])] * (config.judge.backend == "function")]
     for module in {name.rpartition(".")[0] for name in functions}:
         if (spec := util.find_spec(module)) and spec.origin:
@@ -69,7 +69,7 @@ def _keep_if_local(folder: RunFolder, files: Iterable[Path]) -> None:
     for file in (own.resolve() for own in files if own.is_file() and own.stat().st_size <= _MOST_BYTES):
         kept = (own for own in file.parents if own.name == SOURCE and RunFolder(own.parent).exists)
         if file.is_relative_to(root := next(kept, Path.cwd().resolve())) and "site-packages" not in file.parts:
-            _copy(file, folder.path / SOURCE / file.relative_to(root))
+            _copy(file, folder.source / file.relative_to(root))
 
 
 def _copy_named_files(folder: RunFolder, settings: Mapping[str, Any]) -> dict[str, str]:

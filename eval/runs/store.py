@@ -20,10 +20,6 @@ from eval.records import Grade, Result, Score, flattened
 from eval.runs.prompt_sources import marks_of
 
 FORMAT_VERSION = 1
-OWN_FILES = (
-    *("answers.jsonl", "grades.jsonl", "scores.jsonl", "payments.jsonl", "metrics.json", "cache_keys.txt"),
-    *("source", "run.json", ".lock"),
-)
 _PACKAGES = ("mccot", "dspy", "litellm", "transformers", "torch", "pillow", "pydicom", "mlflow", "hydra-core")
 
 
@@ -33,19 +29,23 @@ class RunFolder:
         self.answers: Journal[Result] = Journal(self.path / "answers.jsonl")
         self.grades: Journal[Grade] = Journal(self.path / "grades.jsonl")
         self.scores: Journal[Score] = Journal(self.path / "scores.jsonl")
-        self.payments: Journal[dict[str, float | None]] = Journal(self.path / "payments.jsonl")
-        self.cache_keys = self.path / "cache_keys.txt"
+        self.calls = self.path / "calls.jsonl"
+        self.source = self.path / "source"
 
     @property
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
 
+    @property
+    def files(self) -> list[Path]:
+        """All that a run writes into its folder, but for `source`."""
+        further = (self.path / name for name in ("metrics.json", "run.json", ".lock"))
+        return [self.answers.file, self.grades.file, self.scores.file, self.calls, *further]
+
     @cached_property
     def manifest(self) -> dict[str, Any]:
         if not self.exists:
-            raise UserError(
-                f"{self.path} is not a run folder: it has no run.json. `mccot runs` lists the runs."
-            )
+            raise UserError(f"{self.path} is not a run folder: it has no run.json. `mccot runs` lists the runs.")
         manifest = self._read_json("run.json")
         if manifest.get("format_version") != FORMAT_VERSION:
             raise UserError(
@@ -113,7 +113,7 @@ class RunFolder:
                 "format_version": FORMAT_VERSION,
                 "id": uuid.uuid4().hex,
                 "created": created,
-                "made_folder": {path.name for path in self.path.iterdir()} <= {".lock", "cache_keys.txt"},
+                "made_folder": {path.name for path in self.path.iterdir()} <= {".lock"},
                 "packages": _versions(),
             }
         self.update(identity=identity, **details)
@@ -136,7 +136,6 @@ class RunFolder:
     def repair(self) -> None:
         self.answers.repair()
         self.grades.repair()
-        self.payments.repair()
 
     def update(self, **details: Any) -> None:
         self.manifest = without_secrets({**self.manifest, **details})
