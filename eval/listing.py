@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from backends.budget import total
 from backends.errors import UserError
 from eval.command import nearest, parser, printable, run_command
 from eval.records import flattened
@@ -61,15 +62,22 @@ def _describe(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             row |= {"metric": leading, "score": metrics.get(str(leading))}
             finished = metrics["n"] == len(ids)
         else:
-            lines = [(bool(own["error"]), [step["cost"] for step in own["steps"]]) for own in folder.results()]
-            costs = [cost for _, own in lines for cost in own]
-            row |= {"n": len(lines), "n_failed": sum(failed for failed, _ in lines)}
-            row["cost"], finished = None if None in costs else sum(filter(None, costs)), False
+            row, finished = row | _so_far(folder), False
         state = "running" if folder.is_running else "finished" if finished else "stopped"
         return row | manifest["labels"] | {"n_questions": len(ids), "state": state}, manifest["settings"]
     except (UserError, OSError, KeyError) as error:
         logger.warning("%s cannot be read: %s", path, error)
         return row, {}
+
+
+def _so_far(folder: RunFolder) -> dict[str, Any]:
+    """A question that was under way when the run stopped is neither answered nor failed."""
+    failed, costs = [], []
+    for result in folder.results():
+        costs.append(total(step["cost"] for step in result["steps"]))
+        if not any(step["outcome"] == "stopped" for step in result["steps"]):
+            failed.append(bool(result["error"]))
+    return {"n": len(failed), "n_failed": sum(failed), "cost": total(costs)}
 
 
 def _fits(value: Any, typed: str) -> bool:

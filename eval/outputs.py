@@ -10,8 +10,6 @@ from eval.loaders.question_file import read_predictions
 from eval.records import Question, flattened
 from eval.runs.store import RunFolder
 
-_OWN_FILES = ("run.json", "answers.jsonl", "grades.jsonl", "scores.jsonl", "metrics.json")
-
 
 def input_files(settings: Mapping[str, Any]) -> list[str]:
     """The files that these settings name. Of a benchmark's folder, those that can hold its questions."""
@@ -37,10 +35,10 @@ def refuse_overwriting(out: Path, runs: Iterable[str | Path] = (), files: Iterab
 
 def _files_of(folder: RunFolder, out: Path) -> Iterator[Path]:
     manifest = folder.manifest
-    yield from (folder.path / name for name in _OWN_FILES)
+    yield from folder.files
     yield from map(Path, (*manifest.get("inputs", ()), *input_files(manifest["settings"])))
     questions = [Question.of(result) for result in folder.results()]
-    yield from (Path(path) for question in questions for path in question.paths)
+    yield from (Path(path) for question in questions for path in (*question.paths, question.mask_path) if path)
     # A project may have moved, and older runs recorded neither their working directory nor their predictions' file.
     source = manifest["settings"].get("dataset", {}).get("path")
     if source and out.name == Path(str(source)).name and questions and (out.parent / questions[0].image).exists():

@@ -176,12 +176,10 @@ def _restore(settings: DictConfig, stored: Settings, kind: type[Config], rechose
         value = stored[name]
         if isinstance(value, dict):
             value = {key: own for key, own in value.items() if list(_types(kind, [name, key]))}
-        settings[name] = (
-            value if name in _GROUPS else OmegaConf.merge(settings[name], value) if isinstance(value, dict) else value
-        )
-    settings.choices.update(
-        {name: own for name, own in stored["choices"].items() if name not in (*rechosen, "experiment")}
-    )
+            value = value if name in _GROUPS else OmegaConf.merge(settings[name], value)
+        settings[name] = value
+    for name in stored["choices"].keys() - rechosen - {"experiment"}:
+        settings.choices[name] = stored["choices"][name]
 
 
 def _set(settings: DictConfig, key: str, value: Any, kind: type[Config], adds: bool) -> None:

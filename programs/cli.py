@@ -42,10 +42,10 @@ MODULES = {name: module for group in COMMANDS.values() for name, (module, _) in 
 
 
 def main() -> None:
-    run_command(_dispatch)
+    run_command(dispatch)
 
 
-def _dispatch() -> bool:
+def dispatch() -> bool:
     name, *words = sys.argv[1:] or ["help"]
     if name == "help" and words:
         name, words = words[0], ["--help"]
@@ -70,9 +70,8 @@ def _overview() -> str:
     lines = ["MC-CoT answers questions about medical images.", "", "usage: mccot COMMAND [key=value ...]"]
     for purpose, group in COMMANDS.items():
         lines += ["", purpose, *(f"  {name:12}{job}" for name, (_, job) in group.items())]
-    return "\n".join(
-        [*lines, "", "`mccot COMMAND --help` has examples. Name a run by its beginning, or as `last`.", NOTICE]
-    )
+    lines += ["", "`mccot COMMAND --help` has examples. Name a run by its beginning, or as `last`.", NOTICE]
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

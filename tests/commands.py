@@ -12,6 +12,8 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
+from programs.cli import dispatch
+
 ROOT = Path(__file__).parent.parent
 QUIET = ("judge=none", "tracking.enabled=false")
 
@@ -20,6 +22,12 @@ def call(module, *words):
     """A command's `main`. Returns whether it did all that it was asked, and raises what it would report."""
     with mock.patch.object(sys, "argv", [module, *map(str, words)]):
         return importlib.import_module(module).main()
+
+
+def mccot(*words):
+    """`mccot WORDS`, as `call` runs it."""
+    with mock.patch.object(sys, "argv", ["mccot", *map(str, words)]), mock.patch.object(sys, "path", [*sys.path]):
+        return dispatch()
 
 
 def run(*words):

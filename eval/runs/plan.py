@@ -51,13 +51,8 @@ class Plan:
 
     @cached_property
     def held_out(self) -> HeldOut:
-        return hold_out(
-            self.recipe.tuned_on,
-            self.sample.questions,
-            self.config.image,
-            self.config.keep_tuned_on,
-            self.sample.own_paths,
-        )
+        config, sample = self.config, self.sample
+        return hold_out(self.recipe.tuned_on, sample.questions, config.image, config.keep_tuned_on, sample.own_paths)
 
     @cached_property
     def dataset(self) -> Dataset:
