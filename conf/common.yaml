@@ -12,10 +12,14 @@ add_specialists: null # A YAML file, or a folder of them, offered as well.
 
 image:
   window: null # lung, bone, brain, soft_tissue, or [centre,width]. null: the file's window, else its range of values.
-  frame: null # Counted from 1. null: the middle frame.
-  slices: null # Of a volume: how many, evenly spaced, or a list such as [40,44]. null: 4, but one frame of a multi-frame file.
-  series: null # In a folder with several: its number, its description, or largest. In a 4-D NIfTI file: the volume's number.
+  survey: true # Look through all of a volume, film or slide. false: 4 slices, one frame of a file, or an overview.
+  slab: 5 # For the survey, thinner slices are averaged into slabs of this many millimetres. 0: every slice alone.
+  frame: null # Only this slice or frame, counted from 1.
+  slices: null # Only these: how many, evenly spaced, or a list such as [40,44].
+  series: null # In a folder with several: its number, its description, or largest. In a 4-D file: the volume's number.
   plane: null # axial, coronal or sagittal. null: the plane in which the volume was taken.
+  magnification: null # Of a slide: look through it at this power alone, such as 20.
+  region: null # Of a slide: [left,top,width,height] in pixels of its full size.
   max_side: 2048 # Larger images are scaled down to this many pixels.
 
 cases: # Solved cases, for nearest_cases and mccot_cases.

@@ -10,6 +10,7 @@ import sys
 import textwrap
 import traceback
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import NoReturn
@@ -25,12 +26,15 @@ _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 """With Python's 700, a quarter of the libraries' import time goes to looking for garbage."""
 
 
-class _Redacting(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        prefix = (
-            "Warning: " if record.levelno == logging.WARNING else "Error: " if record.levelno > logging.WARNING else ""
-        )
-        return prefix + printable(redact(record.getMessage()))
+class _Messages(logging.Handler):
+    """Writes above any progress bar, and without keys."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
+        with suppress(OSError):  # A closed pipe or a full disk must not stop a run.
+            tqdm.write(prefix + printable(redact(record.getMessage())), file=sys.stderr)
 
 
 def printable(text: str) -> str:
@@ -43,8 +47,7 @@ def printable(text: str) -> str:
 def run_command(main: Callable[[], bool]) -> NoReturn:
     """Run `main`, which returns whether it did all that it was asked, and exit."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Redacting())
+    handler = _Messages()
     for package in ("backends", "eval", "programs", "optimize", "__main__"):
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [handler], False

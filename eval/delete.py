@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -28,7 +28,12 @@ def main() -> bool:
     arguments.add_argument("runs", nargs="+", metavar="RUN")
     arguments.add_argument("--yes", "-y", action="store_true", help="do not ask")
     parsed = arguments.parse_intermixed_args()
-    named = {find_run(word).resolve() for word in parsed.runs}
+    return delete_runs([find_run(word) for word in parsed.runs], lambda: parsed.yes or _confirmed())
+
+
+def delete_runs(runs: Sequence[Path], confirm: Callable[[], bool] = lambda: True) -> bool:
+    """Prints what will go, and removes it if `confirm` says so."""
+    named = {run.resolve() for run in runs}
     if empty := [path for path in named if not any(runs_in(path))]:
         raise UserError(f"{empty[0]} is no run, and holds none. `mccot runs` lists them.")
     folders = [RunFolder(run) for run in sorted({run.resolve() for path in named for run in runs_in(path)})]
@@ -40,7 +45,7 @@ def main() -> bool:
         lines = [f"{path}{'/' * path.is_dir()}" for path in paths]
         lines += [f'the MLflow entry "{name}"' for folder in folders for name in entry_names(folder)]
         print(printable("\n  ".join(["This removes:", *lines, "the cached replies to these runs' calls"])))
-        if not parsed.yes and not _confirmed():
+        if not confirm():
             print("Nothing was removed.")
             return False
         # The folders go last, since they say what else there is to remove.
