@@ -60,21 +60,26 @@ class ReplyCache:
         with suppress(*_TROUBLE):
             self._store.set(key, json.dumps(reply))
 
-    def delete(self, keys: set[str], steps: Iterable[Mapping[str, Any]]) -> int:
+    def keys_of(self, steps: Iterable[Mapping[str, Any]]) -> set[str]:
+        """Of the replies that these steps hold. Those of earlier releases name no keys, so their text is looked for."""
+        keys: set[str] = set()
         marks: set[Any] = set()
         for step in steps:
-            marks.add((step["reply"], step.get("input_tokens"), step.get("output_tokens")))
-            marks.update(text for text in step["reply"].split(NEXT_REPLY) if len(text) >= _TELLING_LENGTH)
-
-        def is_meant(key: str) -> bool:
+            keys.update(step.get("cache_keys", ()))
+            if "cache_keys" not in step:
+                marks.add((step["reply"], step.get("input_tokens"), step.get("output_tokens")))
+                marks.update(text for text in step["reply"].split(NEXT_REPLY) if len(text) >= _TELLING_LENGTH)
+        for key in self._store.iterkeys() if marks else ():
             reply = self.get(key) or {}
-            text = reply.get("text")
-            return text in marks or (text, reply.get("input_tokens"), reply.get("output_tokens")) in marks
+            if {reply.get("text"), (reply.get("text"), reply.get("input_tokens"), reply.get("output_tokens"))} & marks:
+                keys.add(key)
+        return keys
 
+    def erase(self, keys: Iterable[str]) -> int:
+        """Delete replies so that no file holds their text, and say how many there were."""
         self._store.reset("sqlite_secure_delete", 1)
-        meant = [key for key in self._store.iterkeys() if key in keys or is_meant(key)]
         with self._store.transact(retry=True):
-            deleted = sum(map(self._store.delete, meant))
+            deleted = sum(map(self._store.delete, keys))
         self._store.close()
         with closing(sqlite3.connect(Path(self._store.directory) / "cache.db")) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # SQLite's log would still hold their text.
@@ -82,11 +87,8 @@ class ReplyCache:
 
 
 def delete_replies(log: Path, steps: Iterable[Mapping[str, Any]]) -> int:
-    """Erase a run's replies from the cache, and say how many there were.
-
-    `log` has their keys (see `Budget.logging_to`). Those of earlier releases and of Ray's workers are found by the
-    `reply` of their `steps`.
-    """
+    """Erase a run's replies from the cache. `log` adds its judge's, and those of questions that a kill cut short."""
     if not (cache_folder() / "replies").exists():
         return 0
-    return ReplyCache().delete({line["key"] for line in read_log(log) if "key" in line}, steps)
+    cache = ReplyCache()
+    return cache.erase(cache.keys_of(steps) | {line["key"] for line in read_log(log) if "key" in line})

@@ -75,7 +75,7 @@ class Call:
     """The outputs that a local model is constrained to fill. Empty for prose."""
     wants_confidence: bool = False
     top_logprobs: int = 0
-    """Above 0, asks for `Reply.tokens`, each with this many alternatives. It is no part of the cache key."""
+    """Above 0, asks for `Reply.tokens`, each with this many alternatives."""
     reply_prefix: str = ""
     """What the chat template puts between its generation prompt and a reply. A local engine sets it for a form."""
     stop_after: int = 0
@@ -110,6 +110,7 @@ class Reply:
     paid: float | None = 0.0
     """What was billed for it now, with the tries that failed."""
     cached: bool = False
+    cache_key: str | None = None
     sampled: bool = False
     """The model would not take the temperature, and sampled at its own."""
     model: str | None = None

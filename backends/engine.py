@@ -37,7 +37,7 @@ class Engine(ABC):
         self.budget = budget
         self._stopped: str | None = None
         self._woken = threading.Event()
-        self._in_flight: dict[str, Future[Reply]] = {}
+        self._in_flight: dict[tuple[str, int], Future[Reply]] = {}
         self._lock = threading.Lock()
 
     @abstractmethod
@@ -124,7 +124,7 @@ class Engine(ABC):
         key = self._key(call)
         mine: Future[Reply] = Future()
         with self._lock:
-            first = self._in_flight.setdefault(key, mine)
+            first = self._in_flight.setdefault((key, call.top_logprobs), mine)
         if first is not mine:
             return replace(first.result(), cached=True, paid=0.0)
         try:
@@ -136,20 +136,24 @@ class Engine(ABC):
             raise
         finally:
             with self._lock:
-                del self._in_flight[key]
+                del self._in_flight[key, call.top_logprobs]
 
     def _cached_or_paid(self, key: str, call: Call, usable: Callable[[Reply], bool]) -> Reply:
-        if self.cache:
-            self.budget.log(key=key)
-        if self.cache and (stored := self.cache.get(key)):
+        if not self.cache:
+            return self._paid(call)
+        self.budget.log(key=key)
+        stored = self.cache.get(key)
+        # A call that asked for no token probabilities is made again for them. One of an earlier release, which could
+        # not ask, is not paid for twice.
+        if stored and stored.pop("top_logprobs", call.top_logprobs) >= call.top_logprobs:
             tokens = tuple(Token(*token) for token in stored.get("tokens", ()))
             reply = replace(Reply(**stored), tokens=tokens, cached=True, paid=0.0)
             self.check_model(reply.model)
-            return replace(reply, cost=self.cost_of(reply))
+            return replace(reply, cost=self.cost_of(reply), cache_key=key)
         reply = self._paid(call)
-        if self.cache and reply.outcome == "ok" and usable(reply):
-            self.cache.put(key, asdict(reply))
-        return reply
+        if reply.outcome == "ok" and usable(reply):
+            self.cache.put(key, asdict(reply) | {"top_logprobs": call.top_logprobs})
+        return replace(reply, cache_key=key)
 
     def _paid(self, call: Call) -> Reply:
         self.check_running()

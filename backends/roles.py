@@ -87,9 +87,6 @@ class Models:
         for model in self.by_role.values():
             model.engine.stop(reason)
 
-    def revive(self) -> None:
-        self.restart()
-
     def restart(self) -> None:
         """Give the engines that gave up by themselves another try."""
         for model in self.by_role.values():

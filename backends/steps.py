@@ -4,7 +4,7 @@ import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from backends.budget import total
@@ -47,6 +47,8 @@ class Step:
     """The limit cut its answer before it concluded."""
     model: str | None = None
     fingerprint: str | None = None
+    cache_keys: list[str] = field(default_factory=list)
+    """Where its replies are cached, so that they can be deleted with the run."""
 
     def add(self, reply: Reply) -> None:
         """Count one of the step's requests."""
@@ -57,6 +59,7 @@ class Step:
         self.cost, self.paid = total((self.cost, reply.cost)), total((self.paid, reply.paid))
         self.truncated |= reply.truncated
         self.sampled |= reply.sampled
+        self.cache_keys += filter(None, [reply.cache_key])
         self.confidence, self.model, self.fingerprint = reply.confidence, reply.model, reply.fingerprint
 
     def fail(self, error: Exception) -> None:

@@ -55,6 +55,8 @@ class RoutedEngine(Engine):
         self._health = Health(2 if budget.max_cost is None else 1)
         self._overrun = 0, 0
         self._refused: frozenset[str] = frozenset()
+        self._tried_logprobs = False
+        """A request has passed with them, or been rejected without them too."""
         self._takes = remembered(partial(request.is_passed_on, settings=settings, route=route))
         self._model = settings.expected_model
         self._said: set[str] = set()
@@ -241,13 +243,18 @@ class RoutedEngine(Engine):
         except ImagesDropped:
             raise self._give_up(f"LiteLLM sends {self.name} no images. Choose a vision model as model.") from None
         except Exception as error:
-            more = provider_errors.refused_parameters(error, request.dispensable(arguments, self.settings))
+            optional = request.dispensable(arguments, self.settings)
+            more = provider_errors.refused_parameters(error, optional)
+            if not more and not self._tried_logprobs and provider_errors.classify(error) == "rejected":
+                more = provider_errors.LOGPROBS.intersection(optional)  # Some gateways do not say what they refuse.
+                self._tried_logprobs = "logprobs" in refused
             if more - refused:
                 return self._request(call, bill, refused | more)
             if _is_passing(error):
                 raise
             raise self._verdict(error, call) from None
         self._refused |= refused  # Only a reply without them proves that they were the cause.
+        self._tried_logprobs |= "logprobs" in arguments
         if "temperature" in arguments:
             return reply
         self._warn(

@@ -9,6 +9,7 @@ from typing import Literal
 from backends.routed import litellm
 
 Fault = Literal["passing", "key", "quota", "daily", "model", "too_long", "content_filter", "rejected"]
+LOGPROBS = {"logprobs", "top_logprobs"}
 
 # OpenAI-compatible providers agree on status codes far less than on these words.
 _NO_CREDIT = re.compile(
@@ -90,8 +91,10 @@ def may_be_billed(error: Exception) -> bool:
 def refused_parameters(error: Exception, dispensable: Collection[str]) -> set[str]:
     """Those of `dispensable` that the provider does not take, or `max_tokens` if it has another name for that."""
     text = _text(error)
+    if "top_logprobs" in text and "top_logprobs" in dispensable:
+        return {"top_logprobs"}
     if "logprob" in text.lower():
-        return {"logprobs", "top_logprobs"}.intersection(dispensable)
+        return LOGPROBS.intersection(dispensable)
     # The words are looked for in the message alone, since the type of nearly every such error is "invalid_request".
     if classify(error) != "rejected" or not _REFUSED.search(str(error).replace("invalid_request", "")):
         return set()

@@ -133,15 +133,17 @@ def test_a_failed_call_is_paid_for_by_one_of_the_steps_that_shared_it(provider):
 
 
 def test_a_runs_cached_replies_are_erased_and_no_others(provider, workplace):
-    provider.reply = lambda request: f"Finding{request.question}"
-    engine, step = engine_at(provider.address, cache=ReplyCache()), Step("guide", None, "llm")
-    engine.reply(numbered(0))
+    provider.reply = lambda request: f"Finding{request.question[0]}"
+    engine = engine_at(provider.address, cache=ReplyCache())
+    new, released = Step("guide", None, "llm"), Step("guide", None, "llm")
     with engine.budget.logging_to(log := workplace / "calls.jsonl"):
-        engine.reply(numbered(0))
-        engine.reply(numbered(1))
-    step.add(engine.reply(numbered(2)))  # As in a run that kept no log.
-    engine.reply(numbered(3))
+        engine.reply(numbered(10))
+    new.add(engine.reply(numbered(20)))
+    released.add(engine.reply(numbered(30)))
+    del released.cache_keys
+    engine.reply(numbered(21))  # Another run's, with the same text.
     log.write_bytes(log.read_bytes() + b'{"key": "tor')
-    assert delete_replies(log, [vars(step)]) == 3
+    assert delete_replies(log, [vars(new), vars(released)]) == 3
     stored = b"".join(file.read_bytes() for file in (workplace / "cache" / "replies").iterdir())
-    assert [f"Finding{number}".encode() in stored for number in range(4)] == [False, False, False, True]
+    assert b"Finding1" not in stored and b"Finding3" not in stored
+    assert [engine.reply(numbered(number)).cached for number in (20, 21)] == [False, True]

@@ -100,7 +100,8 @@ def test_the_same_400_on_every_call_stops_the_run_with_its_cause(provider, serve
     words = [*served, *make_questions(80), "method=direct"]
     with pytest.raises(StopRun, match="rejects every call.*top_k is over 100"):
         run(*words)
-    assert len(provider.requests) < 8 and not Path("run/metrics.json").exists()
+    asked = [request for request in provider.requests if "logprobs" in request.body]
+    assert len(asked) < 8 and len(provider.requests) - len(asked) <= 2 and not Path("run/metrics.json").exists()
     provider.reply = lambda request: None
     assert run(*words) and metrics()["n_failed"] == 0
 

@@ -10,7 +10,7 @@ from backends.steps import watching_retries
 from programs.benchmark.loopback import completion
 from tests.commands import answers, make_questions, run
 from tests.fakes import Failure
-from tests.gateways import CALL, engine_at, gateway, numbered
+from tests.gateways import CALL, answer_in_kind, engine_at, gateway, numbered
 
 LOOK = Call((Turn("user", "Which organ?", (blank_picture(),)),), 10)
 
@@ -55,17 +55,59 @@ def test_a_chosen_temperature_or_seed_is_never_left_out(provider):
         run(*provider.plays("llm"), "llm.seed=1", "method=blind", *make_questions(8))
 
 
-def test_token_probabilities_come_where_they_are_given_and_are_never_insisted_on(provider):
+def yes_or_no(request):
     top = [{"token": text, "logprob": logprob, "bytes": None} for text, logprob in (("Yes", -0.1), ("No", -2.4))]
-    provider.reply = lambda request: completion("Yes", "", logprobs={"content": [top[0] | {"top_logprobs": top}]})
+    tokens = {"content": [top[0] | {"top_logprobs": top[: request.body.get("top_logprobs", 0)]}]}
+    return completion("Yes", "", logprobs=tokens if request.body.get("logprobs") else None)
+
+
+@pytest.mark.parametrize("name", ["hosted_vllm/m", "openai/gpt-4o", "deepseek/deepseek-flash"])
+def test_token_probabilities_are_cached_and_a_reply_that_went_without_is_asked_again(provider, name):
+    provider.reply = yes_or_no
+    engine = engine_at(provider.address, name, cache=ReplyCache())
+    replies = [engine.reply(numbered(0, top_logprobs=count)) for count in (0, 2, 2, 0)]
+    assert [reply.cached for reply in replies] == [False, False, True, True] and not replies[0].tokens
+    assert replies[1].tokens == replies[2].tokens == (("Yes", -0.1, {"Yes": -0.1, "No": -2.4}),)
+
+
+def test_a_reply_that_an_earlier_release_cached_is_not_paid_for_again(provider):
     engine = engine_at(provider.address, cache=ReplyCache())
-    for _ in range(2):
-        assert engine.reply(numbered(0, top_logprobs=2)).tokens == (("Yes", -0.1, {"Yes": -0.1, "No": -2.4}),)
-    provider.reply = lambda request: Failure(403, "No logprobs for you") if "logprobs" in request.body else None
-    assert not any(engine.reply(numbered(number, top_logprobs=2)).tokens for number in (1, 2))
-    assert [request.body.get("top_logprobs") for request in provider.requests] == [2, 2, None, None]
+    engine.cache.put(engine.reply(numbered(0)).cache_key, {"text": "Liver", "input_tokens": 5, "cost": 0.01})
+    reply = engine.reply(numbered(0, top_logprobs=5))
+    assert (reply.text, reply.tokens, reply.cost, reply.paid, len(provider.requests)) == ("Liver", (), 0.01, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("refused", "failure", "tokens"),
+    [
+        ("logprobs", Failure(403, "No logprobs for you"), ()),
+        ("logprobs", Failure(400, "Bad request"), ()),
+        ("top_logprobs", Failure(400, "top_logprobs must be 0"), (("Yes", -0.1, {}),)),
+    ],
+)
+def test_token_probabilities_are_never_insisted_on(provider, refused, failure, tokens):
+    provider.reply = lambda request: failure if refused in request.body else yes_or_no(request)
+    engine = engine_at(provider.address)
+    assert [engine.reply(numbered(number, top_logprobs=2)).tokens for number in (1, 2)] == [tokens] * 2
+    assert [refused in request.body for request in provider.requests] == [True, False, False]
+
+
+def test_token_probabilities_in_other_protocols():
+    def gemini(seen):
+        status, body = answer_in_kind(seen)
+        top = [{"token": "Liver", "logProbability": -0.1}, {"token": "Lung", "logProbability": -3}]
+        if seen.body["generationConfig"].get("responseLogprobs"):
+            body["candidates"][0]["logprobsResult"] = {
+                "chosenCandidates": top[:1],
+                "topCandidates": [{"candidates": top}],
+            }
+        return status, body
+
     with gateway() as server:
         assert engine_at(server.root, "anthropic/m").reply(numbered(0, top_logprobs=2, seed=1)).text == "Liver"
+        server.reply = gemini
+        reply = engine_at(server.root, "gemini/m").reply(numbered(0, top_logprobs=2))
+        assert reply.tokens == (("Liver", -0.1, {"Liver": -0.1, "Lung": -3}),)
 
 
 @pytest.mark.parametrize("name", ["hosted_vllm/m", "openai/m"])

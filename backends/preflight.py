@@ -1,4 +1,0 @@
-"""Moved."""
-
-from eval.preflight import announce as announce
-from eval.preflight import preflight as preflight
