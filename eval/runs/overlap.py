@@ -8,13 +8,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from PIL import Image
+
 from backends.errors import UserError
-from backends.imaging.images import View, load_scan, source_digest
+from backends.imaging.images import Scan, View, render_slices, source_digest
 from eval.files import write_json
+from eval.near_copies import Sketches, sketches
 from eval.questions import Question, cluster_key
 
-_PATIENTS = "patients.json"
-"""Apart from prompts.json, which is made to be shared: the hash of a short id can be reversed by trying all."""
+_BESIDE = ("patients", "sketches")
+"""Each has a file apart from prompts.json, which is made to be shared. The hash of a short id can be reversed by trying
+all, and a sketch shows an image's outline."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class TunedOn:
     """Hashes of each image's file and of its pixels, so that no other name, format or window hides it."""
     patients: frozenset[str] = frozenset()
     """Hashes of their ids."""
+    sketches: frozenset[str] = frozenset()
+    """By which near copies of the images are found."""
     tuning: dict[str, Any] = field(default_factory=dict, compare=False)
     """`optimizer`, `seed`, and `settings`, a hash that compilations share if they differ in their seed alone."""
 
@@ -34,22 +40,27 @@ class TunedOn:
     @classmethod
     def read(cls, file: Path, content: Mapping[str, Any]) -> Self:
         """`content` is that of `file`, a prompts.json."""
-        beside = file.with_name(_PATIENTS)
+        files = {name: file.with_name(f"{name}.json") for name in _BESIDE}
         return cls(
             frozenset(content["tuned_on"]["images"]),
-            frozenset(json.loads(beside.read_bytes()) if beside.exists() else ()),
-            {name: content.get(name) for name in ("optimizer", "seed", "settings")},
+            **{name: frozenset(json.loads(own.read_bytes())) for name, own in files.items() if own.exists()},  # type: ignore[arg-type]
+            tuning={name: content.get(name) for name in ("optimizer", "seed", "settings")},
         )
 
     def write(self, file: Path) -> dict[str, list[str]]:
         """Writes what belongs beside `file`, and returns what belongs in it."""
-        write_json(file.with_name(_PATIENTS), sorted(self.patients))
+        for name in _BESIDE:
+            write_json(file.with_name(f"{name}.json"), sorted(getattr(self, name)))
         return {"images": sorted(self.images)}
 
     def including(self, questions: Sequence[Question], view: View) -> "TunedOn":
-        paths = {path for question in questions for path in question.paths}
-        images = self.images.union(*(_hashes(path, view) for path in paths))
-        return TunedOn(images, self.patients.union(filter(None, map(_patient, questions))))
+        images, sketched = set(self.images), set(self.sketches)
+        for path in {path for question in questions for path in question.paths}:
+            hashes, pictures = _read(path, view)
+            images |= hashes
+            sketched |= sketches(pictures)
+        patients = self.patients.union(filter(None, map(_patient, questions)))
+        return TunedOn(frozenset(images), patients, frozenset(sketched))
 
 
 @dataclass(frozen=True)
@@ -74,16 +85,25 @@ def hold_out(
     """
     if not tuned_on:
         return HeldOut(list(questions))
-    was_seen = cache(lambda path: bool(_hashes(path, view) & tuned_on.images))
-    seen = {own.id: set(filter(was_seen, (own_paths or {}).get(own.id, own.paths))) for own in questions}
+    originals = Sketches(tuned_on.sketches)
+
+    @cache
+    def likeness(path: str) -> str | None:
+        hashes, pictures = _read(path, view)
+        return "same" if hashes & tuned_on.images else "near" if originals.matching(pictures) else None
+
+    seen = {own.id: set(filter(likeness, (own_paths or {}).get(own.id, own.paths))) for own in questions}
     unseen = [own for own in questions if not seen[own.id] and _patient(own) not in tuned_on.patients]
-    overlap = len(questions) - len(unseen)
+    overlap, images = len(questions) - len(unseen), set[str]().union(*seen.values())
+    near = sum(likeness(path) == "near" for path in images)
     counts = {
-        "overlap_images": len(set[str]().union(*seen.values())),
+        "overlap_images": len(images),
+        "overlap_near_copies": near,
         "overlap_questions": overlap,
         "overlap_left_out": 0 if keep else overlap,
     }
     found = f"The prompts were tuned on the images or patients of {overlap:,} of these {len(questions):,} questions"
+    found += f" (with {near:,} near copies of an image)" * bool(near)
     if keep:
         return HeldOut(list(questions), counts, [f"{found}, so this run is no test of them."] * bool(overlap))
     if not unseen:
@@ -95,8 +115,10 @@ def _patient(question: Question) -> str | None:
     return question.patient and hashlib.sha256(cluster_key(question.patient).encode()).hexdigest()
 
 
-def _hashes(path: str, view: View) -> set[str]:
+def _read(path: str, view: View) -> tuple[set[str], list[Image.Image]]:
+    """An image's hashes and pictures."""
     try:
-        return {load_scan(path, view).details["sha256"], source_digest(path)}
+        pictures, details = render_slices(path, view)
+        return {Scan.of(pictures, details).details["sha256"], source_digest(path)}, pictures
     except UserError:
-        return set()  # Its questions fail by themselves.
+        return set(), []  # Its questions fail by themselves.
