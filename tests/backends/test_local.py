@@ -3,15 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from PIL import Image
 
 from backends.calls import Call, Picture, Slot, Turn
-from backends.errors import CallFailed
+from backends.errors import CallFailed, PromptTooLong
 from backends.local.continuous import ContinuousBatcher
 from backends.local.devices import choose_precision
 from backends.local.engine import unload
 from backends.local.widening import WidenedLinear
-from programs.build import load
 from tests.commands import answers, finish, metrics, start
 from tests.local_calls import by_generate, calls, engine, picture, together
 from tests.tiny_current import save_current
@@ -74,13 +72,11 @@ def test_control_tokens_in_a_question_stay_text(tiny):
     assert engine(tiny["llava"]).reply(Call((Turn("user", "Is <image> or <|im_end|> here?", (picture(0),)),), 3)).text
 
 
-@pytest.mark.slow
-def test_a_long_prompt_is_shortened_in_its_supporting_material(tiny):
-    program = load(
-        "model=hf", f"model.name={tiny['llava']}", "llm=same", "model.max_tokens.default=4", "model.context=2048"
-    )
-    last = program(Image.new("L", (9, 9)), "Where is the lesion?", "The patient coughs. " * 500).steps[-1]
-    assert last.shortened and last.input_tokens < 2048 and "Question: Where is the lesion?" in last.prompt
+@pytest.mark.parametrize("batching", ["auto", "plain"])
+def test_a_prompt_that_leaves_no_room_for_a_reply_is_refused(tiny, batching):
+    model = engine(tiny["llava"], context=256, batching=batching)
+    with pytest.raises(PromptTooLong, match="context of 256"):
+        model.reply(Call((Turn("user", "The patient coughs. " * 50),), 4))
 
 
 def test_precision_and_revision_are_part_of_a_models_identity(tiny):
