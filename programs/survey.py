@@ -1,5 +1,6 @@
 """Looks through a whole volume, film or slide with the question in mind. It is the same for every method."""
 
+import threading
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
@@ -14,6 +15,8 @@ from programs.stage import Stage
 from signatures.survey import SurveySlice, SurveyTile
 
 _AT_ONCE = 16
+_BATCHES = threading.Semaphore(4)
+"""Under way in the process, however many questions are: each picture takes a thread and several copies."""
 _UNREAD = ("unreadable", "refusal", "content_filter", "empty")
 """Such a picture stays a candidate, and is counted. Any other failure would leave part of the study unseen."""
 
@@ -38,9 +41,11 @@ class Survey(dspy.Module):
 
         def look(urls: Iterable[str]) -> list[float | None]:
             left, scores = iter(urls), []
-            while batch := list(islice(left, _AT_ONCE)):
-                scores += side_by_side(score, batch)
-            return scores
+            while True:
+                with _BATCHES:
+                    if not (batch := list(islice(left, _AT_ONCE))):
+                        return scores
+                    scores += side_by_side(score, batch)
 
         return scan.study.survey(look, scan)
 

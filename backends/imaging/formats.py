@@ -32,6 +32,11 @@ def is_nifti(head: bytes) -> bool:
     return head[344:348] == b"n+1\0" or head[4:8] == b"n+2\0"
 
 
+def is_still(head: bytes) -> bool:
+    """A JPEG, or a PNG that is not animated."""
+    return head.startswith((b"\xff\xd8", b"\x89PNG")) and b"acTL" not in head
+
+
 def is_tiff(head: bytes) -> bool:
     return head.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"))
 

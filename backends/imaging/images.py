@@ -66,6 +66,10 @@ class Scan:
         return Scan(urls[0], self.details | details, tuple(urls[1:]), caption)
 
 
+class ScanSource(Protocol):
+    def __call__(self, path: str, mask: str | None = None, /) -> Scan: ...
+
+
 def load_scan(source: ImageSource, view: View | None = None) -> Scan:
     """What `view` names or else a sample: a few slices, or a slide's overview. `studies.load_study` gives the whole."""
     return Scan.of(*render_slices(source, view or View()))

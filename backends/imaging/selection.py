@@ -38,7 +38,7 @@ class Slabs:
         self._file, self._lock = tempfile.SpooledTemporaryFile(_IN_MEMORY), threading.Lock()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._places = {slab: (self._file.tell(), self._file.write(url.encode())) for slab, url in urls}
-        self._details, self.slabs, self.nbytes = details, sorted(self._places), self._file.tell()
+        self._details, self.slabs, self.nbytes = details, sorted(self._places), min(self._file.tell(), _IN_MEMORY)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Slabs, ([(slab, self._url(slab)) for slab in self.slabs], self._details)

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
-from backends.imaging import masks, selection
+from backends.imaging import formats, masks, selection
 from backends.imaging.images import Details, Scan, png_url, source_digest, which
 from backends.imaging.slices import Slab, Slices
 from backends.imaging.slides import Slide, Tile
@@ -38,16 +38,27 @@ def load_study(source: ImageSource, view: View, mask: str | None = None) -> Scan
         return study.showing(slabs, scan, {}) if len(slabs) <= SHOWN else replace(scan, study=study)
 
 
-def survey_calls(source: ImageSource, view: View, mask: str | None = None) -> tuple[int, int]:
-    """The fewest and the most that one question makes."""
-    if mask or not view.survey:
-        return 0, 0
-    with open_source(source, view) as opened:
+class Effort(NamedTuple):
+    """What one question on an image takes."""
+
+    calls: tuple[int, int] = (0, 0)
+    """The survey's fewest and most."""
+    pictures: int = 1
+    """The most that the method gets."""
+
+
+def effort(path: str, view: View, mask: str | None = None) -> Effort:
+    """From the headers, and a slide's overview."""
+    with reading(path):
+        if (file := formats.located(path)).is_file() and formats.is_still(formats.read_head(file)):
+            return Effort()
+    with open_source(path, view) as opened:
         if isinstance(opened, Slide):
-            tiles = _tiles(source, opened, opened.picture(opened.overview()))
-            return tiles.calls() if tiles else (0, 0)
+            tiles = None if mask else _tiles(path, opened, opened.picture(opened.overview()))
+            return Effort(tiles.calls(), SHOWN) if tiles else Effort()
         count = len(_slabs(opened))
-        return (count, count) if count > SHOWN else (0, 0)
+        calls = count if count > SHOWN and not mask else 0
+        return Effort((calls, calls), min(count, SHOWN) or len(view.chosen(opened.count)))
 
 
 def redraw(

@@ -15,11 +15,14 @@ from eval.runs.store import RunFolder
 
 
 def unanswered(folder: RunFolder, questions: Sequence[Question]) -> list[Question]:
-    """The questions with no answer yet, or with a failed one. Raises UserError if an answered one's image changed."""
+    """The questions with no answer, a failed one, or a redrawn mask. Raises UserError if an answered image changed."""
     by_id = {question.id: question for question in questions}
     last: dict[str, list[str | None] | None] = {}
+    digest = cache(source_digest)
     for result, outdated in _with_outdated(folder):
         if question := by_id.get(result["id"]):
+            if (mask := question.mask_path) and os.path.exists(mask):
+                outdated = outdated or digest(mask) != (result["scan"] or {}).get("mask_sha256")
             last[question.id] = _digests(result) if _holds(result, question) and not outdated else None
     done = {id_: digests for id_, digests in last.items() if digests is not None}
     seen = {pair for id_, digests in done.items() for pair in zip(by_id[id_].paths, digests, strict=False)}

@@ -11,8 +11,9 @@ import dspy
 from cachetools import LRUCache, cached
 
 from backends.errors import CallFailed, StopRun, UserError
-from backends.imaging.images import Scan, View, load_scan, source_digest
+from backends.imaging.images import Scan, ScanSource, View, source_digest
 from backends.imaging.memory_budget import MemoryBudget
+from backends.imaging.studies import load_study
 from backends.prompting.message_images import as_image
 from backends.redaction import describe_error
 from backends.roles import MLLM, Models
@@ -20,8 +21,6 @@ from backends.steps import Step, recording
 from eval.records import Question, Result, StepRecord
 from eval.runs.recipe import Program
 from eval.threads import concurrently
-
-ScanSource = Callable[[str], Scan]
 
 STOPPED = "stopped: "
 """Opens the error of a question that was under way when the run had to stop."""
@@ -34,16 +33,22 @@ def scan_loader(view: View) -> ScanSource:
     decoding = ThreadPoolExecutor(2)
 
     @cached(LRUCache(_SCAN_CACHE_BYTES, lambda scan: scan.nbytes), condition=threading.Condition())
-    def load(path: str) -> Scan:
-        scan = decoding.submit(load_scan, path, view).result()
+    def load(path: str, mask: str | None = None) -> Scan:
+        scan = decoding.submit(load_study, path, view, mask).result()
         return replace(scan, details={**scan.details, "file_sha256": source_digest(path)})
 
     return load
 
 
+def scans_of(question: Question, scans: ScanSource) -> list[Scan]:
+    """Its mask belongs to its first image."""
+    first = scans(question.path, question.mask_path) if question.mask_path else scans(question.path)
+    return [first, *map(scans, question.more_paths)]
+
+
 def shown_image(question: Question, scans: ScanSource) -> tuple[dspy.Image, list[Scan]]:
     """What a method is given as its image, and the scans that this is made of."""
-    loaded = [scans(path) for path in question.paths]
+    loaded = scans_of(question, scans)
     return as_image([scan.urls for scan in loaded]), loaded
 
 
@@ -62,11 +67,11 @@ def answer_one(
         try:
             if vision := models.by_role.get(MLLM):
                 vision.engine.check_images(question.paths, view)
-            image, (first, *more) = shown_image(question, scans)
-            result["scan"] = first.details
+            first, *more = scans_of(question, scans)
+            result["scan"] = first.details  # For a question that fails. The record has what the survey chose.
             if more:
                 result["more_scans"] = [scan.details for scan in more]
-            result |= program(image, **question.inputs()).record
+            result |= program([first, *more], **question.inputs()).record
         except StopRun as error:
             result["error"] = f"{STOPPED}{error}"
         except (CallFailed, UserError) as error:

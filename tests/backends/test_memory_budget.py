@@ -10,7 +10,7 @@ from backends.imaging.images import Scan
 from backends.imaging.memory_budget import MemoryBudget
 
 
-def load(path):
+def load(path, mask):
     if path == "bad":
         raise UserError("unreadable")
     return Scan("x" * 100, {})

@@ -13,7 +13,7 @@ from PIL import Image
 from backends.errors import UserError
 from backends.imaging.images import View, describe, load_scan
 from backends.imaging.selection import best_slices
-from backends.imaging.studies import Viewer, load_study, locate, redraw, survey_calls
+from backends.imaging.studies import Viewer, effort, load_study, locate, redraw
 from backends.imaging.tags import burned_in
 from tests.scans import (
     AXIAL,
@@ -57,7 +57,7 @@ def test_slabs_are_the_means_of_5_mm(plane):
     scan, seen = surveyed(nifti(axes="RAI", head=values), 999, plane=plane, window=(0, 2000))
     thin = drawn("head.nii.gz", plane=plane, slices=50, window=(0, 2000))
     assert np.abs(thin.reshape(10, 5, 50, 4).mean(axis=1) - seen).max() <= 1
-    assert survey_calls("head.nii.gz", View(plane=plane)) == (10, 10) and scan.details["share"] == 1
+    assert effort("head.nii.gz", View(plane=plane)) == ((10, 10), 8) and scan.details["share"] == 1
 
 
 def test_the_method_gets_the_lesion_with_its_neighbours_and_numbers():
@@ -77,7 +77,7 @@ def test_a_small_volume_is_shown_whole_and_a_choice_is_kept():
     scan = load_study(series(), View())
     assert not scan.study and scan.details["slices"] == list(range(1, 13)) and len(scan.urls) == 6
     for view in (View(slices=4), View(frame=3), View(survey=False)):
-        assert load_study("series", view) == load_scan("series", view) and survey_calls("series", view) == (0, 0)
+        assert load_study("series", view) == load_scan("series", view) and effort("series", view).calls == (0, 0)
     assert "33.3% looked at" in describe(load_study("series", View(slices=4)).details)
 
 
@@ -106,7 +106,7 @@ def test_one_can_scroll_through_every_slice():
 def test_a_slide_is_screened_and_a_patch_followed_to_full_power_without_its_label(kind):
     path = slide(glass(4096, 2048, patch=(900, 1700)), kind)
     scan, seen = surveyed(path, GREEN, max_side=256)
-    low, high = survey_calls(path, View(max_side=256))
+    low, high = effort(path, View(max_side=256)).calls
     assert low <= 6 and low < len(seen) <= high and not burned_in(path, View())
     assert not any(holds(picture, LABEL) for picture in (*seen, *map(pixels, scan.urls)))
     assert [tile["magnification"] for tile in scan.details["tiles"]] == [2.5, 10, 40]
