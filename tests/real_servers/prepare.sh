@@ -1,8 +1,12 @@
 #!/usr/bin/env bash
-# Fills a folder with llama.cpp and Ollama from conda-forge, and with GGUF files of the smallest models.
+# Usage: prepare.sh FOLDER [MODEL LLM]
+# Fills FOLDER with llama.cpp and Ollama from conda-forge, and with a SmolVLM and a SmolLM as GGUF files, in
+# FOLDER/MODEL/bf16 and FOLDER/MODEL/q8_0.
 set -euo pipefail
 python=${PYTHON:-python}
-mkdir -p "$1/gguf"
+model=${2:-SmolVLM-256M-Instruct}
+llm=${3:-SmolLM2-135M-Instruct}
+mkdir -p "$1"
 folder=$(cd "$1" && pwd)
 
 [ -d "$folder/llamacpp" ] || micromamba create -y -q -p "$folder/llamacpp" -c conda-forge "llama.cpp=9222=cpu*"
@@ -17,16 +21,19 @@ if [ ! -d "$folder/src" ]; then
 fi
 source=$folder/src/vendor/llama.cpp
 
-convert() { # MODEL TYPE FILE [--mmproj]
-  [ ! -e "$folder/gguf/$3" ] || return 0
+convert() { # CHECKPOINT TYPE NAME [--mmproj]
+  file=$folder/$model/$2/$3.gguf
+  [ ! -e "$file" ] || return 0
+  mkdir -p "$(dirname "$file")"
   weights=$("$python" -c "from backends.local.weights import model_folder; print(model_folder('HuggingFaceTB/$1'))")
   PYTHONPATH=$folder/extra "$python" "$source/convert_hf_to_gguf.py" "$weights" --outtype "$2" ${4:-} --outfile "$folder/part.gguf"
-  if [ -n "${4:-}" ]; then # One tile for an image, where there would be 17.
+  if [ -n "${4:-}" ]; then # One tile for an image, as model=smolvlm has it, where there would be 17.
     "$python" "$source/gguf-py/gguf/scripts/gguf_set_metadata.py" --force "$folder/part.gguf" clip.vision.preproc_image_size 0
   fi
-  mv "$folder/part.gguf" "$folder/gguf/$3"
+  mv "$folder/part.gguf" "$file"
 }
-convert SmolLM2-135M-Instruct q8_0 llm.gguf
-convert SmolLM2-135M-Instruct f16 llm-f16.gguf
-convert SmolVLM-256M-Instruct q8_0 model.gguf
-convert SmolVLM-256M-Instruct f16 mmproj.gguf --mmproj
+for type in q8_0 bf16; do
+  convert "$llm" $type llm
+  convert "$model" $type model
+  convert "$model" $type mmproj --mmproj
+done
