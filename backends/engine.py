@@ -59,6 +59,11 @@ class Engine(ABC):
         """Where calls go, or None if they stay on this machine."""
         return None
 
+    @property
+    def end_notice(self) -> str | None:
+        """What to say of a model that its provider is about to retire."""
+        return None
+
     def check(self) -> None:  # noqa: B027
         """Raise UserError if a key is missing, or if the model does not take what it is to be sent."""
 

@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from backends.errors import UserError
+from backends.local.memory import check_memory
+from backends.local.settings import LocalSettings
 from backends.roles import open_model
 from backends.routed.addresses import is_loopback
+from backends.settings import AdapterSettings
 from eval.config import Config, RunConfig
 
 logger = logging.getLogger(__name__)
@@ -33,8 +36,9 @@ def preflight(
     routed one is tried with a tiny call. Otherwise that waits until weights are to be loaded.
     """
     budget, models = config.budget(), {name: getattr(config, name) for name in sorted(set(used))}
-    routed = [name for name, model in models.items() if model.backend == "routed"]
-    engines: dict[str, Any] = {name: open_model(name, models[name], None, budget).engine for name in routed}
+    local = {name: model for name, model in models.items() if isinstance(model, LocalSettings) and model.name}
+    others = [name for name, model in models.items() if isinstance(model, AdapterSettings) and model.backend != "local"]
+    engines = {name: open_model(name, models[name], None, budget).engine for name in others}
     leaving = [
         f"{name} ({engine.name}) sends {_sent(name, with_cases)} to {engine.destination}"
         for name, engine in engines.items()
@@ -59,13 +63,18 @@ def preflight(
     notices = [(logging.WARNING, f"Leaves this machine: {line}.") for line in leaving]
     if not leaving and not cluster:  # A cluster's nodes are checked on connecting.
         notices.append((logging.INFO, "All models run on this machine: no text or image is sent to a provider."))
-    if engines and has_work():
-        if "model" in engines:
-            engines["model"].check_images(images, config.image)
-        if any(map(_needs_download, models.values())):
-            budget.run_checks()
-        notices += [(logging.WARNING, engine.end_notice) for engine in engines.values() if engine.end_notice]
-    return notices
+    if not has_work():
+        return notices
+    if "model" in engines:
+        engines["model"].check_images(images, config.image)
+    if any(map(_needs_download, local.values())):
+        budget.run_checks()
+    # A cluster's workers check their own memory. The judge is loaded when the others are gone.
+    if answering := [model for name, model in local.items() if name != "judge" and not cluster]:
+        check_memory(answering)
+    if "judge" in local:
+        check_memory([local["judge"]])
+    return notices + [(logging.WARNING, engine.end_notice) for engine in engines.values() if engine.end_notice]
 
 
 def announce(config: Config, used: Iterable[str], **details: Any) -> None:
@@ -78,8 +87,8 @@ def _sent(setting: str, with_cases: bool) -> str:
     return _SENT.get(setting, "text") + cases
 
 
-def _needs_download(model: Any) -> bool:
-    if model.backend != "local" or not model.name or Path(model.name).expanduser().is_dir():
+def _needs_download(model: LocalSettings) -> bool:
+    if Path(model.name).expanduser().is_dir():
         return False
     from huggingface_hub import try_to_load_from_cache
 

@@ -1,4 +1,4 @@
-"""Command: measure throughput beside one call at a time, padded batches or bare LiteLLM calls."""
+"""Command: measure throughput beside one call at a time, padded batches, llama-server or bare LiteLLM calls."""
 
 import multiprocessing
 import re
@@ -16,10 +16,15 @@ from eval.outputs import input_files, refuse_overwriting
 from eval.settings import compose, from_command_line
 from programs.benchmark.settings import BenchConfig
 
-_HELP = "Measures throughput beside one call at a time, padded batches or bare LiteLLM calls."
+_HELP = """Measures throughput beside one call at a time, padded batches, llama-server or bare LiteLLM calls.
+
+  mccot bench llm=smollm_small dataset=slake limit=16 'padded=[8,16]'
+  mccot bench llm=smollm_small dataset=slake limit=16 'gguf=[bf16,q8_0]' baseline_limit=0
+  mccot bench latency=1 repeat_to=256 baseline_limit=1"""
 _ROWS = {
     "questions": ("questions", ",d"),
     "calls": ("calls", ",d"),
+    "input_tokens": ("prompt tokens", ",d"),
     "seconds": ("seconds", ",.1f"),
     "questions_per_minute": ("questions a minute", ",.2f"),
     "tokens_per_second": ("output tokens a second", ",.1f"),
@@ -47,6 +52,8 @@ def main() -> bool:
             raise UserError("whole=true times one command. Run the benchmark once for each of the sweep's settings.")
         if config.bare and config.latency is None:
             raise UserError("bare=true sends every request again, so it needs the loopback server. Add latency=0.")
+        if config.whole and config.gguf:
+            raise UserError("llama-server is timed without loading or judging, so whole=true does not go with gguf.")
         refuse_overwriting(Path(config.out or "").expanduser(), files=input_files(config.resolved))
         words = [word for word in sys.argv[1:] if "=" in word and not word.startswith("-")]
         with tempfile.TemporaryDirectory() as scratch:
@@ -58,6 +65,7 @@ def main() -> bool:
 def _time_arms(config: BenchConfig, words: list[str], scratch: Path) -> dict[str, dict[str, Any]]:
     from eval.preflight import announce
     from eval.runs.plan import Plan
+    from programs.benchmark.llama_server import check_peers, time_server
     from programs.benchmark.loopback import LoopbackServer
     from programs.benchmark.whole import time_bare_calls, time_command
     from programs.build import recipe_of
@@ -73,19 +81,28 @@ def _time_arms(config: BenchConfig, words: list[str], scratch: Path) -> dict[str
     plan = Plan(config, recipe_of(config))
     announce(config, plan.sources, images=(path for own in plan.dataset.questions for path in own.paths))
     local = [name for name in plan.sources if config.model_named(name).backend == "local"]
-    if config.padded and local != plan.sources:
-        raise UserError("padded times local models, and one of these is routed. Drop the setting.")
+    if (config.padded or config.gguf) and local != plan.sources:
+        raise UserError("padded and gguf are timed beside local models, and one of these is routed. Drop the setting.")
+    if config.gguf:
+        check_peers(config, local)
 
     def batched(concurrency: int, batching: str, size: int, limit: int | None) -> dict[str, Any]:
         changes: dict[str, Any] = {f"{name}.max_in_flight": 1 for name in plan.sources if name not in local}
         for name in local:
             changes |= {f"{name}.batching": batching, f"{name}.batch_size": size}
-        return _in_own_process(config.changed({"concurrency": concurrency, **changes}), limit)
+        return _in_own_process(config.changed({"concurrency": concurrency, "gguf": [], **changes}), limit)
 
     arms = {"product": time_command(config, plan, words, scratch) if config.whole else _in_own_process(config, None)}
     if config.bare:
         requests, server.recorded = server.recorded or [], None
         arms["bare"] = time_bare_calls(requests, server.address, config.concurrency, scratch)
+    alike = arms["product"]
+    if config.gguf and config.gguf_limit:
+        alike = arms["product, fewer"] = _in_own_process(config, config.gguf_limit)
+    for folder in config.gguf:
+        peer = time_server(config, Path(folder).expanduser().resolve(), alike["made"], alike["questions"])
+        name = Path(folder).name if len({Path(own).name for own in config.gguf}) == len(config.gguf) else folder
+        arms[f"llama-server {name}"] = peer | {"ratio": peer["seconds"] / alike["seconds"]}
     if config.padded:
         everyone = config.padded_limit or config.repeat_to or len(plan.dataset.questions)
         tried = {size: batched(everyone, "staged", size, config.padded_limit) for size in config.padded}
@@ -94,6 +111,9 @@ def _time_arms(config: BenchConfig, words: list[str], scratch: Path) -> dict[str
         arms["padded"] = tried[best] | {"batch_size": best, "by_batch_size": speeds}
     if config.baseline_limit:
         arms["sequential"] = batched(1, "plain", 1, config.baseline_limit)
+    for arm in arms.values():
+        if made := arm.pop("made", None):
+            arm["input_tokens"] = sum(own.input_tokens for own in made)
     return arms
 
 
@@ -115,6 +135,9 @@ def report(arms: dict[str, dict[str, Any]], out: str | None) -> None:
     print_table(("", *arms), rows)
     for size, speed in arms.get("padded", {}).get("by_batch_size", {}).items():
         print(f"Padded batches of {size}: {speed:.2f} questions a minute")
+    for name, peer in arms.items():
+        if "build" in peer:
+            print(f"Ratio: {peer['ratio']:.2f} times {name} on the same calls. Its build: {peer['build']}")
     figures: dict[str, Any] = dict(arms)
     for other, (name, figure, text) in _RATIOS.items():
         figures[name] = arms["product"][figure] / arms[other][figure] if other in arms else None

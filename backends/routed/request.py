@@ -36,13 +36,16 @@ _OLLAMA_TAKES = (
 """Besides OpenAI's arguments. Ollama ignores any other, and tells only its own log."""
 
 
-def arguments_for(call: Call, settings: RoutedSettings) -> dict[str, Any]:
-    messages = [
+def messages_of(call: Call) -> list[dict[str, Any]]:
+    return [
         {"role": turn.role, "content": list(map(_part, turn.parts)) if turn.pictures else turn.text}
         for turn in call.turns
     ]
+
+
+def arguments_for(call: Call, settings: RoutedSettings) -> dict[str, Any]:
     arguments = {
-        "messages": messages,
+        "messages": messages_of(call),
         "max_tokens": call.max_tokens,
         "temperature": call.temperature,
         "logprobs": call.wants_confidence or call.top_logprobs > 0 or None,

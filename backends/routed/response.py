@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from backends.calls import Reply, Token
-from backends.prompting import parsing
+from backends.prompting.answers import visible
 from backends.redaction import redact, remember_key
 from backends.routed import litellm
 from backends.routed.capabilities import Prices
@@ -123,7 +123,7 @@ def _read(response: Any, body: dict[str, Any], prices: Prices) -> Reply:
     refusal = (choice.message.get("provider_specific_fields") or {}).get("refusal") or choice.message.get("refusal")
     if refusal and not text:
         return replace(reply, text=redact(refusal), outcome="refusal")
-    return reply if parsing.visible(text) else replace(reply, outcome="empty")
+    return reply if visible(text) else replace(reply, outcome="empty")
 
 
 def _tokens(entries: Any) -> tuple[Token, ...]:

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from backends.validation import Amount, Count, Switch, Whole
+from backends.validation import Amount, Count, Switch, Text, Whole
 from eval.config import RunConfig
 
 
@@ -12,6 +12,10 @@ class BenchConfig(RunConfig, frozen=True):
     baseline_limit: Whole
     padded: list[Count]
     padded_limit: Count | None
+    gguf: list[str]
+    gguf_limit: Count | None
+    llama_server: Text
+    slots: Count
     whole: Switch
     bare: Switch
     latency: Amount | None

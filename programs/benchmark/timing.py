@@ -4,14 +4,14 @@ import resource
 import sys
 import tempfile
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any
 
-from backends.calls import Call, Turn
+from backends.calls import Call, Reply, Turn
 from backends.errors import UserError
 from backends.local.engine import LocalEngine
-from backends.roles import Models
+from backends.roles import Models, source_of
 from eval.loaders.datasets import sample
 from eval.records import Question
 from eval.runs.experiment import answer_pending
@@ -21,6 +21,17 @@ from programs.benchmark.settings import BenchConfig
 from programs.build import recipe_of
 
 _MATRIX_SIDES = {"cpu": (512, 1024, 2048), "gpu": (4096, 8192)}
+
+
+@dataclass(frozen=True)
+class MadeCall:
+    """A call that a local model answered."""
+
+    setting: str
+    call: Call
+    input_tokens: int
+    chosen_tokens: int
+    """Those of the reply, without a form's dictated labels."""
 
 
 def time_arm(config: BenchConfig, limit: int | None) -> dict[str, Any]:
@@ -34,6 +45,7 @@ def time_arm(config: BenchConfig, limit: int | None) -> dict[str, Any]:
         for engine in engines:
             engine.reply(Call((Turn("user", "Hello."),), 2))
         local = [engine.load().checkpoint.model for engine in engines if isinstance(engine, LocalEngine)]
+        made = _record_calls(models, config) if config.gguf else []
         operations = _count_operations(local)
         plan.folder.begin({}, settings=config.resolved, question_ids=[question.id for question in questions])
         started = time.perf_counter()
@@ -47,7 +59,28 @@ def time_arm(config: BenchConfig, limit: int | None) -> dict[str, Any]:
             figures["peak_gpu_memory_gb"] = torch.cuda.max_memory_allocated() / 1e9
         machine = _matrix_throughput(local[0].device, local[0].dtype)
         figures |= {"machine_gflops": machine, "matrix_share": operations[0] / seconds / 1e9 / machine}
-    return figures
+    return figures | {"made": made}
+
+
+def _record_calls(models: Models, config: BenchConfig) -> list[MadeCall]:
+    made: list[MadeCall] = []
+
+    def record(setting: str, engine: Any) -> None:
+        generate, tokenizer = engine.generate, engine.load().checkpoint.tokenizer
+
+        def recorded(call: Call) -> Reply:
+            reply: Reply = generate(call)
+            values = [((reply.values or {}).get(slot.name), slot.lead) for slot in call.form]
+            texts = [" ".join(own) if isinstance(own, list) else own.removeprefix(lead) for own, lead in values if own]
+            chosen = len(tokenizer.tokenize("".join(texts))) if call.form else reply.output_tokens
+            made.append(MadeCall(setting, call, reply.input_tokens, max(chosen, 1)))
+            return reply
+
+        engine.generate = recorded
+
+    for setting, engine in {source_of(role, config): own.engine for role, own in models.by_role.items()}.items():
+        record(setting, engine)
+    return made
 
 
 def questions_of(plan: Plan, repeat_to: int | None) -> list[Question]:
@@ -73,8 +106,12 @@ def figures_of(folder: RunFolder, seconds: float, used: resource.struct_rusage) 
         "questions_per_minute": 60 * questions / seconds,
         "tokens_per_second": tokens / seconds,
         "processor_seconds": used.ru_utime + used.ru_stime,
-        "peak_memory_gb": used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
+        "peak_memory_gb": peak_memory_gb(used),
     }
+
+
+def peak_memory_gb(used: resource.struct_rusage) -> float:
+    return used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def _count_operations(models: list[Any]) -> list[int]:
