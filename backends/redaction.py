@@ -3,11 +3,11 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-SECRET_NAME = re.compile(r"(^|[_.-])(api_?key|key|token|secret|password|authorization)($|[_-])", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(^|[_.-])(api_?key|key|token|secret|password|authorization)($|[_-])", re.IGNORECASE)
 _CREDENTIAL = re.compile(
     r"(^|[_.-])(api[_-]?key|secret|password|authorization|(access|auth|bearer|session|ad|hf)[_-](key|token))($|[_-])"
     r"|(^|\.)(key|token)$",
@@ -36,7 +36,7 @@ def is_credential(name: str, value: object) -> bool:
     """Whether a setting holds a key. Many harmless ones speak of tokens, so a vague name needs a key-like value too."""
     if not isinstance(value, str) or not value:
         return False
-    return bool(_CREDENTIAL.search(name) or (SECRET_NAME.search(name) and _KEY_LIKE.fullmatch(value)))
+    return bool(_CREDENTIAL.search(name) or (_SECRET_NAME.search(name) and _KEY_LIKE.fullmatch(value)))
 
 
 def remember_key(value: object, named: bool = True) -> None:
@@ -72,7 +72,25 @@ def without_secrets(value: Any) -> Any:
 
     A mask differs with its value, so that a changed setting is still noticed. Masking twice changes nothing more.
     """
-    return _replaced(value, lambda _, text: f"[redacted-{hashlib.sha256(text.encode()).hexdigest()[:6]}]")
+    return _replaced(value, lambda _, text: _mask(text))
+
+
+def words_without_secrets(words: Iterable[str], settings: Mapping[str, Any]) -> list[str]:
+    """A command's `key=value` words, with what `without_secrets` masks in the `settings` that they gave."""
+    masks: dict[str, str] = {}
+    _replaced(settings, lambda _, text: masks.setdefault(text, _mask(text)))
+    secrets = re.compile("|".join(map(re.escape, sorted(masks, key=len, reverse=True))))
+
+    def masked(word: str) -> str:
+        key, equals, value = word.partition("=")
+        may_hold = masks and re.search(r"api_base|url|endpoint|headers|query", word)
+        return key + equals + secrets.sub(lambda found: masks[found[0]], value) if may_hold else word
+
+    return list(map(masked, words))
+
+
+def _mask(secret: str) -> str:
+    return f"[redacted-{hashlib.sha256(secret.encode()).hexdigest()[:6]}]"
 
 
 def is_masked(value: Any) -> bool:
@@ -83,7 +101,7 @@ def remember_secrets(settings: Mapping[str, Any]) -> None:
     """Have the keys in addresses and headers masked too."""
 
     def note(name: str, value: str) -> str:
-        remember_key(value, bool(SECRET_NAME.search(name) or re.search(r"(?i)auth|cookie|sig|code|pass|cred", name)))
+        remember_key(value, bool(_SECRET_NAME.search(name) or re.search(r"(?i)auth|cookie|sig|code|pass|cred", name)))
         return value
 
     _replaced(settings, note)

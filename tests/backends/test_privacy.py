@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from backends.cache import ReplyCache
 from backends.errors import UserError
-from backends.redaction import without_secrets
+from backends.redaction import without_secrets, words_without_secrets
 from eval.config import RunConfig
 from eval.preflight import preflight
 from eval.settings import compose
@@ -164,6 +164,9 @@ def test_any_header_or_query_value_is_masked_once(name, value):
     masked = without_secrets(settings)
     assert value not in json.dumps(masked) and without_secrets(masked) == masked
     assert masked["api_base"].startswith("https://gateway.invalid/v1?x")
+    words = [f"llm.api_base='{settings['api_base']}'", f"+llm.params={{headers:{{x{name}x:{value}}}}}", "limit=3"]
+    shown = words_without_secrets(words, {"llm": settings})
+    assert value not in " ".join(shown) and shown[::2] == [f"llm.api_base='{masked['api_base']}'", "limit=3"]
 
 
 @pytest.mark.parametrize(
