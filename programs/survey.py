@@ -61,4 +61,4 @@ def _score(stage: Stage, question: str, url: str) -> float | None:
             return None
     if (probability := steps[-1].probability) is None:
         return float(marked)
-    return (1 + probability) / 2 if marked else 0.0
+    return 0.5 * marked + 0.49 * probability

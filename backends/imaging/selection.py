@@ -87,7 +87,10 @@ class Tiles:
                 tiles = [part for tile in closer if tile.downsample > 1 for part in _quarters(tile, self.view)]
             # The closest looks, then the fields that they came from, and then whatever else was marked.
             found = [own for own in marked if own]
-            order = [*found[-1][:_FOLLOWED], *found[0], *found[-1]] if found else evenly(self.tissue, _FOLLOWED)
+            if found:
+                order = [*found[-1][:_FOLLOWED], *found[0], *found[-1]]
+            else:
+                order = [self.tissue[at] for at in _unmarked(scores, _FOLLOWED)]
             shown = sorted(list(dict.fromkeys(order))[: SHOWN - 1], key=lambda tile: -tile.downsample)
             seen = slide.area()._replace(downsample=self.tissue[0].downsample)
             details = slide.details([slide.overview(), *shown], seen) | _counts(scores)
@@ -129,7 +132,7 @@ def best_slices(scores: Sequence[float | None]) -> list[int]:
     """The best of each run of marked slabs, with its neighbours, and then further ones while there is room."""
     ranked = _ranked(scores)
     if not ranked:
-        return evenly(range(len(scores)), DEFAULT_SLICES)
+        return sorted(_unmarked(scores, DEFAULT_SLICES))
     rank = {at: place for place, at in enumerate(ranked)}
     runs = [list(run) for marked, run in groupby(range(len(scores)), rank.__contains__) if marked]
     peaks = [max(run, key=lambda at: (scores[at] or 0, -abs(2 * at - run[0] - run[-1]))) for run in runs]
@@ -156,6 +159,12 @@ def _ranked(scores: Sequence[float | None]) -> list[int]:
     marked = [at for at, score in enumerate(scores) if score is None or score >= 0.5]
     spread = {at: f"{place:016b}"[::-1] for place, at in enumerate(marked, 1)}
     return sorted(marked, key=lambda at: (-(scores[at] or 0), spread[at]))
+
+
+def _unmarked(scores: Sequence[float | None], parts: int) -> list[int]:
+    """Where nothing is marked: an even sample, and the picture that came nearest to a yes, if the scores differ."""
+    nearest = [max(range(len(scores)), key=lambda at: scores[at] or 0)] * (len(set(scores)) > 1)
+    return list(dict.fromkeys([*nearest, *evenly(range(len(scores)), parts)]))
 
 
 def _counts(scores: Sequence[float | None]) -> Details:
