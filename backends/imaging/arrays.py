@@ -13,7 +13,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from backends.imaging import formats, rasters
 from backends.imaging.view import View
-from backends.imaging.volumes import FROM_LPS, Volume
+from backends.imaging.volumes import FROM_LPS, Volume, which_volume
 from backends.imaging.windows import Pixels
 from backends.limits import MAX_IMAGE_BYTES, check_voxels
 
@@ -35,7 +35,7 @@ def open_nifti(file: Path, packed: bool, view: View) -> Iterator[Volume]:
         volumes = math.prod(further)
         number, data = view.chosen_volume(volumes), image.dataobj.reshape((columns, rows, count, volumes))
         volume = Volume((count, rows, columns), lambda index: _plain(data[:, :, index, number - 1]).swapaxes(0, 1))
-        volume.details = _which(number, volumes)
+        volume.details = which_volume(number, volumes)
         yield _placed(volume, image.affine, bool(image.header["sform_code"] or image.header["qform_code"]))
 
 
@@ -71,7 +71,7 @@ def open_itk(file: Path, view: View) -> Volume:
     known = min(size, 3)
     affine[:known, :known] = (np.reshape(image.GetDirection(), (size, size)) * image.GetSpacing())[:known, :known]
     affine[:known, 3] = image.GetOrigin()[:known]
-    volume = Volume((count, rows, columns), read, details=_which(number, volumes))
+    volume = Volume((count, rows, columns), read, details=which_volume(number, volumes))
     oriented = not is_nrrd or bool(re.search(rb"^space: *(left|right|LPS|RAS|LAS)", header, re.MULTILINE | re.I))
     _placed(volume, np.diag([*FROM_LPS, 1]) @ affine, oriented)
     volume.in_millimetres = not is_nrrd or b"\nspac" in header
@@ -94,11 +94,7 @@ def open_array(load: Callable[[], Pixels], view: View) -> Volume:
         values = _plain(np.array(load()[:, :, index] if slices_last else load()[at]))
         return rasters.from_array(values) if colour else values
 
-    return Volume((count, rows, columns), read, details=_which(number, volumes), warnings=[_UNORIENTED])
-
-
-def _which(number: int, volumes: int) -> dict[str, str | int]:
-    return {"series": str(number), "volumes": volumes} if volumes > 1 else {}
+    return Volume((count, rows, columns), read, details=which_volume(number, volumes), warnings=[_UNORIENTED])
 
 
 def _placed(volume: Volume, affine: Pixels, oriented: bool) -> Volume:

@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -13,7 +14,7 @@ from PIL import Image
 
 from backends.imaging import formats
 from backends.imaging.sources import ImageSource as ImageSource
-from backends.imaging.sources import open_source, reading
+from backends.imaging.sources import open_source, open_stored, reading
 from backends.imaging.view import View
 
 Details = dict[str, Any]
@@ -82,9 +83,12 @@ def render_slices(source: ImageSource, view: View) -> tuple[list[Image.Image], D
 
 
 def list_series(path: str | os.PathLike[str]) -> dict[str, str]:
-    """A folder's or zip's series, from what `image.series` calls each to a line about it. The likeliest is first."""
-    found = sorted(_series_in(path), key=lambda series: (series.frames[0].ancillary, -len(series.frames)))
-    return {series.label: str(series) for series in found}
+    """From each choice of `image.series` to a line about it, the likeliest first. Empty where there is no choice."""
+    if found := sorted(_series_in(path), key=lambda series: (series.frames[0].ancillary, -len(series.frames))):
+        return {series.label: str(series) for series in found if len(found) > 1}
+    with reading(path), ExitStack() as held:
+        volumes = getattr(open_stored(path, View(series=1), held), "details", {}).get("volumes", 0)
+    return {str(number): f"Volume {number}" for number in range(1, volumes + 1)}
 
 
 def holds_volume(path: str | os.PathLike[str]) -> bool:

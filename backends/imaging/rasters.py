@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from backends.imaging.view import View
-from backends.imaging.volumes import Kind, Volume
+from backends.imaging.volumes import Kind, Volume, which_volume
 from backends.imaging.windows import AS_STORED, Pixels, stretched, to_levels
 from backends.limits import MAX_FRAMES, check_pixels
 
@@ -44,16 +44,19 @@ def open_tiff(file: Path, view: View) -> Iterator[Volume]:
     with tifffile.TiffFile(file) as tiff, file.open("rb") as stream:
         pages: list[Any] = [page for page in tiff.pages if not (page.index and page.keyframe.is_reduced)]
         sizes = {axis: size for axis, size in tiff.series[0].sizes.items() if axis not in ("height", "width", "sample")}
-        if (
-            len(sizes) > 1 and math.prod(sizes.values()) == len(pages) and not view.one_frame
-        ):  # Channels or times as well.
+        stacks = np.arange(len(pages))[None]
+        has_channels_or_times = len(sizes) > 1 and math.prod(sizes.values()) == len(pages)
+        if has_channels_or_times and not view.one_frame:
             depth = list(sizes).index("depth" if "depth" in sizes else next(iter(sizes)))
-            stacks = np.moveaxis(np.arange(len(pages)).reshape(*sizes.values()), depth, -1)
+            stacks = np.moveaxis(stacks.reshape(*sizes.values()), depth, -1)
             stacks = stacks.reshape(-1, stacks.shape[-1])
-            pages = [pages[index] for index in stacks[view.chosen_volume(len(stacks)) - 1]]
+        number = view.chosen_volume(len(stacks))
+        pages = [pages[index] for index in stacks[number - 1]]
         if len({page.shape for page in pages}) > 1 and not view.one_frame:
             raise ValueError(f"its {len(pages)} pages differ in size. Choose one, such as image.frame=1")
-        yield as_stack(len(pages), lambda index: _tiff_page(pages[index].aspage(), stream), view, "volume")
+        volume = as_stack(len(pages), lambda index: _tiff_page(pages[index].aspage(), stream), view, "volume")
+        volume.details |= which_volume(number, len(stacks))
+        yield volume
 
 
 def as_flat(values: Pixels) -> Volume:

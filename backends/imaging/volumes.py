@@ -59,6 +59,11 @@ class Volume:
         return np.linalg.solve(self.axes(), (self.corners() - self.corners()[0]).T).T
 
 
+def which_volume(number: int, volumes: int) -> dict[str, str | int]:
+    """The details of a file that holds several."""
+    return {"series": str(number), "volumes": volumes} if volumes > 1 else {}
+
+
 def squared(volume: Volume) -> Volume:
     """On an even grid with right angles. A tilted gantry shifts each slice, and uneven gaps stretch the body."""
     offsets = volume.offsets()

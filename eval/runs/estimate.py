@@ -12,7 +12,7 @@ from backends.imaging.studies import Effort, effort
 from backends.prompting.adapter import PlainAdapter
 from backends.prompting.prompts import image_fields
 from backends.roles import MLLM, open_model, source_of
-from backends.settings import RoutedModel
+from backends.settings import LocalModel, RoutedModel
 from eval.grading.answer import needs_judge
 from eval.loaders.datasets import published_size
 from eval.runs.plan import Plan
@@ -130,8 +130,8 @@ def _effort(plan: Plan, paths: Sequence[str], mask: str | None) -> Effort:
 
 def _price(plan: Plan, setting: str, input_tokens: int, output_tokens: int) -> float | None:
     config = plan.config.model_named(setting)
-    if not isinstance(config, RoutedModel):
+    if isinstance(config, LocalModel):
         return 0.0
-    # A served model's address is not needed to price it.
-    config = replace(config, api_base=config.api_base or "http://127.0.0.1")
+    if isinstance(config, RoutedModel):  # A served model's address is not needed to price it.
+        config = replace(config, api_base=config.api_base or "http://127.0.0.1")
     return open_model(setting, config, None, Budget()).engine.price(input_tokens, output_tokens)

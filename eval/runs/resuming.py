@@ -63,7 +63,8 @@ def adopt(folder: RunFolder, others: Iterable[Path], identity: dict[str, Any], w
             last = {result["id"]: offset for offset, result in other.answers.entries() if result["id"] in missing}
             for result in other.answers.at(last.values()):
                 if not result["error"]:
-                    folder.answers.append(result)
+                    unbilled = [{**step, "paid": 0.0} for step in result["steps"]]
+                    folder.answers.append(cast(Result, {**result, "steps": unbilled}))
                     missing.remove(result["id"])
 
 

@@ -107,8 +107,13 @@ def test_a_large_enhanced_file_is_read_frame_by_frame():
 
 
 def test_a_zip_is_listed_and_names_its_patient():
-    study = shutil.make_archive("study", "zip", series(PatientID="P7"))
-    assert list_series(study) == {"2": "2: CT, 12 slices"} and patient_id(study) == "P7"
+    study = shutil.make_archive("study", "zip", series(series(PatientID="P7"), number=3, prefix="B", PatientID="P7"))
+    assert list_series(study) == {"2": "2: CT, 12 slices", "3": "3: CT, 12 slices"} and patient_id(study) == "P7"
+
+
+def test_a_files_volumes_are_listed_and_a_lone_one_is_not():
+    assert list_series(saved("a.npy", np.stack([HEAD, HEAD]))) == {"1": "Volume 1", "2": "Volume 2"}
+    assert not (list_series(nifti()) or list_series(series()) or list_series(enhanced()))
 
 
 def test_a_zip_past_the_limit_is_not_unpacked(monkeypatch):

@@ -1,8 +1,10 @@
 """Whole studies in a run, with a model on loopback that answers from the pixels that it is sent."""
 
 import json
+import re
 from pathlib import Path
 
+import dspy
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,7 +12,7 @@ from PIL import Image
 from backends.errors import UserError
 from programs.benchmark.loopback import filler
 from programs.build import load
-from tests.commands import answers, make_questions, run, write_rows
+from tests.commands import answers, run, write_rows
 from tests.fakes import Failure
 from tests.scans import GREEN, LABEL, body, ct, glass, holds, nifti, series, slide
 
@@ -29,8 +31,8 @@ def looks_for(colour):
         seen = any(holds(np.asarray(image), colour) for image in request.images)
         if request.images:
             return ("Yes" if seen else "No") + ("" if is_survey(request) else f", {SEEN if seen else 'nothing'}.")
-        text = filler(request.opening + request.prompt)
-        return f"Yes, {SEEN}." if SEEN in request.prompt else text if "\n" in text else "No."
+        verdict = f"Yes, {SEEN}." if SEEN in request.prompt else "No."
+        return re.sub(r"Filler \w+\.", verdict, filler(request.opening + request.prompt))
 
     return reply
 
@@ -73,16 +75,14 @@ def test_methods_share_the_survey_and_a_users_method_gets_it(provider, served):
     volume = ct(body(60, lesion=33))
     shown = load(*served, "method=direct")(volume, QUESTION).record["scan"]
     provider.requests.clear()
-    import dspy
-
     own = load(*served, method=dspy.Predict("image, question -> answer"))(volume, QUESTION)
     assert own.record["scan"] == shown and 33 in shown["slices"] and not any(map(is_survey, provider.requests))
 
 
 def test_a_prompt_variant_rewords_the_survey(provider, served):
     provider.reply = lambda request: "No"
-    load(*served, "method=direct", "+prompts.survey=Anything odd")(ct(body(45)), QUESTION)
-    assert sum("Anything odd" in request.prompt for request in provider.requests) == 9
+    steps = load(*served, "method=direct", "+prompts.survey=Anything odd")(ct(body(45)), QUESTION).steps
+    assert ["Anything odd" in step.prompt for step in steps] == [True] * 9 + [False]
 
 
 def test_a_slab_that_could_not_be_looked_at_fails_the_question(provider, served):
@@ -123,18 +123,19 @@ def test_a_run_from_before_the_survey_resumes_with_the_slices_it_began_with(prov
         run(*words, "image.survey=true")
 
 
-def test_a_record_holds_all_that_a_method_returns(served):
-    Path("mine.py").write_text("def sure(image, question):\n    return dict(answer='No', confidence=0.75, size=3)\n")
+def test_a_record_holds_all_that_a_method_returns(served, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("sure.py").write_text("def sure(image, question):\n    return dict(answer='No', confidence=0.75, size=3)\n")
     Image.new("L", (9, 9)).save("flat.png")
-    assert run(*served, *questions("flat.png"), "method._target_=mine.sure")
+    assert run(*served, *questions("flat.png"), "method._target_=sure.sure")
     stored = [answers()["flat.png"][key] for key in ("confidence", "probability", "confidence_from", "outputs")]
     assert stored == [0.75, 0.25, "method", {"size": 3}]
 
 
 def test_a_dry_run_counts_the_calls_that_are_then_made(provider, served, capsys):
     provider.reply = lambda request: "No"
-    make_questions(1)
-    words = [*served, *questions(ct(body(60)), nifti(head=body(45)), "0.png"), "method=direct", "confidence=samples"]
+    Image.new("L", (9, 9)).save("flat.png")
+    words = [*served, *questions(ct(body(60)), nifti(head=body(45)), "flat.png"), "method=direct", "confidence=samples"]
     assert run(*words, "dry_run=true") and not provider.requests
-    assert capsys.readouterr().out.splitlines()[-2:] and run(*words)
+    assert re.search(r"Total\W+3\W+39\b", capsys.readouterr().out) and run(*words)
     assert sum(len(result["steps"]) for result in answers().values()) == 12 + 9 + 3 * 6
