@@ -3,7 +3,6 @@
 import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from backends.cache import ReplyCache
@@ -14,7 +13,7 @@ from backends.roles import LLM, Model, Models, open_model, source_of
 from eval.files import make_private, write_json
 from eval.grading.answer import needs_judge
 from eval.grading.judges import Judge, open_judge
-from eval.grading.metrics import leading
+from eval.grading.metrics import Metric
 from eval.loaders.datasets import tuning_split
 from eval.preflight import announce
 from eval.questions import Question, essences
@@ -22,10 +21,10 @@ from eval.records import fingerprint
 from eval.runs.recipe import Recipe
 from eval.runs.store import RunFolder
 from eval.tracking.sync import track_compilation
-from optimize.examples import divide, tuning_questions
+from optimize.examples import divide, examples_of, tuning_questions
 from optimize.focus import wanted_stages
 from optimize.ledger import Ledger, default_folder, read_json
-from optimize.objective import Objective
+from optimize.objective import Objective, metric_of
 from optimize.optimizers import OPTIMIZERS, Task
 from optimize.settings import OptimizeConfig
 from programs.build import AnyMethod, recipe_of, settings_of
@@ -51,8 +50,8 @@ class Compiled:
     """Every question to choose on was answered and judged, and MLflow took the result if it was to."""
 
 
-def compile_method(config: OptimizeConfig, own: AnyMethod | None = None) -> Compiled:
-    """`own` takes the place of the `method` setting."""
+def compile_method(config: OptimizeConfig, own: AnyMethod | None = None, ledger: Ledger | None = None) -> Compiled:
+    """`own` takes the place of the `method` setting. The compilations of a sweep share a `ledger`, and so its caps."""
     recipe = recipe_of(config, own)
     config = settings_of(recipe, config)
     optimizer, method = config.optimizer.name, recipe.label or config.choices["method"]
@@ -62,37 +61,47 @@ def compile_method(config: OptimizeConfig, own: AnyMethod | None = None) -> Comp
             f"{method} has no prompt to compile. Its predictors must exist before it is called: make them in a "
             "module's __init__, or beside the function."
         )
-    judged, reflector = any(map(needs_judge, questions)), _reflector(config)
+    metric, reflector = metric_of(config, questions), _reflector(config)
+    judged = metric.needs_judge and any(needs_judge(own) for own in questions if metric.covers(own))
     used = [*(source_of(role, config) for role in program.roles()), *["judge"] * judged, *filter(None, [reflector])]
-    paths = [path for question in questions for path in question.paths]
+    paths = [*(path for question in questions for path in question.paths), *recipe.case_images]
     announce(config, used, tracks=True, images=paths, with_cases=program.shows_cases)
 
-    ledger = Ledger(config.max_calls, config.max_cost)
+    ledger = ledger or Ledger(config.max_calls, config.max_cost)
     models, judge = Models.open(config, program.roles(), ledger), open_judge(config, ledger) if judged else None
     reflection = _reflection_model(config, reflector, ledger) if reflector else None
-    objective = Objective(leading(questions, judge is not None)[0], judge)
-    metric = objective.metric.name
+    objective = Objective(metric, judge)
     identity, seedless = _identities(config, recipe, questions, models, reflection, judge, metric)
     folder = RunFolder(config.out or default_folder(f"{method}-{optimizer}", identity))
     file = folder.path / "prompts.json"
-    with folder.locked():
+    with folder.locked(), ledger.logging_to(folder.calls):
         if not config.dataset.is_public:
             make_private(folder.path)
-        if stored := ledger.open(folder.path, identity):
+        if stored := ledger.open(folder, identity):
             logger.info("%s is compiled already, so nothing is called. To compile anew, choose another out=.", file)
         else:
-            covered = list(filter(objective.metric.covers, questions))
+            covered = list(filter(metric.covers, questions))
             learn, choose = divide(covered, config.image, config.choose_share, config.seed)
             logger.info("Learning from %d questions, and choosing on %d about other images.", len(learn), len(choose))
-            task = Task(
-                program, learn, choose, objective, reflection, config.optimizer, config.concurrency, config.seed
-            )
-            prompts, scores = _compile(recipe, task, models, ledger)
+            with models.active():
+                learning, choosing = (examples_of(part, program, config) for part in (learn, choose))
+                task = Task(
+                    program,
+                    learning,
+                    choosing,
+                    objective,
+                    reflection,
+                    config.optimizer,
+                    config.concurrency,
+                    config.seed,
+                )
+                prompts, scores = _compile(recipe, task, models, ledger)
             tuned_on = recipe.tuned_on.including(covered, config.image).write(file)
             stored = {
                 "format_version": FORMAT_VERSION,
                 "method": method,
                 "optimizer": optimizer,
+                "metric": metric.name,
                 "seed": config.seed,
                 "settings": seedless,
                 "improved": prompts != recipe.prompts,
@@ -102,44 +111,30 @@ def compile_method(config: OptimizeConfig, own: AnyMethod | None = None) -> Comp
             }
             _keep_earlier(file, prompts)
             write_json(file, stored)
-            ledger.write(None if scores["n_incomplete"] else stored)
+            if not scores["n_incomplete"]:
+                ledger.finish(stored)
     metrics = stored["metrics"]
     tracked = track_compilation(config.tracking, f"compile {method} · {optimizer}", config.resolved, metrics, file)
     complete = tracked and not metrics.get("n_incomplete")
-    return Compiled(file, stored["improved"], metrics, stored["stages"], recipe.prompts, metric, complete)
+    return Compiled(file, stored["improved"], metrics, stored["stages"], recipe.prompts, metric.name, complete)
 
 
 def _compile(recipe: Recipe, task: Task, models: Models, ledger: Ledger) -> tuple[Prompts, dict[str, float]]:
     """The better prompts, and the scores that chose them."""
     objective, metric = task.objective, task.objective.metric
-    with models.active():
-        before = after = objective.evaluate(task.program, task.choose, task.concurrency)
-        if all(answer.error for answer in before):
-            raise UserError(f"Every question failed, so there is nothing to compile: {before[0].error}")
-        proposed = stage_prompts(OPTIMIZERS[task.config.name](task))
-        _check(task, models, ledger)
-        if proposed != recipe.prompts:
-            # Scored as it will be loaded: from plain text, without the images in its worked examples.
-            after = objective.evaluate(_built(recipe, proposed), task.choose, task.concurrency)
-    # A passing fault must not make the new prompts look better. Their own failures count against them.
-    sides = list(zip(before, after, strict=True))
-    pairs = [pair for pair in sides if not pair[0].error and None not in map(metric.score, pair)]
-    if len(pairs) <= len(sides) // 2:
-        raise UserError(
-            f"Only {len(pairs)} of the {len(sides)} questions to choose on were answered and graded, so no prompts "
-            "were written. `mccot run` with these models and this judge shows why."
-        )
-    if incomplete := len(sides) - sum(not answer.error for _, answer in pairs):
-        logger.warning("%d questions failed or got no grade. The same command tries them again.", incomplete)
-    old, new = (fmean(metric.score(answer) or 0.0 for answer in side) for side in zip(*pairs, strict=True))
-    improved = new > old if metric.higher_is_better else new < old
-    return proposed if improved else recipe.prompts, {
-        f"{metric.name}_before": old,
-        f"{metric.name}_after": new if improved else old,
-        "n_learn": len(task.learn),
-        "n_choose": len(pairs),
-        "n_incomplete": incomplete,
-    }
+    before = after = objective.evaluate(task.program, task.choose, task.concurrency)
+    if all(answer.error for answer in before):
+        raise UserError(f"Every question failed, so there is nothing to compile: {before[0].error}")
+    proposed = stage_prompts(OPTIMIZERS[task.config.name](task))
+    _check(task, models, ledger)
+    if proposed != recipe.prompts:
+        # Scored as it will be loaded: from plain text, without the images in its worked examples.
+        after = objective.evaluate(_built(recipe, proposed), task.choose, task.concurrency)
+    scores = objective.compare(before, after)
+    old, new = (scores[f"{metric.name}_{side}"] for side in ("before", "after"))
+    if new > old if metric.higher_is_better else new < old:
+        return proposed, scores | {"n_learn": len(task.learn)}
+    return recipe.prompts, scores | {"n_learn": len(task.learn), f"{metric.name}_after": old}
 
 
 def _keep_earlier(file: Path, prompts: Prompts) -> None:
@@ -154,13 +149,13 @@ def _identities(
     models: Models,
     reflection: Model | None,
     judge: Judge | None,
-    metric: str,
+    metric: Metric,
 ) -> tuple[str, str]:
     """A hash of all that decides the prompts, and one without the seed and the questions that it drew."""
     program = [recipe.options, recipe.prompts, recipe.depends, recipe.code]
-    optimizer = config.optimizer.model_dump(exclude_unset=True, exclude_none=True)
-    if metric != ("accuracy" if judge else "f1"):
-        optimizer["metric"] = metric
+    optimizer = config.optimizer.model_dump(exclude_unset=True, exclude_none=True, exclude={"metric"})
+    if metric.name != ("accuracy" if judge else "f1"):
+        optimizer["metric"] = metric.record() if metric.source else metric.name
     image = hashed_fields(config.image)
     identities = [
         {role: model.identity for role, model in models.by_role.items()},

@@ -1,4 +1,4 @@
-"""compilation.json, by which a repeated command neither redoes its work nor forgets its cost."""
+"""compilation.json and calls.jsonl, by which a repeated command neither redoes its work nor forgets its cost."""
 
 import json
 import threading
@@ -8,46 +8,53 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from backends.budget import Budget
+from backends.budget import Budget, read_log, total
 from eval.files import write_json
 from eval.records import fingerprint
+from eval.runs.store import RunFolder
 
 FILE = "compilation.json"
 
 
 class Ledger(Budget):
-    """A budget that writes down each call as it is made, so that a kill loses none."""
+    """A budget that logs each call as it is made, so that a kill loses none."""
 
-    def open(self, folder: Path, identity: str) -> dict[str, Any] | None:
+    _timing = threading.Lock()
+
+    def open(self, folder: RunFolder, identity: str) -> dict[str, Any] | None:
         """Go on from earlier starts with this identity. Returns the content of prompts.json, if one finished it."""
-        stored, prompts = read_json(folder / FILE), read_json(folder / "prompts.json")
-        self._file, self._identity, self._started = folder / FILE, identity, time.monotonic()
-        self._writing = threading.Lock()
-        self._stored = stored if stored.get("identity") == identity else {}
-        return prompts if self._stored.get("finished") == fingerprint(prompts) else None
+        stored, prompts = read_json(folder.path / FILE), read_json(folder.path / "prompts.json")
+        self._folder, self._identity, self._logged_at = folder, identity, time.monotonic()
+        self._stored = stored if stored.get("identity") == identity else {"identity": identity}
+        if self._stored.get("finished") == fingerprint(prompts):
+            return prompts
+        write_json(folder.path / FILE, self._stored)
+        return None
 
     def reserve(self, most: float, again: bool = False) -> None:
         super().reserve(most, again)
-        self.write()
+        self.log(calls=int(not again))
 
-    def settle(self, most: float, cost: float | None) -> None:
-        super().settle(most, cost)
-        self.write()
+    def log(self, **line: Any) -> None:
+        """A folder may be compiled into under several settings, so each line names its own."""
+        with self._timing:
+            last, self._logged_at = self._logged_at, time.monotonic()
+            super().log(**line, compilation=self._identity[:12], seconds=round(self._logged_at - last, 4))
 
     def spent(self) -> dict[str, Any]:
-        """By all starts together."""
+        """By all starts together. A stored compilation.json may hold what starts without a log have spent."""
+        self.log()
         earlier = self._stored.get("spent", {"calls": 0, "cost": 0.0, "seconds": 0.0})
+        lines = [line for line in read_log(self._folder.calls) if line.get("compilation") == self._identity[:12]]
         return {
-            "calls": earlier["calls"] + self.calls,
-            "cost": None if self.unpriced_calls or earlier["cost"] is None else earlier["cost"] + self.cost,
-            "seconds": round(earlier["seconds"] + time.monotonic() - self._started, 1),
+            "calls": earlier["calls"] + sum(line.get("calls", 0) for line in lines),
+            "cost": total([earlier["cost"], *(line.get("paid", 0.0) for line in lines)]),
+            "seconds": round(earlier["seconds"] + sum(line["seconds"] for line in lines), 1),
         }
 
-    def write(self, finished: Mapping[str, Any] | None = None) -> None:
-        """`finished` is what was written to prompts.json, unless another start could do better."""
-        with self._writing:
-            done = finished and fingerprint(finished)
-            write_json(self._file, {"identity": self._identity, "spent": self.spent(), "finished": done})
+    def finish(self, prompts: Mapping[str, Any]) -> None:
+        """`prompts` is what was written to prompts.json."""
+        write_json(self._folder.path / FILE, self._stored | {"finished": fingerprint(prompts)})
 
 
 def default_folder(name: str, identity: str) -> Path:

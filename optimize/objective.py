@@ -1,22 +1,44 @@
 """A run's metric, in the forms that DSPy's optimisers take."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import dspy
 
-from backends.errors import CallFailed, StopRun
+from backends.errors import CallFailed, StopRun, UserError
 from backends.prompting.answers import find_answer
+from backends.prompting.words import words
 from eval.grading.answer import Answer, needs_judge
+from eval.grading.custom import metric_named
 from eval.grading.judges import BEST_GRADE, Case, Judge
-from eval.grading.metrics import Metric, words
+from eval.grading.metrics import Metric, leading
 from eval.questions import Question
-from eval.threads import concurrently
+from optimize.examples import each
+from optimize.settings import OptimizeConfig
 from programs.method import Method
+
+logger = logging.getLogger(__name__)
 
 _WORDY = 3
 """An answer of this many times the reference's length is called wordy."""
+
+
+def metric_of(config: OptimizeConfig, questions: Sequence[Question]) -> Metric:
+    """What `optimizer.metric` names, which may be the last word of one of `metrics`. By default the leading one."""
+    name, judged = config.optimizer.metric, config.judge.backend != "none"
+    if name is None:
+        return leading(questions, judged)[0]
+    metric = metric_named(next((own for own in config.metrics if own.endswith(f".{name}")), name))
+    if name == "accuracy" and not judged:
+        raise UserError("optimizer.metric=accuracy needs a judge. Choose one with judge=, or another metric.")
+    if not any(map(metric.covers, questions)):
+        usual = leading(questions, judged)[0].name
+        raise UserError(f"optimizer.metric={name} applies to none of these questions. {usual} does.")
+    return metric
 
 
 class Objective:
@@ -26,7 +48,7 @@ class Objective:
         self.metric, self._judge = metric, judge
         self._grades: dict[Case, int | None] = {}
         self.stopped: str | None = None
-        """Why judging had to stop. DSPy's evaluators swallow errors, so it is kept here."""
+        """Why scoring had to stop. DSPy's evaluators swallow errors, so it is kept here."""
 
     def __call__(self, example: dspy.Example, prediction: dspy.Prediction, trace: Any = None) -> float:
         return self.gain(self._graded(example.truth, prediction))
@@ -37,20 +59,56 @@ class Objective:
         return dspy.Prediction(score=self.gain(answer), feedback=self._feedback(answer))
 
     def gain(self, answer: Answer) -> float:
-        """Over a failed question, to which DSPy gives 0. With our metrics it is at most 1."""
-        value, failed = self.metric.score(answer), self.metric.score(self._failed(answer.question))
-        gain = 0.0 if value is None else (value - (failed or 0.0)) / (100 if self.metric.bounds else 1)
+        """Over a failed question, to which DSPy gives 0. For a metric with bounds it is at most 1."""
+        try:
+            value, failed = self.metric.score(answer), None
+        except UserError as error:
+            self.stopped = str(error)
+            raise
+        with suppress(UserError):  # A user's metric need not take an empty answer, as long as no model gives one.
+            failed = self.metric.score(self._failed(answer.question))
+        least, most = self.metric.bounds or (0, 1)
+        gain = 0.0 if value is None else (value - (failed or 0.0)) / (most - least)
         return gain if self.metric.higher_is_better else -gain
 
     def evaluate(self, program: Method, examples: Sequence[dspy.Example], concurrency: int) -> list[Answer]:
-        def answer(index: int) -> tuple[int, Answer]:
-            with dspy.context(trace=None):
-                try:
-                    return index, self._graded(examples[index].truth, program(**examples[index].inputs()))
-                except CallFailed as error:
-                    return index, replace(self._failed(examples[index].truth), error=str(error))
+        def answer(example: dspy.Example) -> Answer:
+            try:
+                return self._graded(example.truth, program(**example.inputs()))
+            except CallFailed as error:
+                return replace(self._failed(example.truth), error=str(error))
 
-        return [own for _, own in sorted(concurrently(answer, range(len(examples)), concurrency))]
+        return each(answer, examples, concurrency)
+
+    def compare(self, before: Sequence[Answer], after: Sequence[Answer]) -> dict[str, float]:
+        """The means under the old and the new prompts, on the questions that have a score under both.
+
+        A passing fault must not make the new prompts look better, and their own failures count against them.
+        """
+        metric, asked = self.metric, list(zip(before, after, strict=True))
+        graded = [
+            pair for pair in asked if not (pair[0].error or (metric.needs_judge and None in map(metric.score, pair)))
+        ]
+        if len(graded) <= len(asked) // 2:
+            raise UserError(
+                f"Only {len(graded)} of the {len(asked)} questions to choose on were answered and graded, so no "
+                "prompts were written. `mccot run` with these models and this judge shows why."
+            )
+        if incomplete := len(asked) - sum(not new.error for _, new in graded):
+            logger.warning("%d questions failed or got no grade. The same command tries them again.", incomplete)
+        scores = [(metric.score(old), None if new.error else metric.score(new), new.error) for old, new in graded]
+        known = [value for own in scores for value in own[:2] if value is not None]
+        worst = (min if metric.higher_is_better else max)(known, default=0.0)
+        pairs = [(old, worst if error else new) for old, new, error in scores]
+        if not (pairs := [pair for pair in pairs if None not in pair]):
+            raise UserError(f"{metric.name} gave no value for any question to choose on, so no prompts were written.")
+        old, new = map(fmean, zip(*pairs, strict=True))
+        return {
+            f"{metric.name}_before": old,
+            f"{metric.name}_after": new,
+            "n_choose": len(pairs),
+            "n_incomplete": incomplete,
+        }
 
     def _failed(self, question: Question) -> Answer:
         return self._graded(question, dspy.Prediction())
@@ -79,15 +137,16 @@ class Objective:
         question, value = answer.question, self.metric.score(answer)
         if question.options and not answer.choice:
             verdict = "does not choose exactly one of the options"
-        elif not self.metric.bounds:
-            verdict = f"has a {self.metric.name} of {value}, where {'more' if self.metric.higher_is_better else 'less'}"
-            verdict += " is better"
+        elif self.metric.source:
+            better = "more" if self.metric.higher_is_better else "less"
+            verdict = f"has a {self.metric.name} of {value}, where {better} is better"
         elif answer.grade == 2:
             verdict = "offers several guesses instead of one"
         else:
             verdict = "is right" if value == 100 else "is only partly right" if value else "is wrong"
         longest = max(len(words(reference)) for reference in question.references)
-        wordy = value != 100 and not question.options and len(words(answer.text)) > _WORDY * longest
+        is_short_of_best = not (self.metric.source or question.options or value == 100)
+        wordy = is_short_of_best and len(words(answer.text)) > _WORDY * longest
         truth = " or ".join(f'"{reference}"' for reference in question.references)
         return (
             f'The final answer "{answer.text}" {verdict}. The reference is {truth}.'

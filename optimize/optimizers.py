@@ -1,7 +1,9 @@
 """DSPy's three optimisers, set up so that the reflection model gets no image and its failures are not swallowed."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from heapq import nlargest
 from itertools import cycle
 from typing import Any
 
@@ -143,13 +145,16 @@ def bootstrap(task: Task) -> Method:
     focus = Focus(task.program, task.config.stages)
     # DSPy tries one example at a time. Finding the good ones side by side first is many times faster.
     learn = task.learn[: max(1, task.config.budget - task.config.demos)]
-    gains = map(task.objective.gain, task.objective.evaluate(task.program, learn, task.concurrency))
-    good = [example for example, gain in zip(learn, gains, strict=True) if gain and gain >= task.config.threshold]
-    if not good:
+    answers = task.objective.evaluate(task.program, learn, task.concurrency)
+    gains = {place: task.objective.gain(answer) for place, answer in enumerate(answers) if not answer.error}
+    # A metric without bounds has no scale for a threshold, so its best answers are taken.
+    worst = min(gains.values(), default=0.0)
+    best = nlargest(task.config.demos, (gain for gain in gains.values() if gain > worst))
+    bar = max(task.config.threshold, 1e-9) if task.objective.metric.bounds else min(best, default=math.inf)
+    if not (good := [learn[place] for place, gain in gains.items() if gain >= bar]):
         return task.program
     optimizer = dspy.BootstrapFewShot(
-        task.objective,
-        task.config.threshold,
+        lambda *case: task.objective(*case) >= bar,
         max_bootstrapped_demos=task.config.demos,
         max_labeled_demos=0,
         max_errors=len(good) + 1,

@@ -10,19 +10,28 @@ from optimize.settings import OptimizeConfig
 if TYPE_CHECKING:
     from optimize.compiler import Compiled
 
+_HELP = """Improves a method's prompts on a validation split, and writes prompts.json.
+
+  mccot optimize dataset=slake dataset.path=data/slake reflection=openai max_cost=5 out=runs/tuned
+  mccot optimize dataset=file dataset.path=tuning.csv optimizer=bootstrap optimizer.stages=[synthesize]
+  mccot optimize dataset=file dataset.path=tuning.csv optimizer.metric=mine.bleu
+
+Then test them on other questions, with prompts=file prompts.path=runs/tuned. See docs/tuning.md."""
+
 
 def main() -> bool:
-    runs = from_command_line(OptimizeConfig, "Compiles prompts on a validation split, and writes prompts.json.")
+    runs = from_command_line(OptimizeConfig, _HELP)
     if not runs:
         return True
     from optimize.compiler import compile_method
+    from optimize.ledger import Ledger
 
     # DSPy logs whole examples with each error. What matters of them is reported afterwards.
     logging.getLogger("dspy").setLevel(logging.CRITICAL)
-    complete = True
+    complete, ledger = True, Ledger(runs[0].max_calls, runs[0].max_cost)
     for number, config in enumerate(runs, 1):
         apart = {"out": f"{config.out}/{number}"} if config.out and len(runs) > 1 else {}
-        compiled = compile_method(config.changed(apart))
+        compiled = compile_method(config.changed(apart), ledger=ledger)
         _print(compiled)
         complete &= compiled.complete
     return complete

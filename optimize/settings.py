@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel
 
 from backends.settings import LlmConfig
-from backends.validation import Amount, Count, Positive, Whole
+from backends.validation import Amount, Count, Name, Positive, Whole
 from eval.config import RunConfig
 
 
@@ -16,6 +16,7 @@ class OptimizerConfig(BaseModel, frozen=True):
     candidates: Count = 4
     demos: Whole = 0
     threshold: Amount = 0.5
+    metric: Name | None
     stages: list[str] | str | None
 
 

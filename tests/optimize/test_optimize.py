@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,9 @@ from backends.errors import StopRun, UserError
 from eval.runs.store import RunFolder
 from programs.mccot import MCCoT
 from programs.variants import stage_prompts
-from tests.commands import QUIET, answers, call, make_questions, metrics, run, write_rows
+from tests.commands import QUIET, answers, call, finish, make_questions, metrics, run, start, write_rows
 from tests.fakes import Failure
+from tests.near_copies import copy_of, scan
 from tests.stores import Logged, copy_empty_store
 
 BETTER = "Be brief."
@@ -56,8 +58,8 @@ def test_only_the_named_stages_change_and_no_image_reaches_reflection_or_the_fil
         BETTER if request.model == "reflector" else improvable(request) if "Findings" in request.prompt else None
     )
     caption = {"instructions": "Describe it.", "demos": [{"question": "What is 7?", "caption": "A scan."}]}
-    start = {"format_version": 1, "optimizer": "gepa", "stages": {"caption": caption}, "tuned_on": {"images": []}}
-    Path("start.json").write_text(json.dumps(start))
+    begun = {"format_version": 1, "optimizer": "gepa", "stages": {"caption": caption}, "tuned_on": {"images": []}}
+    Path("start.json").write_text(json.dumps(begun))
     words = [f"optimizer={optimizer}", "method=mccot", "prompts=file", "prompts.path=start.json"]
     words += ["optimizer.stages=[synthesize,observe]", "optimizer.budget=24", "limit=8", "specialists=[anatomy]"]
     assert call("optimize.run", *compiling, *words)
@@ -188,3 +190,97 @@ def test_a_prompt_file_cannot_run_code(served):
     with pytest.raises(UserError, match="cannot be read"):
         run(*served, "prompts=file", "prompts.path=bad.yaml")
     assert not Path("ran").exists()
+
+
+def test_near_copies_stay_on_one_side_of_the_tuning_and_out_of_the_test(served, compiling):
+    for number in range(4):
+        scan(number).save(f"{number}.png")
+        Path(f"{number}.jpg").write_bytes(copy_of(scan(number)))
+
+    def questions(file, *names):
+        write_rows(file, [{"id": name, "image": name, "question": "Is 3 new?", "answer": "truth3"} for name in names])
+        return ["dataset=file", f"dataset.path={file}"]
+
+    with pytest.raises(UserError, match="two images that are no near copies"):
+        call("optimize.run", *compiling, *questions("same.csv", "0.png", "0.jpg"))
+    assert call("optimize.run", *compiling, *questions("tuning.csv", "0.png", "1.jpg"), "optimizer=bootstrap")
+    words = [*served, "method=blind", "prompts=file", "prompts.path=compiled"]
+    run(*words, *questions("test.csv", "0.png", "0.jpg", "1.png", "2.png", "3.jpg"))
+    assert set(answers()) == {"2.png", "3.jpg"}
+    assert (metrics()["overlap_near_copies"], metrics()["overlap_left_out"]) == (2, 3)
+
+
+OWN_METRICS = """
+def precision(answer, reference):
+    return sum(word == reference for word in answer.split()) / len(answer.split())
+
+def length(answer, reference):
+    return None if reference == "truth1" else len(answer.split())
+
+length.higher_is_better = False
+
+def broken(answer, reference):
+    return 1 / (reference not in ("truth1", "truth2") or answer != reference) - (answer != reference)
+"""
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "words", "name", "best"),
+    [
+        ("gepa", ["optimizer.metric=tuned_for.precision"], "precision", 1),
+        ("bootstrap", ["optimizer.metric=length", "metrics=[tuned_for.length]"], "length", 1),
+        ("mipro", ["optimizer.metric=exact"], "exact", 100),
+    ],
+)
+def test_any_metric_is_tuned_for_and_calls_no_judge(provider, compiling, own_metrics, optimizer, words, name, best):
+    assert call("optimize.run", *compiling, f"optimizer={optimizer}", *words, *provider.plays("judge"))
+    assert compiled()["improved"] and (compiled()["metric"], compiled()["metrics"][f"{name}_after"]) == (name, best)
+    assert "judge" not in {request.model for request in provider.requests}
+
+
+@pytest.fixture
+def own_metrics(workplace, monkeypatch):
+    Path("tuned_for.py").write_text(OWN_METRICS)
+    monkeypatch.syspath_prepend(workplace)
+
+
+def test_prompts_that_fail_do_not_win_where_less_is_better(provider, compiling, own_metrics):
+    provider.reply = lambda request: (
+        Failure(400) if request.model == "llm" and BETTER in request.prompt else improvable(request)
+    )
+    call("optimize.run", *compiling, "optimizer.metric=tuned_for.length", "optimizer.budget=16")
+    assert not compiled()["improved"]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("f2", "Did you mean f1|Ours are"),
+        ("accuracy", "needs a judge"),
+        ("choice_accuracy", "applies to none"),
+        ("tuned_for.broken", "broken failed on question"),
+    ],
+)
+def test_a_metric_that_cannot_be_tuned_for_is_named(compiling, own_metrics, name, message):
+    with pytest.raises(UserError, match=message):
+        call("optimize.run", *compiling, f"optimizer.metric={name}")
+
+
+def test_a_kill_loses_none_of_the_cost(provider, compiling):
+    words = [*compiling, "optimizer=bootstrap", "concurrency=1", "llm.input_price=9", "llm.output_price=9"]
+    assert call("optimize.run", *words, "out=whole")
+    whole = json.loads(Path("whole/prompts.json").read_text())["metrics"]
+    shutil.rmtree("cache")
+    provider.requests.clear()
+    provider.reply = lambda request: process.kill() if len(provider.requests) == 5 else improvable(request)
+    process = start("optimize.run", *words)
+    assert finish(process)[0] < 0 and call("optimize.run", *words)
+    spent = compiled()["metrics"]
+    assert spent["calls"] == len(provider.requests) == whole["calls"] + 1
+    assert spent["cost"] == pytest.approx(whole["cost"]) and spent["cost"] > 0
+
+
+def test_a_sweep_shares_its_cap(provider, compiling):
+    with pytest.raises(StopRun, match="max_calls=30"):
+        call("optimize.run", *compiling, "-m", "seed=0,1,2", "optimizer=bootstrap", "cache=false", "max_calls=30")
+    assert len(provider.requests) == 30 and Path("compiled/1/prompts.json").exists()
