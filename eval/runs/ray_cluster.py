@@ -38,7 +38,7 @@ def connect(executor: ExecutorConfig) -> Any:
         if executor.address:
             ray.init(executor.address, **quiet)
         else:
-            cpus = math.ceil(executor.workers * cpus_of(executor))
+            cpus = math.ceil(executor.workers * _cpus_of(executor))
             with without_http():
                 ray.init("local", num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False, **quiet)
     except Exception as error:
@@ -71,46 +71,67 @@ def worker_environment(executor: ExecutorConfig) -> dict[str, str]:
     return {} if executor.address else {f"{name}_proxy": getproxies().get(name, "") for name in ("http", "no")}
 
 
-def check_nodes(nodes: Sequence[Node], local_only: bool) -> bool:
-    """Whether any is another machine. An address on loopback may be the head of a cluster, or a tunnel to one."""
+def other_machines(nodes: Sequence[Node]) -> set[str]:
+    """An address on loopback may be the head of a cluster, or a tunnel to one, so each node is looked at."""
     here = {own.address for addresses in psutil.net_if_addrs().values() for own in addresses}
-    others = {
+    return {
         f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
         for node in nodes
         if node["NodeManagerHostname"] != socket.gethostname()
         or not (node["NodeManagerAddress"] in here or is_loopback(node["NodeManagerAddress"]))
     }
-    leaving = f"executor=ray sends images and text to other nodes of its cluster: {', '.join(sorted(others))}"
-    if others and local_only:
-        raise UserError(f"local_only=true, but {leaving}. Leave executor.address out.")
-    if others:
-        logger.warning("Leaves this machine: %s.", leaving)
-    return bool(others)
 
 
-def cpus_of(executor: ExecutorConfig) -> float:
+def place_workers(
+    executor: ExecutorConfig, nodes: Sequence[Node], devices: Sequence[str], local_only: bool
+) -> tuple[int, dict[str, Any]]:
+    """How many workers to start, and Ray's options for each. `devices` are those of the run's local models."""
+    if local_only and (others := other_machines(nodes)):
+        raise UserError(
+            f"local_only=true, but executor=ray sends images and text to other nodes of its cluster: "
+            f"{', '.join(sorted(others))}. Leave executor.address out."
+        )
+    workers, gpus = _share_gpus(executor, [int(node["Resources"].get("GPU", 0)) for node in nodes], devices)
+    options: dict[str, Any] = {"num_cpus": _cpus_of(executor), "num_gpus": gpus}
+    if local_only:  # A node that joins later has not been checked.
+        options["label_selector"] = {"ray.io/node-id": f"in({','.join(node['NodeID'] for node in nodes)})"}
+    return workers, options
+
+
+def _cpus_of(executor: ExecutorConfig) -> float:
     share = 1 if executor.address else max(1, (os.cpu_count() or 1) // executor.workers)
     return float(share if executor.cpus is None else executor.cpus)
 
 
-def share_gpus(workers: int, wanted: float | None, present: float, devices: Sequence[str]) -> tuple[int, float]:
-    """How many workers to start, and the GPUs of each. `devices` are those of the run's local models.
-
-    Ray hides no GPU from a worker that was given none. So workers that outnumber the GPUs would all load their
-    models onto the first.
-    """
-    on_gpu = [device for device in devices if device not in ("cpu", "mps")]
-    if wanted is not None or not on_gpu or present < 1:
-        return workers, wanted or 0
+def _share_gpus(executor: ExecutorConfig, on_nodes: Sequence[int], devices: Sequence[str]) -> tuple[int, float]:
+    """Ray hides no GPU from a worker that was given none, so such workers would all load onto the first."""
+    workers, on_gpu = executor.workers, [device for device in devices if device != "cpu" and device[:3] != "mps"]
+    if executor.gpus is not None or not on_gpu:
+        return workers, executor.gpus or 0
     # A worker numbers its own GPUs from 0.
-    numbers = [int(number) for device in on_gpu if (number := device.partition(":")[2]).isdigit()]
-    each = max(1 + max(numbers, default=0), int(present // workers) if ALL_GPUS in on_gpu else 1)
-    fitting = max(1, int(present // each))
-    if fitting < workers:
+    needed = 1 + max((int(number) for own in on_gpu if (number := own.partition(":")[2]).isdigit()), default=0)
+    if not any(on_nodes):
+        if set(on_gpu) != {"auto"}:
+            logger.warning("Ray has no GPU now. The workers wait for the cluster to add some.")
+            return workers, needed
+        if executor.address:
+            logger.info("Ray has no GPU now, so workers use CPUs. If it adds nodes on demand, set executor.gpus=1.")
+        return workers, 0
+    if needed > max(on_nodes):
+        raise UserError(
+            f"device=cuda:{needed - 1} needs {needed} GPUs on one node, and none has more than {max(on_nodes)}."
+        )
+
+    def fitting(each: int) -> int:
+        return sum(gpus // each for gpus in on_nodes)
+
+    sizes = range(needed, max(on_nodes) + 1) if ALL_GPUS in on_gpu else [needed]
+    each = max((size for size in sizes if fitting(size) >= workers), default=needed)
+    if fitting(each) < workers:
         logger.warning(
-            "Ray has GPUs for %d of the %d workers, so only that many start. To let two share one, set "
-            "executor.gpus=0.5.",
-            fitting,
+            "Ray has GPUs for %d of the %d workers, so only that many start. To let two share one, or to have the "
+            "cluster add nodes, set executor.gpus.",
+            fitting(each),
             workers,
         )
-    return min(workers, fitting), each
+    return min(workers, fitting(each)), each

@@ -2,11 +2,15 @@
 
 import logging
 import math
+import socket
 from collections import Counter, deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
+
+import psutil
 
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
@@ -15,19 +19,39 @@ from backends.redaction import describe_error
 from backends.roles import MLLM, Models, source_of
 from backends.settings import LocalModel
 from eval.config import RunConfig
+from eval.grading.settings import EntailmentConfig, JudgeConfig
 from eval.records import Question, Result
 from eval.runs.plan import Plan
-from eval.runs.ray_cluster import check_nodes, connect, cpus_of, share_gpus, worker_environment
-from eval.runs.runner import blank_result, by_image, scan_loader, stop_reason
+from eval.runs.ray_cluster import Node, connect, other_machines, place_workers, worker_environment
+from eval.runs.runner import blank_result, by_image, scan_loader, scans_of, stop_reason
 
 logger = logging.getLogger(__name__)
 
 _MOST_TRIES = 3
 """A question whose worker dies this often fails, since it may be the cause."""
-_START_SECONDS = 600
+_START_SECONDS, _END_SECONDS = 600, 60
 _THREADS = 1024
-_idle_actors: list[tuple[dict[str, Any], Any]] = []
-"""Kept between the runs of a sweep, each with the options that placed it."""
+_idle: list["_Actor"] = []
+"""Kept between the runs of a sweep, so that their weights load once."""
+
+
+def pinned_by_workers(plan: Plan) -> RunConfig:
+    """The settings under which the driver describes a run's models, which it never loads.
+
+    On a cluster its own devices do not count. A new run takes the precision that a worker chooses.
+    """
+    changes = {}
+    for name, model in _local_models(plan).items() if plan.config.executor.address else ():
+        dtype = model.dtype
+        if dtype == "auto" and plan.folder.exists:
+            dtype = plan.folder.manifest["identity"].get(name, {}).get("dtype", dtype)
+        if dtype == "auto":
+            with _connected(plan) as ray:
+                (actor,) = _actors(ray, plan, _placed(ray, plan)[1], 1)
+                dtype = ray.get(actor.handle.precision.remote(model))
+                _idle.append(actor)
+        changes |= {f"{name}.device": "cpu", f"{name}.dtype": dtype}
+    return plan.config.changed(changes) if changes else plan.config
 
 
 def answer_on_ray(
@@ -36,19 +60,85 @@ def answer_on_ray(
     """Results as they finish. `width` questions are in flight on all workers together."""
     if _local_models(plan):
         budget.run_checks()
+    with _connected(plan) as ray:
+        yield from _Dispatcher(ray, plan, models, questions, budget, width).results()
+
+
+def make_way_for(judge: JudgeConfig) -> None:
+    """End the workers that hold memory which a local judge needs. The small `nli` fits beside those on a CPU."""
+    is_large = isinstance(judge, LocalModel)
+    if is_large or isinstance(judge, EntailmentConfig):
+        _end([own for own in _idle if own.local_process and (is_large or own.options["num_gpus"])])
+
+
+@contextmanager
+def _connected(plan: Plan) -> Iterator[Any]:
     ray = connect(plan.config.executor)
     try:
-        yield from _Dispatcher(ray, plan, models, questions, budget, width).results()
+        yield ray
+    except ray.exceptions.RayTaskError as error:
+        raise StopRun(
+            f"A Ray worker failed: {describe_error(error.cause)} Each node needs MC-CoT, your own code and the keys."
+        ) from None
     except (ray.exceptions.RayError, ConnectionError) as error:
+        _idle.clear()
         raise StopRun(
             f"Ray failed: {describe_error(error)}. The answers so far are saved, and the same command resumes."
         ) from error
 
 
 @dataclass(eq=False)
+class _Actor:
+    handle: Any
+    options: dict[str, Any]
+    pid: int
+    local_process: psutil.Process | None
+    """None on another machine."""
+
+
+def _placed(ray: Any, plan: Plan) -> tuple[int, dict[str, Any]]:
+    devices = [model.device for model in _local_models(plan).values()]
+    return place_workers(plan.config.executor, _nodes(ray), devices, plan.config.local_only)
+
+
+def _nodes(ray: Any) -> list[Node]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def _actors(ray: Any, plan: Plan, options: dict[str, Any], number: int) -> list[_Actor]:
+    """Idle ones first. They have been sent nothing of this run."""
+    from eval.runs.ray_worker import Worker
+
+    _end([own for own in _idle if own.options != options])
+    actors, _idle[:] = _idle[:number], _idle[number:]
+    kind = ray.remote(max_concurrency=_THREADS, **options)(Worker)
+    handles = [kind.remote(worker_environment(plan.config.executor)) for _ in range(number - len(actors))]
+    try:
+        processes = ray.get([handle.process.remote() for handle in handles], timeout=_START_SECONDS)
+    except ray.exceptions.GetTimeoutError:
+        raise StopRun(
+            "Ray found no room for the workers. Lower executor.workers, executor.cpus or executor.gpus."
+        ) from None
+    for handle, (host, pid) in zip(handles, processes, strict=True):
+        is_here = host == socket.gethostname() and psutil.pid_exists(pid)
+        actors.append(_Actor(handle, options, pid, psutil.Process(pid) if is_here else None))
+    return actors
+
+
+def _end(actors: list[_Actor]) -> None:
+    """Their memory is free only once their processes are gone."""
+    for actor in actors:
+        import ray
+
+        _idle.remove(actor)
+        ray.kill(actor.handle)
+    psutil.wait_procs([own.local_process for own in actors if own.local_process], _END_SECONDS)
+
+
+@dataclass(eq=False)
 class _WorkerHandle:
     number: int
-    actor: Any
+    actor: _Actor
     queue: deque[Question] = field(default_factory=deque)
     running: dict[Any, Question] = field(default_factory=dict)
 
@@ -60,22 +150,17 @@ class _Dispatcher:
         from eval.runs.ray_worker import SharedBudget
 
         self._ray, self._plan, self._budget = ray, plan, budget
-        executor, nodes = plan.config.executor, [node for node in ray.nodes() if node["Alive"]]
-        self._remote = check_nodes(nodes, plan.config.local_only) and not plan.config.send_burned_in
+        fitting, self._options = _placed(ray, plan)
+        self._count = min(fitting, width)
         self._vision = models.by_role.get(MLLM)
-        devices = [model.device for model in _local_models(plan)]
-        present = ray.cluster_resources().get("GPU", 0)
-        self._count, gpus = share_gpus(min(executor.workers, width), executor.gpus, present, devices)
-        # A node that joins later has not been checked.
-        checked = {"ray.io/node-id": f"in({','.join(node['NodeID'] for node in nodes)})"}
-        self._options = {"num_cpus": cpus_of(executor), "num_gpus": gpus, "max_concurrency": _THREADS}
-        self._options |= {"label_selector": checked} if plan.config.local_only else {}
         self._groups = deque(by_image(questions))
         self._width = max(1, min(width // self._count, math.ceil(len(questions) / self._count)))
         self._config = _worker_config(plan.config, models, self._count)
         self._scans = scan_loader(plan.view)
         self._tries: Counter[str] = Counter()
         self._numbers = count(1)
+        self._machines: set[str] = set()
+        self._warned: set[str] = set()
         self._stopping = False
         self._shared = None
         if budget.max_calls is not None or budget.max_cost is not None:
@@ -93,15 +178,17 @@ class _Dispatcher:
             (task,), _ = self._ray.wait(list(owners))
             worker = owners[task]
             try:
-                result = self._ray.get(task)
+                result, logged = self._ray.get(task)
             except (self._ray.exceptions.RayActorError, self._ray.exceptions.OutOfMemoryError):
                 yield from self._requeue(worker)
                 workers[workers.index(worker)] = self._start(1)[0]
                 continue
             del worker.running[task]
+            for own in logged:
+                self._pass_on(own)
             self._stopping |= stop_reason(result) is not None
             yield result
-        _idle_actors.extend((self._options, worker.actor) for worker in workers)
+        _idle.extend(worker.actor for worker in workers)
         if self._shared:
             self._budget.calls, self._budget.cost = self._ray.get(self._shared.spent.remote())
 
@@ -113,7 +200,8 @@ class _Dispatcher:
             question = worker.queue.popleft()
             try:
                 self._check_images(question)
-                worker.running[worker.actor.answer.remote(question, *map(self._scans, question.paths))] = question
+                task = worker.actor.handle.answer.remote(question, *scans_of(question, self._scans))
+                worker.running[task] = question
             except UserError as error:
                 yield {**blank_result(question), "error": describe_error(error)}
 
@@ -121,12 +209,13 @@ class _Dispatcher:
         """A worker gets no files, so it cannot read their headers."""
         if self._vision:
             self._vision.engine.check_images(question.paths, self._plan.view)
-        if self._remote and any(burned_in(path, self._plan.view) for path in question.paths):
-            raise UserError("Its pixels hold identifying text. To send it to the cluster, set send_burned_in=true.")
+        guarded = self._machines and not self._config.executor.send_burned_in
+        if guarded and any(burned_in(path, self._plan.view) for path in question.paths):
+            raise UserError("Its pixels hold identifying text. For the cluster, set executor.send_burned_in=true.")
 
     def _requeue(self, dead: _WorkerHandle) -> Iterator[Result]:
         logger.warning("Ray worker %d died. Its %d questions in flight go to another.", dead.number, len(dead.running))
-        self._ray.kill(dead.actor)
+        self._ray.kill(dead.actor.handle)
         if self._shared:
             self._ray.get(self._shared.forfeit.remote(dead.number))
         self._tries.update(question.id for question in dead.running.values())
@@ -136,37 +225,29 @@ class _Dispatcher:
         yield from ({**blank_result(own), "error": error} for own in owed if self._tries[own.id] >= _MOST_TRIES)
 
     def _start(self, number: int) -> list[_WorkerHandle]:
-        from eval.runs.ray_worker import Worker
-
-        actors: list[Any] = []
-        while _idle_actors:
-            options, actor = _idle_actors.pop()
-            if options == self._options and len(actors) < number:
-                actors.append(actor)
-            else:
-                self._ray.kill(actor)  # It would keep its GPU, and its weights on it.
-        kind, environment = self._ray.remote(**self._options)(Worker), worker_environment(self._config.executor)
-        actors += [kind.remote(environment) for _ in range(number - len(actors))]
+        actors = _actors(self._ray, self._plan, self._options, number)
+        _end(list(_idle))
+        # The cluster may have added nodes for these workers. Under `local_only` they are placed on none of those.
+        if not self._config.local_only and (new := other_machines(_nodes(self._ray)) - self._machines):
+            self._machines |= new
+            logger.warning("Leaves this machine: executor=ray sends images and text to %s.", ", ".join(sorted(new)))
         workers = [_WorkerHandle(next(self._numbers), actor) for actor in actors]
         build = self._plan.recipe.build
-        begun = [worker.actor.begin.remote(self._config, build, self._shared, worker.number) for worker in workers]
-        try:
-            processes = self._ray.get(begun, timeout=_START_SECONDS)
-        except self._ray.exceptions.GetTimeoutError:
-            raise StopRun(
-                "Ray found no room for the workers. Lower executor.workers, executor.cpus or executor.gpus."
-            ) from None
-        except self._ray.exceptions.RayTaskError as error:
-            raise StopRun(
-                f"A Ray worker could not start: {describe_error(error.cause)} Each node needs MC-CoT and the keys."
-            ) from None
-        for worker, process in zip(workers, processes, strict=True):
-            logger.info("Ray worker %d is process %d.", worker.number, process)
+        self._ray.get([own.actor.handle.begin.remote(self._config, build, self._shared, own.number) for own in workers])
+        for worker in workers:
+            logger.info("Ray worker %d is process %d.", worker.number, worker.actor.pid)
         return workers
 
+    def _pass_on(self, logged: logging.LogRecord | dict[str, Any]) -> None:
+        if isinstance(logged, dict):
+            self._budget.log(**logged)
+        elif logged.getMessage() not in self._warned:
+            self._warned.add(logged.getMessage())
+            logger.log(logged.levelno, "On a Ray worker: %s", logged.getMessage())
 
-def _local_models(plan: Plan) -> list[LocalModel]:
-    return [model for model in map(plan.config.model_named, plan.sources) if isinstance(model, LocalModel)]
+
+def _local_models(plan: Plan) -> dict[str, LocalModel]:
+    return {name: own for name in plan.sources if isinstance(own := plan.config.model_named(name), LocalModel)}
 
 
 def _worker_config(config: RunConfig, models: Models, workers: int) -> RunConfig:

@@ -1,5 +1,6 @@
 """Ray's executor. Ray itself starts only in a process under tests/offline, which blocks contact with other hosts."""
 
+import logging
 import os
 import re
 import signal
@@ -17,7 +18,7 @@ from backends.errors import UserError
 from backends.imaging.images import View
 from eval.config import ExecutorConfig, RunConfig
 from eval.questions import Question
-from eval.runs.ray_cluster import check_nodes, without_http, worker_environment
+from eval.runs.ray_cluster import other_machines, place_workers, without_http, worker_environment
 from eval.runs.ray_worker import Worker
 from eval.runs.runner import scan_loader
 from eval.settings import compose
@@ -26,15 +27,37 @@ from tests.commands import QUIET, answers, finish, lines, make_questions, run, s
 
 
 def node(address="127.0.0.1", name=None, **resources):
-    return {"NodeManagerAddress": address, "NodeManagerHostname": name or socket.gethostname(), "Resources": resources}
+    place = {"NodeManagerAddress": address, "NodeManagerHostname": name or socket.gethostname()}
+    return {**place, "NodeID": address, "Resources": resources}
 
 
 @pytest.mark.parametrize("other", [node("192.0.2.7", "gpu-1"), node("192.0.2.7"), node("127.0.0.1", "behind-a-tunnel")])
-def test_local_only_needs_every_node_to_be_this_machine(other, caplog):
-    assert not check_nodes([node(), node("127.0.0.2")], local_only=True)
+def test_local_only_needs_every_node_to_be_this_machine(other):
+    _, options = place_workers(ExecutorConfig(), [node(), node("127.0.0.2")], [], local_only=True)
+    assert options["label_selector"] == {"ray.io/node-id": "in(127.0.0.1,127.0.0.2)"}
     with pytest.raises(UserError, match="local_only=true, but .* other nodes"):
-        check_nodes([node(), other], local_only=True)
-    assert check_nodes([node(), other], local_only=False) and "Leaves this machine" in caplog.text
+        place_workers(ExecutorConfig(), [node(), other], [], local_only=True)
+    assert len(other_machines([node(), other])) == 1
+
+
+@pytest.mark.parametrize(
+    ("gpus", "workers", "device", "placed"),
+    [
+        ([0, 4, 4, 4, 4], 2, "all", (2, 4)),
+        ([4, 4, 4, 4], 6, "all", (6, 2)),
+        ([8, 2], 3, "all", (3, 2)),
+        ([3, 3], 3, "cuda:1", (2, 2)),
+        ([1], 2, "auto", (1, 1)),
+        ([4], 2, "cpu", (2, 0)),
+        ([0], 2, "all", (2, 1)),
+        ([0], 2, "cuda", (2, 1)),
+        ([0], 2, "auto", (2, 0)),
+    ],
+)
+def test_each_worker_fits_one_node_and_asks_for_its_gpus(gpus, workers, device, placed):
+    executor = ExecutorConfig(address="auto", workers=workers)
+    count, options = place_workers(executor, [node(GPU=own) for own in gpus], [device], local_only=False)
+    assert (count, options["num_gpus"]) == placed
 
 
 def test_rays_own_processes_open_no_socket_for_http_and_workers_get_the_proxy_back(provider, monkeypatch):
@@ -50,7 +73,9 @@ def test_rays_own_processes_open_no_socket_for_http_and_workers_get_the_proxy_ba
     assert not worker_environment(ExecutorConfig(address="auto"))
 
 
-def test_a_worker_shows_all_images_of_a_question_in_order_with_no_shared_disk(provider, served, workplace):
+def test_a_worker_shows_all_images_of_a_question_in_order_with_no_shared_disk(provider, served, workplace, monkeypatch):
+    for package in ("backends", "eval", "programs"):
+        monkeypatch.setattr(logging.getLogger(package), "handlers", [])
     names = ("wide.png", "tall.png")
     for name, size in zip(names, ((40, 20), (20, 40)), strict=True):
         Image.new("L", size, 90).save(name)
@@ -60,7 +85,9 @@ def test_a_worker_shows_all_images_of_a_question_in_order_with_no_shared_disk(pr
     settings, worker = compose(RunConfig, [*served, "method=direct"]), Worker({})
     worker.begin(settings, recipe_of(settings).build, None, 1)
     question = Question("1", names[0], names[0], "What changed?", more_images=names[1:], more_paths=names[1:])
-    assert worker.answer(question, *scans)["error"] is None
+    logging.getLogger("backends.local").warning("Mind this.")
+    result, (warning, *_) = worker.answer(question, *scans)
+    assert result["error"] is None and warning.getMessage() == "Mind this."
     assert [image.size for image in provider.requests[-1].images] == [(40, 20), (20, 40)]
 
 
@@ -100,4 +127,11 @@ def test_ray_gives_the_same_answers_and_survives_a_killed_worker(provider, serve
     assert code == 0 and "worker 1 died" in output, output
     assert len(lines("run/answers.jsonl")) == 12 and replies("run") == replies("local")
     assert {connection.laddr.ip.removeprefix("::ffff:") for connection in sockets} == {"127.0.0.1"}
+    assert not Path("contacts.log").exists()
+
+
+@pytest.mark.slow
+def test_a_laptop_drives_a_cluster_whose_gpus_come_later():
+    code, output = finish(start("tests.ray_cluster", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_worker_niceness="0"))
+    assert code == 0, output
     assert not Path("contacts.log").exists()
