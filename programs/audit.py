@@ -10,7 +10,13 @@ if TYPE_CHECKING:
     from programs.auditing.audit import Audit
 
 _HELP = """Checks whether a score rests on the image, on luck or on memory, and writes audit.html and audit.json.
-It takes a run's settings. With --multirun method=direct,mccot, methods stand side by side."""
+
+  mccot audit dataset=slake dataset.path=data/slake method=direct limit=100
+  mccot audit dataset=file dataset.path=questions.csv model=openai dry_run=true
+  mccot audit --multirun method=direct,mccot dataset=slake checks=[no_image,other_image] out=runs/audit
+
+It takes a run's settings. The checks are no_image, other_image, options_only, mirror, reorder, reword, degrade,
+hint, overlay, none_of_these and memory, and your own, as in checks=[mine.rotated]. See docs/audit.md."""
 
 
 def main() -> bool:

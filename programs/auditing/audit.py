@@ -3,9 +3,11 @@
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from backends.budget import Budget
@@ -15,6 +17,7 @@ from backends.redaction import describe_error
 from backends.roles import LLM, Models, source_of
 from eval.files import make_private, write_json
 from eval.grading.answer import needs_judge
+from eval.grading.judges import Judge
 from eval.loaders.datasets import Dataset
 from eval.preflight import announce
 from eval.questions import Question, essences
@@ -35,15 +38,11 @@ from programs.build import recipe_of
 
 logger = logging.getLogger(__name__)
 
-_IMAGES = "images"
-
 
 @dataclass(frozen=True)
 class Audit:
     folder: Path
     methods: list[Audited]
-    rows: list[dict[str, Any]]
-    """What audit.json holds."""
     complete: bool
     """No question failed or went unjudged, and MLflow took the runs if it was to."""
 
@@ -71,45 +70,59 @@ def audit(configs: Sequence[AuditConfig], budget: Budget) -> Audit:
     """Audit each of these methods or models, under one budget, and write audit.json and audit.html."""
     folder, bases, checks = _prepared(configs)
     experiment.announce_all(bases)
-    outcomes: dict[Path, bool] = {}
-
-    def run(plan: Plan) -> RunFolder:
-        if plan.folder.path not in outcomes:
-            logger.info("\n%s", plan.folder.path.name)
-            outcomes[plan.folder.path] = experiment.run_quietly(plan, budget)
-        return plan.folder
-
-    with RunFolder(folder).locked():
-        (folder / _IMAGES).mkdir(mode=0o700, exist_ok=True)
+    with RunFolder(folder).locked(), ExitStack() as held:
+        (images := folder / "images").mkdir(mode=0o700, exist_ok=True)
         if not all(config.dataset.is_public for config in configs):
             make_private(folder)
-        methods, nested = [], []
-        for config, base, label in zip(configs, bases, _labels(bases), strict=True):
-            scans = {own["id"]: [own["scan"], *own.get("more_scans", ())] for own in run(base).results() if own["scan"]}
-            planned = _planned(base, checks, _changes(base, folder, _reworder(config, base, budget), scans))
-            made = sum(runs is not None for runs in planned)
-            findings = [_finding(*both, made, run) for both in zip(checks, planned, strict=True)]
-            methods.append(Audited(label, base.folder, scored_answers(base.folder), findings))
-            children = {plan.folder.path: plan.folder for runs in planned if runs for plan in runs if plan is not base}
-            nested.append(nest(list(children.values()), base.folder, config.tracking))
-        rows = [row for method in methods for row in method.rows(methods[0])]
-        write_json(folder / "audit.json", rows)
+        answered: dict[Path, tuple[Plan, Judge | None]] = {}
+
+        def answer(plan: Plan) -> RunFolder:
+            if plan.folder.path not in answered:
+                logger.info("\n%s", plan.folder.path.name)
+                answered[plan.folder.path] = plan, held.enter_context(experiment.answered(plan, budget))
+            return plan.folder
+
+        planned, children = [], []
+        for config, base in zip(configs, bases, strict=True):
+            results = answer(base).results()
+            scans = {own["id"]: [own["scan"], *own.get("more_scans", ())] for own in results if own["scan"]}
+            planned.append(_planned(base, checks, _changes(base, images, _reworder(config, base, budget), scans)))
+            children.append([answer(plan) for plan in _plans_in(planned[-1]) if plan is not base])
+        # Judging waits until all is answered, since a local judge takes the models' place in memory.
+        outcomes = []
+        for plan, judge in answered.values():
+            with budget.logging_to(plan.folder.calls):
+                outcomes.append(experiment.finish_quietly(plan, judge))
+        outcomes += [nest(own, base.folder, base.config.tracking) for own, base in zip(children, bases, strict=True)]
+        methods = [
+            Audited(label, base.folder, scored_answers(base.folder), _findings(checks, runs))
+            for label, base, runs in zip(_labels(bases), bases, planned, strict=True)
+        ]
+        write_json(folder / "audit.json", [row for method in methods for row in method.rows(methods[0])])
         write_audit_page(folder / "audit.html", methods, configs[0].images)
-    return Audit(folder, methods, rows, all(outcomes.values()) and all(nested))
+    return Audit(folder, methods, all(outcomes))
 
 
 def estimates(configs: Sequence[AuditConfig]) -> list[tuple[str, int, estimate.Estimate]]:
     """Each run's name, its unanswered questions, and what they take, with the judge's calls. Nothing is called."""
-    folder, bases, checks = _prepared(configs)
-    rows = {}
+    _, bases, checks = _prepared(configs)
+    rows = []
     for config, base, label in zip(configs, bases, _labels(bases), strict=True):
         reword = rewording.by_rules if config.reword == "rules" else lambda text: f"{text} "
-        planned = _planned(base, checks, _changes(base, folder, reword, None))
-        for plan in (base, *(plan for runs in planned if runs for plan in runs)):
-            left, each = len(plan.pending()), estimate.per_question(plan)
-            each += estimate.per_grade(plan) if needs_judge(plan.dataset.questions[0]) else estimate.NOTHING
-            rows[plan.folder.path] = f"{label} {plan.labels.get('check', '')}".strip(), left, each * left
-    return list(rows.values())
+        with TemporaryDirectory() as images:
+            for plan in _plans_in(_planned(base, checks, _changes(base, Path(images), reword, None)), base):
+                left = plan.pending()
+                # A benchmark's own estimate goes by its published size, and a check may ask fewer.
+                work = estimate.per_question(plan) * len(left) if config.dataset.is_public else estimate.answering(plan)
+                work += estimate.per_grade(plan) * sum(map(needs_judge, left))
+                rows.append((f"{label} {plan.labels.get('check', '')}".strip(), len(left), work))
+    return rows
+
+
+def _plans_in(planned: Sequence[_Runs | None], *first: Plan) -> list[Plan]:
+    """Each once."""
+    plans = (*first, *(plan for runs in planned if runs for plan in runs))
+    return list({plan.folder.path: plan for plan in plans}.values())
 
 
 def _prepared(configs: Sequence[AuditConfig]) -> tuple[Path, list[Plan], list[Check]]:
@@ -144,9 +157,9 @@ def _labels(bases: Sequence[Plan]) -> list[str]:
     return labels
 
 
-def _changes(base: Plan, folder: Path, reword: Callable[[str], str | None], scans: Any) -> Changes:
+def _changes(base: Plan, images: Path, reword: Callable[[str], str | None], scans: Any) -> Changes:
     questions = [question for question in base.dataset.questions if question.references]
-    return Changes(questions, base.view, base.config.seed, folder / _IMAGES, reword, scans)
+    return Changes(questions, base.view, base.config.seed, images, reword, scans)
 
 
 def _reworder(config: AuditConfig, base: Plan, budget: Budget) -> Callable[[str], str | None]:
@@ -172,6 +185,7 @@ def _planned(base: Plan, checks: Sequence[Check], changes: Changes) -> list[_Run
     for check in checks:
         changes.regrouped = False
         if not (questions := _changed(check.name, check.change, changes)):
+            logger.info("The check %s is skipped. It needs %s.", check.name, check.needs)
             planned.append(None)
         elif check.expects == "no_recall":
             completing = replace(base, recipe=completion_recipe(base.program.roles()))
@@ -227,10 +241,13 @@ def _plan(base: Plan, name: str, questions: Sequence[Question], settings: dict[s
     return plan
 
 
-def _finding(check: Check, runs: _Runs | None, comparisons: int, run: Callable[[Plan], RunFolder]) -> Finding:
-    if runs is None:
-        logger.info("The check %s is skipped. It needs %s.", check.name, check.needs)
-        return Finding(check, comparisons)
-    sides = [scored_answers(run(plan)) for plan in filter(None, (runs.unchanged, runs.changed, runs.again))]
-    pairs = [Pair(*(side[id_] for side in sides)) for id_ in sides[1] if all(id_ in side for side in sides)]
-    return Finding(check, comparisons, len(runs.changed.dataset.questions), pairs, runs.changed.folder)
+def _findings(checks: Sequence[Check], planned: Sequence[_Runs | None]) -> list[Finding]:
+    made, findings = sum(runs is not None for runs in planned), []
+    for check, runs in zip(checks, planned, strict=True):
+        if runs is None:
+            findings.append(Finding(check, made))
+            continue
+        sides = [scored_answers(plan.folder) for plan in filter(None, (runs.unchanged, runs.changed, runs.again))]
+        pairs = [Pair(*(side[id_] for side in sides)) for id_ in sides[1] if all(id_ in side for side in sides)]
+        findings.append(Finding(check, made, len(runs.changed.dataset.questions), pairs, runs.changed.folder))
+    return findings

@@ -8,13 +8,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from backends.errors import UserError
-from backends.imaging.images import View, render_slices, source_digest
+from backends.imaging.images import View, source_digest
+from backends.imaging.studies import redraw
 from eval.files import replacing
 from eval.grading.closed import offered, polarity
 from eval.grading.terms import content
@@ -48,9 +50,9 @@ class Changes:
     """For changed images."""
     reword: Callable[[str], str | None]
     scans: Mapping[str, Sequence[Mapping[str, Any]]] | None
-    """By id, what the unchanged run recorded of a question's images. None in a dry run, which writes no image."""
+    """By id, what the unchanged run recorded of a question's images. None in a dry run."""
     regrouped: bool = False
-    """Whether a volume or a slide was redrawn. Its pictures then become images of their own."""
+    """Whether a study or a masked image was redrawn. Its pictures then become plain images, with no caption."""
 
     def random(self, question: Question) -> random.Random:
         return random.Random(f"{self.seed} {question.id}")
@@ -59,21 +61,24 @@ class Changes:
         """With `edit` applied to each picture that the method was shown. None if it was shown none."""
         if not (pictures := self._pictures(question)):
             return None
-        self.regrouped |= len(pictures) != len(question.paths)
+        self.regrouped |= len(pictures) != len(question.paths) or bool(question.mask_path)
         return self.showing(question, [edit(picture) for picture in pictures])
 
     def showing(self, question: Question, pictures: Sequence[Image.Image]) -> Question:
         """With these pictures in place of its images. Solved cases on its own images stay hidden from it."""
         first, *more = map(self._saved, pictures)
         names = [Path(path).name for path in (first, *more)]
-        return replace(question, path=first, shown=names[0], more_paths=tuple(more), more_images=tuple(names[1:]))
+        further = {"more_paths": tuple(more), "more_images": tuple(names[1:]), "mask": None, "mask_path": None}
+        return replace(question, path=first, shown=names[0], **further)  # type: ignore[arg-type]
 
     def with_other_images(self, question: Question) -> Question | None:
         """Those of a question on another patient or, where patients are not known, on other files."""
         for other in self._drawn(question, self._shuffled):
             if not self._keys(question) & self._keys(other) and self._was_shown(other):
-                paths = {"path": other.path, "more_paths": other.more_paths, "more_images": other.more_images}
-                return replace(question, shown=other.image, **paths)  # type: ignore[arg-type]
+                files = {
+                    name: getattr(other, name) for name in ("path", "more_paths", "more_images", "mask", "mask_path")
+                }
+                return replace(question, shown=other.image, **files)
         return None
 
     def wrong_answer(self, question: Question) -> str | None:
@@ -140,15 +145,16 @@ class Changes:
     def _pictures(self, question: Question) -> list[Image.Image]:
         if not self._was_shown(question):
             return []
+        shown = zip_longest(question.paths, (self.scans or {}).get(question.id, ()), [question.mask_path])
         try:
-            return [picture for path in question.paths for picture in render_slices(path, self.view)[0]]
+            return [picture for path, scan, mask in shown for picture in redraw(path, self.view, scan, mask)]
         except UserError:
             return []
 
     def _saved(self, picture: Image.Image) -> str:
         bare = Image.frombytes(picture.mode, picture.size, pixels := picture.tobytes())
         file = self.folder / f"{hashlib.sha256(repr(picture.size).encode() + pixels).hexdigest()[:24]}.png"
-        if self.scans is not None and not file.exists():
+        if not file.exists():
             with replacing(file) as draft:
                 bare.save(draft, "PNG", compress_level=3)
         return str(file.absolute())

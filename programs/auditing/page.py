@@ -3,6 +3,7 @@
 import io
 from base64 import b64encode
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,8 @@ def write_audit_page(file: Path, methods: Sequence[Audited], images: bool) -> No
     screen = Screen.of([method.folder.manifest for method in methods])
 
     def side(answer: Scored) -> dict[str, Any]:
-        shown = zip(answer.question.paths, answer.scans, strict=False)
-        pictures = [number for path, scan in shown for number in gallery.add(path, "", scan, answer.view)]
+        shown = zip_longest(answer.question.paths, answer.scans, [answer.question.mask_path])
+        pictures = [number for path, scan, mask in shown for number in gallery.add(path, "", scan, answer.view, mask)]
         return {"answer": answer, "pictures": pictures}
 
     def listed(finding: Finding) -> dict[str, Any]:
