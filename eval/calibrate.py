@@ -16,8 +16,12 @@ from eval.settings import compose
 
 _HELP = """Measures how often a judge agrees with labels. judge= names it.
 
+  mccot calibrate labels=labelled.csv judge=deepseek_flash
+  mccot calibrate grades=anna.csv,ben.csv out=agreement.json
+
   labels=FILE   A file of predictions with a further column: `right` (true or false) or `grade` (1 to 4).
   grades=FILE   Grades that people saved from the page of mccot review: one file or several. Also key=FILE, out=FILE.
+                They also correct the judge's accuracy on the whole run.
 
 With neither, it uses the model-labelled pairs that come with MC-CoT."""
 _SHIPPED = Path(__file__).parent / "grading" / "judge_pairs.tsv"
@@ -82,7 +86,7 @@ def _judge(config: ScoreConfig) -> Judge:
 
 
 def main() -> bool:
-    arguments = parser("eval.calibrate", _HELP)
+    arguments = parser("eval.calibrate", _HELP, ["judge"])
     arguments.add_argument("words", nargs="*", metavar="key=value", help="such as judge=deepseek_flash")
     # Paths stay away from Hydra, whose grammar has no room for "grades (1).csv".
     files: list[str] = []

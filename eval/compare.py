@@ -12,6 +12,10 @@ from eval.spreadsheets import write_csv
 _HELP = """Compares each run with the first on the same questions. Runs on several datasets and models make one table,
 and a run's repeats or tuning seeds make one row. A single run gets its scores with their intervals.
 
+  mccot compare last
+  mccot compare slake-direct slake-mccot out=table.md
+  mccot compare runs/study/* baseline=direct columns=accuracy,cost names.mccot=MC-CoT out=main.tex
+
   out=FILE         a table: .json, .csv, .md or .tex; or a figure: .pdf, .png or .svg
   baseline=METHOD  tests each model's runs against its own run of this method
   columns=A,B      metrics, and any of: questions, calls, tokens, cost, failed

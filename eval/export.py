@@ -17,6 +17,13 @@ from eval.spreadsheets import write_csv, write_xlsx
 
 logger = logging.getLogger(__name__)
 
+_HELP = """Writes a run's answers and scores as a spreadsheet, or the methods of a paper from its record.
+
+  mccot export last
+  mccot export slake-mccot out=answers.csv
+  mccot export slake-mccot out=methods.md
+
+out= ends in .xlsx, .csv or .md. By default it is answers.xlsx in the run's folder."""
 _ANSWER = ("answer", "rationale", "confidence", "error")
 _SCORES = ("grade", "accuracy", "recall", "f1", "exact", "paper_recall", "closed_accuracy")
 _IF_SCORED = ("scored_answer", "outcome", "unparsed", "said", "choice", "choice_chance")
@@ -58,12 +65,8 @@ def answer_rows(folder: RunFolder, screen: Screen | None = None) -> Iterator[Rec
 
 
 def main() -> bool:
-    arguments = parser(
-        "eval.export", "Writes a run's answers and scores as CSV or XLSX, or its methods for a paper as Markdown."
-    )
-    arguments.add_argument(
-        "words", nargs="+", metavar="RUN [out=FILE]", help="FILE ends in .csv, .xlsx or .md. Default: RUN/answers.xlsx"
-    )
+    arguments = parser("eval.export", _HELP)
+    arguments.add_argument("words", nargs="+", metavar="RUN")
     paths, options = paths_and_options(arguments.parse_args().words, {"out": ""})
     if len(paths) != 1:
         raise UserError("Name one run folder: mccot export RUN out=answers.xlsx")

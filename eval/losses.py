@@ -15,7 +15,10 @@ from eval.runs.store import RunFolder
 _HELP = """Counts, for each stage, the questions on which its reply names the reference, and how many of those the final
 answer keeps or loses. To name the reference is to hold all its words, or those of an alternative; with options,
 it is to choose the right one. Yes-or-no questions, and questions that name their own reference, are left out: any
-reply may echo those."""
+reply may echo those.
+
+  mccot losses last
+  mccot losses slake-mccot slake-cantor_med"""
 _FINAL, _ANY = "final answer", "any stage"
 
 

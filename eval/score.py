@@ -1,6 +1,8 @@
 """Command: score a run again, or make a scored run from a file of predictions."""
 
 import re
+import sysconfig
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,15 +14,19 @@ from eval.files import write_lines
 from eval.loaders.settings import Columns
 from eval.questions import Question, essences
 from eval.records import fingerprint
+from eval.runs.finding import find_run
 from eval.runs.store import RunFolder
 from eval.settings import compose
 
 _HELP = """Scores a run again and logs it to MLflow, or makes a scored run from a file of predictions.
 
+  mccot score last judge=deepseek_flash
+  mccot score slake-mccot "metrics=[mine.bleu]"
+  mccot score theirs.jsonl out=runs/theirs name=Theirs
+
 A run keeps its judge and its own metrics unless judge= or metrics= names others.
-A file has the columns question, answer (the reference) and pred,
-and perhaps id, image, options and alternatives. Its settings: out=FOLDER, name=LABEL, columns.pred=HEADING,
-sheet=NAME, encoding=NAME, cluster=HEADING."""
+A file has the columns question, answer (the reference) and pred, and perhaps id, image, options and alternatives.
+Its settings: out=FOLDER, name=LABEL, columns.pred=HEADING, sheet=NAME, encoding=NAME, cluster=HEADING."""
 
 
 class ScoreConfig(Config, frozen=True):
@@ -34,17 +40,17 @@ class ScoreConfig(Config, frozen=True):
 
 
 def main() -> bool:
-    arguments = parser("eval.score", _HELP)
+    arguments = parser("eval.score", _HELP, ["judge"])
     arguments.add_argument("source", metavar="RUN_OR_FILE")
     arguments.add_argument("overrides", nargs="*", metavar="key=value")
     parsed = arguments.parse_args()
-    source = Path(parsed.source).expanduser()
+    source = find_run(parsed.source)
     # A file of predictions takes a question file's settings, with their prefix or without.
     overrides = [
         re.sub(r"^\+?dataset\.(?=columns\.|(?:sheet|encoding|cluster)=)", "", word) for word in parsed.overrides
     ]
     if not source.exists():
-        raise UserError(f"{source} does not exist. Name a run folder or a file of predictions.")
+        raise UserError(f"{source} does not exist. Name a file of predictions, or a run that `mccot runs` lists.")
     if source.name in ("answers.jsonl", "run.json") and RunFolder(source.parent).exists:
         source = source.parent
     config = _config_of_run(RunFolder(source), overrides) if source.is_dir() else compose(ScoreConfig, overrides)
@@ -87,17 +93,28 @@ def _config_of_run(folder: RunFolder, overrides: list[str]) -> ScoreConfig:
         )
     kept = {f"{group}.{key}": value for group in {"judge", "tracking"} - named for key, value in stored[group].items()}
     kept["local_only"] = stored["local_only"]
-    kept["metrics"] = [metric["source"]["target"] for metric in folder.manifest.get("metrics", ())]
-    for target in [
-        *kept["metrics"] * ("metrics" not in named),
-        *[kept.get("judge.name", "")] * (kept.get("judge.backend") == "function"),
-    ]:
-        if Path(*re.split("[.:]", target)).resolve().is_relative_to(folder.path.resolve()):
-            raise UserError(
-                f"{target} lies in the run's folder, whose code is never run unasked. Name it: metrics=[...], judge=..."
-            )
+    if "metrics" not in named:
+        kept["metrics"] = [metric["source"]["target"] for metric in folder.manifest.get("metrics", ())]
+        _check_own_code(folder, kept["metrics"], f'"metrics=[{",".join(kept["metrics"])}]", or drop it with metrics=[]')
+    if kept.get("judge.backend") == "function":
+        _check_own_code(folder, [kept["judge.name"]], f"judge={kept['judge.name']}, or choose another judge")
     changed = {".".join(name.split(".")[:2]) for name in named} | {"tracking.enabled"}
     return config.changed({key: value for key, value in kept.items() if key not in changed})
+
+
+def _check_own_code(folder: RunFolder, targets: list[str], remedy: str) -> None:
+    """A folder may come from anyone. Its record alone must not run a library's function, or code that came with it."""
+    foreign = [folder.path, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+    for target in targets:
+        top, *rest = re.split("[.:]", target)
+        spec = PathFinder.find_spec(top)  # This imports nothing.
+        roots = [*(spec.submodule_search_locations or [str(spec.origin)])] if spec else []
+        places = [Path(root, *rest).resolve() for root in roots]
+        if not places or any(place.is_relative_to(Path(own).resolve()) for place in places for own in foreign):
+            raise UserError(
+                f"This run was scored by {target}, which is in no file of your own here, so it is not run unasked. "
+                f"Put its file in the working directory if it is missing, and add {remedy}."
+            )
 
 
 def _store(rows: list[tuple[Question, str]], file: Path, folder: RunFolder, config: ScoreConfig) -> None:

@@ -50,7 +50,7 @@ def study(provider, workplace, monkeypatch):
         answer = "left lung" if draw.random() < chance else draw.choice(["liver", "lung"])
         text = filler(request.opening + request.prompt)
         text = re.sub(r"(?m)^Answer: .*", f"Answer: {answer}", text) if ": " in text else answer
-        usage = {"prompt_tokens": 10_000, "completion_tokens": 0, "total_tokens": 10_000}
+        usage = {"prompt_tokens": 9_000, "completion_tokens": 1_000, "total_tokens": 10_000}
         return completion(text, "") | {"usage": usage, "model": request.model}
 
     provider.reply = reply

@@ -5,11 +5,9 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
-from itertools import groupby
 from typing import Any, TypedDict
 
 from eval.analysis.column_values import read_dates, read_numbers
-from eval.analysis.rows import score_in
 from eval.analysis.scored import Group, Run
 from eval.grading.metrics import kind_of
 from eval.privacy import Screen
@@ -66,14 +64,14 @@ def _part(group: Group, metric: str, value: str, indices: list[int]) -> Part:
 
 def _groupings(group: Group, screen: Screen | None) -> dict[str, tuple[Members, str]]:
     questions = [screen.question(question) for question in group.questions] if screen else group.questions
-    kinds = _members([kind_of(question) for question in questions])
+    kinds = members_of([kind_of(question) for question in questions])
     groupings = {"open or closed": (kinds, "")} if len(kinds) > 1 else {}
     for column in dict.fromkeys(name for question in questions for name in question.extra):
-        groupings[column] = _grouping(column, [question.extra.get(column) or "" for question in questions])
+        groupings[column] = grouping(column, [question.extra.get(column) or "" for question in questions])
     return groupings
 
 
-def _members(values: Sequence[str]) -> Members:
+def members_of(values: Sequence[str]) -> Members:
     """The commonest value first. Values that differ in case or spacing are one, under their commonest spelling."""
     alike: Members = {}
     for index, value in enumerate(values):
@@ -84,8 +82,9 @@ def _members(values: Sequence[str]) -> Members:
     }
 
 
-def _grouping(column: str, values: Sequence[str]) -> tuple[Members, str]:
-    members = _members(values)
+def grouping(column: str, values: Sequence[str]) -> tuple[Members, str]:
+    """The groups that a column makes, if any, and a note on what was merged or why there are none."""
+    members = members_of(values)
     numbers, is_id = read_numbers(members), _IDENTIFIER.search(column)
     if len(members) == 1:
         return {}, "All questions have the same value."
@@ -158,25 +157,3 @@ def specialist_use(run: Run) -> dict[str, float]:
     for row in rows:
         counts.update(row["specialists"] or ["(none)"])
     return {name: 100 * count / len(rows) for name, count in counts.items()} if set(counts) - {"(none)"} else {}
-
-
-def coverage_curve(run: Run, metric: str) -> list[tuple[float, float]]:
-    """(share answered, score on that share), answering the most confident questions first."""
-    rows = [row for repeat in run.repeats for row in repeat.rows]
-    # Confidences of two kinds are not ranked together: answers with the rarer kind come last.
-    kinds = Counter(row.get("confidence_from") for row in rows if row["confidence"] is not None)
-    kind = max(kinds, key=kinds.__getitem__, default=None)
-    scored = [
-        (row["confidence"] if row.get("confidence_from") == kind else None, score)
-        for row in rows
-        if (score := score_in(row, metric)) is not None
-    ]
-    if all(confidence is None for confidence, _ in scored):
-        return []
-    curve, total, answered = [], 0.0, 0
-    ranked = sorted(((confidence or 0.0, score) for confidence, score in scored), reverse=True)
-    for _, tied in groupby(ranked, key=lambda entry: entry[0]):
-        scores = [score for _, score in tied]
-        total, answered = total + sum(scores), answered + len(scores)
-        curve.append((100 * answered / len(scored), total / answered))
-    return curve

@@ -51,8 +51,8 @@ def scored_rows(groups: Sequence[Group]) -> list[Comparison]:
             "These runs have no references, so there are no scores to compare. Read them with mccot report."
         )
     for row in rows:
-        runs = (run for group in groups if row["dataset"] in (group.name, MEAN) for run in group.every_run)
-        row["runs"] = " | ".join(run.given for run in runs if run.label == row["label"])
+        runs = (run for group in groups if row["dataset"] in (group.name, MEAN) for run in group.runs)
+        row["runs"] = " | ".join(own.given for run in runs if run.label == row["label"] for own in run.repeats)
     return rows
 
 

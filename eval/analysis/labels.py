@@ -38,6 +38,11 @@ def name_runs(groups: Sequence[Sequence[Run]], *, paths: bool = True, models: bo
         if key.startswith(_OF_THE_PROGRAM) and not key.endswith(_LAST_RESORT)
     }
 
+    def chosen(run: Run, key: str) -> str:
+        if key == "cases" and not paths and _choice(run, key):
+            return f"solved cases {sorted({_choice(own, key) for own in everyone} - {''}).index(_choice(run, key)) + 1}"
+        return _choice(run, key)
+
     def details(run: Run, thorough: bool) -> tuple[str, ...]:
         own = [
             f"{key}={text}"
@@ -45,7 +50,7 @@ def name_runs(groups: Sequence[Sequence[Run]], *, paths: bool = True, models: bo
             if text and _scoped(run, key) in differing and (thorough or not key.endswith(_LAST_RESORT))
         ]
         return (
-            *filter(None, (_choice(run, key) for key in varying)),
+            *filter(None, (chosen(run, key) for key in varying)),
             *_specialists(run),
             *(own if thorough else own[:_MOST_SETTINGS]),
             *(text for key, text in _CONTROLS.items() if run.labels.get(key)),

@@ -164,9 +164,12 @@ def _check_rules(runs: Sequence[Run]) -> None:
 
 
 def _check_judges(runs: Sequence[Run]) -> None:
-    """Questions with options or without references need no judge, so their runs may have none."""
+    """Questions with options or without references need no judge, so their runs may have none.
+
+    A judge's address does not count, since a colleague serves the same model on another port.
+    """
     judged = [run for run in runs if any(map(needs_judge, map(Question.of, run.rows)))]
-    judges = [flattened(run.folder.manifest["judge"] or {"name": "none"}) for run in judged]
+    judges = [flattened(run.folder.manifest["judge"] or {"name": "none"}) | {"api_base": None} for run in judged]
     for run, judge in zip(judged, judges, strict=True):
         first = judges[0]
         if key := next((key for key in ("name", *first, *judge) if first.get(key) != judge.get(key)), None):

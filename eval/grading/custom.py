@@ -25,7 +25,7 @@ _TAKEN = {
 
 
 class UserFunction:
-    """`module.name`, which is given those of `offered` that it names. Others get the first two in their order."""
+    """`module.name`. Of `offered`, it gets those that it names, and the first two in any case, in their order."""
 
     def __init__(self, target: str, offered: Sequence[str]) -> None:
         try:
@@ -36,17 +36,21 @@ class UserFunction:
                 f"The function {target} cannot be imported ({type(error).__name__}: {error}). For the function f in "
                 "the file mine.py of the working directory, write mine.f."
             ) from error
-        self.named = [name for name in offered if name in signature.parameters]
-        self._unnamed = [name for name in offered[:2] if name not in self.named]
+        named = {name: name for name in offered if name in signature.parameters}
+        others = (name for name in signature.parameters if name not in offered)
+        self.takes = named | dict(zip(others, (name for name in offered[:2] if name not in named), strict=False))
+        """By parameter, what it is given."""
         try:
-            signature.bind(*self._unnamed, **dict.fromkeys(self.named))
+            signature.bind(**self.takes)
+            if not set(offered[:2]) <= set(self.takes.values()):
+                raise TypeError
         except TypeError:
             raise UserError(
                 f"{target} must take `answer` and `reference`, and may take: {', '.join(offered[2:])}."
             ) from None
 
     def __call__(self, **values: str) -> Any:
-        return self.function(*(values[name] for name in self._unnamed), **{name: values[name] for name in self.named})
+        return self.function(**{parameter: values[name] for parameter, name in self.takes.items()})
 
     def source_hash(self, whole_file: bool = False) -> str | None:
         """None where there is no source to read."""

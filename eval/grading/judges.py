@@ -17,7 +17,6 @@ from backends.roles import open_model
 from backends.settings import LocalModel, RoutedModel
 from backends.steps import recording
 from eval.grading import nli_judge, terms, word_rules
-from eval.grading.answer import needs_judge as needs_judge
 from eval.grading.custom import UserFunction
 from eval.grading.overlap import word_scores
 from eval.grading.settings import EntailmentConfig, FunctionConfig, NoJudge, YesNoConfig
@@ -180,7 +179,7 @@ class FunctionJudge(Judge):
     def __init__(self, config: FunctionConfig) -> None:
         self._function = UserFunction(config.name, ("answer", "reference", "question", "rationale"))
         self._file = self._function.source_hash(whole_file=True)
-        self.reads_rationale = "rationale" in self._function.named
+        self.reads_rationale = "rationale" in self._function.takes
         self.identity = {"kind": "function", "name": config.name, "code": self._function.source_hash()}
 
     def key(self, case: Case) -> str:

@@ -14,9 +14,11 @@ from rich.text import Text
 from eval.command import NOTICE, printable
 from eval.grading.answer import SHORTFALLS
 from eval.grading.metrics import Metric, leading, metrics_of, suited
+from eval.loaders.datasets import published_size
 from eval.questions import Question
 from eval.runs import estimate
 from eval.runs.plan import Plan
+from eval.runs.power import detectable
 from eval.runs.prompt_sources import marks_of
 from eval.runs.store import RunFolder
 from eval.runs.usage import COUNTED_OUTCOMES
@@ -81,7 +83,7 @@ def print_run(folder: RunFolder) -> None:
     counts = [("questions", measured["n"])]
     counts += [(name, measured[f"n_{name}"]) for name in SHORTFALLS if measured[f"n_{name}"] or name == "failed"]
     if "n_cases_left_out" in measured:
-        counts.append(("solved cases left out (same image or cluster)", measured["n_cases_left_out"]))
+        counts.append(("solved cases left out (same image, near copy or cluster)", measured["n_cases_left_out"]))
     if measured.get("overlap_left_out"):
         counts.append(("questions left out, since the prompts were tuned on them", measured["overlap_left_out"]))
     if folder.manifest["judge"]:
@@ -183,3 +185,10 @@ def print_dry_run(plans: Sequence[Plan]) -> None:
     print(
         "Nothing was called. Costs assume 200 tokens a reply and 600 an image, and that no reply comes from the cache."
     )
+    for sentence in dict.fromkeys(map(_detectable, plans)):
+        print(printable(sentence), end="\n" * bool(sentence))
+
+
+def _detectable(plan: Plan) -> str:
+    size = published_size(plan.config.dataset)
+    return detectable(min(size, plan.config.limit or size) if size else plan.dataset.questions)

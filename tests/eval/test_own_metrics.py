@@ -156,7 +156,7 @@ def test_cost_is_the_methods_whatever_was_cached_and_paid_is_what_was_billed(pro
     from programs.benchmark.loopback import filler
 
     def reply(request):
-        usage = {"prompt_tokens": 10_000, "completion_tokens": 0, "total_tokens": 10_000}
+        usage = {"prompt_tokens": 9_000, "completion_tokens": 1_000, "total_tokens": 10_000}
         return (
             Failure(401) if len(provider.requests) == 5 else completion(filler(request.prompt), "") | {"usage": usage}
         )
