@@ -51,16 +51,22 @@ class Layout:
         return self.names.get(name, metric.label if self.for_paper else name) + " ↓" * (not metric.higher_is_better)
 
 
-def _keys(run: Run) -> list[str]:
-    """What a user may call a run, from the most exact to the least."""
-    return [*(own.given.rstrip("/") for own in run.repeats), run.label, run.method, run.labels["method"]]
+def _run_names(run: Run) -> list[str]:
+    """What a user may call this one row, from the most exact to the least."""
+    return [*(own.given.rstrip("/") for own in run.repeats), run.label, run.method]
+
+
+def _method_names(run: Run) -> list[str]:
+    """As tables show it, and as it was typed: `LookTwice` and `mine.LookTwice`."""
+    typed = not run.folder.manifest["imported"] and run.folder.manifest["settings"]["method"].get("_target_", "")
+    return [run.labels["method"], *filter(None, [typed])]
 
 
 def choose_baselines(groups: Sequence[Group], name: str) -> None:
-    """Each model's runs are tested against its own run of the method `name`."""
+    """Each model's runs are tested against its own run of the method `name`, and follow it."""
     for group in groups:
-        found = [run for run in group.runs if name.rstrip("/") in _keys(run)]
-        found.sort(key=lambda run: _keys(run)[::-1].index(name.rstrip("/")) == 0 and run.method != name)
+        found = [run for run in group.runs if name.rstrip("/") in _run_names(run)]
+        found += [run for run in group.runs if name in _method_names(run)]
         for run in group.runs:
             own = [other for other in found if run.model in (other.model, "") or not other.model]
             if not own:
@@ -70,12 +76,14 @@ def choose_baselines(groups: Sequence[Group], name: str) -> None:
                     f"{nearest(name, methods)} It has: {', '.join(methods)}."
                 )
             group.baselines[run] = own[0]
+        models = [run.model for run in group.runs]
+        group.runs.sort(key=lambda run: (models.index(run.model), run is not group.baselines[run]))
 
 
 def rename(groups: Sequence[Group], words: Sequence[str]) -> dict[str, str]:
     """Rename methods and models by words of the form KEY=TEXT. Returns all the names, for `Layout`."""
     runs = [run for group in groups for run in group.runs]
-    known = [*(key for run in runs for key in (*_keys(run), run.model)), MEAN]
+    known = [*(key for run in runs for key in (*_run_names(run), *_method_names(run), run.model)), MEAN]
     known += [key for group in groups for key in (group.name, group.name.partition(" ")[0], *group.metrics)]
     names = {}
     for word in words:
@@ -90,9 +98,10 @@ def rename(groups: Sequence[Group], words: Sequence[str]) -> dict[str, str]:
         names[key] = word[len(key) + 1 :].strip()
     several = len({run.model for run in runs} - {""}) > 1
     for run in runs if names else ():
-        *whole, base = _keys(run)
-        method = next((names[key] for key in whole if key in names), None)
-        run.method = method or run.method.replace(base, names.get(base, base), 1)
+        base = run.labels["method"]
+        whole = next((names[key] for key in _run_names(run) if key in names), None)
+        part = next((names[key] for key in _method_names(run) if key in names), base)
+        run.method = whole or run.method.replace(base, part, 1)
         run.model = names.get(run.model, run.model)
         run.label = run.method + f" ({run.model})" * (several and bool(run.model))
     for group in groups:

@@ -215,7 +215,15 @@ class Group:
     def metrics(self) -> dict[str, Metric]:
         """Those that suit the questions, with the runs' own."""
         known = {name: own for run in self.every_run for name, own in metrics_of(run.folder.manifest).items()}
-        return {metric.name: metric for metric in suited(known, self.questions) if metric.name in known}
+        return {own.name: self._bounded(own) for own in suited(known, self.questions) if own.name in known}
+
+    def _bounded(self, metric: Metric) -> Metric:
+        """A user's metric that looks like a share or a percentage is taken for one, so that it gets our intervals."""
+        if metric.bounds:
+            return metric
+        values = [own for run in self.every_run for row in run.rows if (own := score_in(row, metric.name)) is not None]
+        least, most = min(values, default=-1), max(values, default=0)
+        return replace(metric, bounds=(0.0, max(most, 1.0))) if least >= 0 and (most <= 1 or most == 100) else metric
 
     @cached_property
     def leading(self) -> list[str]:

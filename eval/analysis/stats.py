@@ -144,7 +144,7 @@ def honest_error(mean: Mean) -> float:
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    """P-values corrected for their number."""
+    """P-values corrected for their number. The function of statsmodels collects garbage on each call, which is slow."""
     known = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
     corrected: list[float | None] = [None] * len(p_values)
     highest = 0.0

@@ -120,6 +120,10 @@ def _lined_up(gathering: _Gathering) -> Group:
     by_question = zip(*(run.rows for run in runs), strict=True)
     if unequal := sum(len({frozenset(Question.of(row).alternatives) for row in rows}) > 1 for rows in by_question):
         notes.append(f"On {unequal} of {len(common)} questions the runs were scored against different alternatives.")
+    own = {run: {metric["name"] for metric in run.folder.manifest.get("metrics", ())} for run in runs}
+    for name in sorted(set.union(*own.values())):
+        if lacking := sum(name not in names for names in own.values()):
+            notes.append(f"{lacking} of the runs were not scored with {name}, which mccot score can add.")
     return Group(gathering.name or "predictions", _folded(runs), notes)
 
 

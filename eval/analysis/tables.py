@@ -100,18 +100,21 @@ def _score_caption(
     unscaled = {
         layout.heading(groups, name) for group in groups for name in layout.shown(group) if group.metrics[name].source
     }
-    models = {run.model for run in runs} - {""}
+    models, llms = {run.model for run in runs} - {""}, {run.labels["llm"] for run in runs if run.labels["llm"]}
     cells = [cell for line in body for cell in line[1 + (len(models) > 1) :]]
     sentences = {
         layout.caption: True,
         "Scores are from 0 to 100" + f", apart from {', '.join(sorted(unscaled))}" * bool(unscaled) + ".": True,
         f"Questions: {sizes}.": True,
         f"Model: {min(models, default='')}.": len(models) == 1,
+        f"LLM: {min(llms, default='')}.": len(llms) == 1,
         f"Judge: {next(filter(None, (run.judge for run in runs)), 'none')}.": True,
         f"Scoring rules: version {max(run.rules for run in runs)}.": True,
         "The best" + " of each model" * (len(models) > 1) + " is bold.": layout.label
         and any(isinstance(cell, Bold) for cell in cells),
         f"± is the standard deviation over {_replicates(groups)}.": any("±" in cell for cell in cells),
+        "Sizes are questions × runs.": any("×" in cell for cell in cells),
+        "Cost is that of answering all the questions once, without a cache.": any("$" in cell for cell in cells),
         f"† differs from {_baseline(groups, rows)} at p < {ALPHA} (paired, Holm-corrected).": any(
             "†" in cell for cell in cells
         ),
@@ -133,7 +136,8 @@ def difference_table(groups: Sequence[Group], rows: Sequence[Comparison], layout
         "n": [_size(row["n_scored"], row["repeats"]) for row in own],
         "Score": [_with_interval(row, "score", "score_", digits[row["metric"]]) for row in own],
     }
-    caption = f"Scores on n questions, with 95% intervals clustered by {clustering(groups)}."
+    size = "n questions" + " × runs" * any(row["repeats"] > 1 for row in own)
+    caption = f"Scores on {size}, with 95% intervals clustered by {clustering(groups)}."
     if any(row["baseline"] for row in own):
         columns["Difference"] = [
             _with_interval(row, "delta", "", digits[row["metric"]]) if row["baseline"] else "baseline" for row in own
@@ -175,9 +179,7 @@ def caveats(groups: Sequence[Group], layout: Layout) -> list[str]:
     runs = [run for group in groups for run in group.every_run]
     found = [f"A method marked {mark} {MEANINGS[mark]}." for mark in MEANINGS if any(mark in run.marks for run in runs)]
     if any(run.further for run in runs):
-        found.append(
-            f"Scores are means over {_replicates(groups)}, and sizes are questions × runs. Intervals cover both."
-        )
+        found.append(f"Scores are means over {_replicates(groups)}.")
     if any(row["outcome"] == "unjudged" for run in runs for row in run.rows):
         found.append("Where unjudged answers could move a figure by more than a point, its bounds stand in its place.")
     return found + [f"{layout.title(group.name)}: {note}" for group in groups for note in group.notes]

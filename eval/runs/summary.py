@@ -50,7 +50,10 @@ def number(value: float | None) -> str:
 
 
 def dollars(value: float | None) -> str:
-    return "unknown" if value is None else f"${value:,.4f}" if 0 < value < 1 else f"${value:,.2f}"
+    """In cents, unless a small sum needs more digits."""
+    if value is None:
+        return "unknown"
+    return f"${value:,.4f}" if 0 < value < 1 and abs(value - round(value, 2)) > 1e-9 else f"${value:,.2f}"
 
 
 def print_run(folder: RunFolder) -> None:
@@ -73,7 +76,8 @@ def print_run(folder: RunFolder) -> None:
         rows: Iterable[Mapping[str, Any]] = scores.values()
         return sum(row.get(name) is not None or (name in row and row["outcome"] == "unjudged") for row in rows)
 
-    metrics = _in_order(folder, questions)
+    first = {own.name: own for own in _leading(folder, questions)}
+    metrics = suited(first | metrics_of(folder.manifest), questions)
     floors = [metric.floor for metric in metrics]
     rows = [
         (f"  {own.label}" if own in floors else own.name, _figure(measured, own.name), size(own.name))
@@ -89,8 +93,8 @@ def print_run(folder: RunFolder) -> None:
     if folder.manifest["judge"]:
         counts.append(("cost of judging", dollars(measured["judge_cost"])))
     if measured["calls"] is not None:
-        counts += [("calls", measured["calls"]), ("cost of answering", dollars(measured["cost"]))]
-        counts += [("paid for it", dollars(measured["paid"]))] * (measured["paid"] != measured["cost"])
+        cost, paid = dollars(measured["cost"]), dollars(measured["paid"])
+        counts += [("calls", measured["calls"]), ("cost of answering", cost), *[("paid for it", paid)] * (paid != cost)]
     counts += [
         (f"calls marked {name}", measured[f"n_{name}"])
         for name in ("cached", "truncated", "shortened", "sampled", *COUNTED_OUTCOMES)
@@ -109,10 +113,9 @@ def print_run(folder: RunFolder) -> None:
         print(f"This run is {'; '.join(marks)}.")
 
 
-def _in_order(folder: RunFolder, questions: Sequence[Question]) -> list[Metric]:
-    """The leading metrics come first."""
-    metrics = metrics_of(folder.manifest)
-    return suited({own.name: own for own in leading(questions, bool(folder.manifest["judge"]))} | metrics, questions)
+def _leading(folder: RunFolder, questions: Sequence[Question]) -> list[Metric]:
+    own = (metric for metric in metrics_of(folder.manifest).values() if metric.source)
+    return [*leading(questions, bool(folder.manifest["judge"])), *own]
 
 
 def _figure(measured: Mapping[str, Any], name: str) -> str:
@@ -155,8 +158,8 @@ def print_next_steps(folder: RunFolder, judged: bool) -> None:
 
 def print_sweep(folders: Sequence[RunFolder]) -> None:
     asked = [[Question.of(result) for result in folder.results()] for folder in folders]
-    chief = (leading(own, bool(folder.manifest["judge"])) for folder, own in zip(folders, asked, strict=True))
-    metrics = dict.fromkeys(own for some in chief for metric in some for own in (metric, metric.floor) if own)
+    chief = (metric for folder, own in zip(folders, asked, strict=True) for metric in _leading(folder, own))
+    metrics = {own.name: own for metric in chief for own in (metric, metric.floor) if own}.values()
     rows = []
     for folder, questions in zip(folders, asked, strict=True):
         measured, sizes = folder.metrics, {own.name: sum(map(own.covers, questions)) for own in metrics}
@@ -176,7 +179,7 @@ def print_dry_run(plans: Sequence[Plan]) -> None:
     rows, answering, judging, questions = [], estimate.NOTHING, estimate.NOTHING, 0
     for plan in plans:
         count = estimate.questions_left(plan)
-        answers, grades = estimate.per_question(plan) * count, estimate.per_grade(plan) * count
+        answers, grades = estimate.answering(plan), estimate.per_grade(plan) * count
         name = " ".join(str(plan.labels[key]) for key in ("dataset", "method", "model", "llm") if plan.labels[key])
         rows.append((name, f"{count:,}", *cells(answers), *cells(grades)))
         answering, judging, questions = answering + answers, judging + grades, questions + count

@@ -33,7 +33,7 @@ def usage(folder: RunFolder) -> dict[str, Any]:
         for _, line in folder.answers.entries()
     ]
     # The calls of a question that was under way at a kill are in no line, and those of a worker are not in the log.
-    bills = [total(paid for _, paid in lines), paid_in(folder.path / "calls.jsonl", ("model", "llm"))]
+    bills = [total(paid for _, paid in lines), paid_in(folder.calls)]
     used["cost"], used["paid"] = total(costs), None if None in bills else max(bill or 0.0 for bill in bills)
     reported = set(folder.manifest["question_ids"])
     used["calls_per_question"] = counts["calls"] / max(counts["n"], 1)
