@@ -1,7 +1,6 @@
 defaults:
-  - common
+  - load
   - _self_
 
-seed: 0
-repeat: 0
 out: null # A .json or .html file to write.
+threshold: null # Say "unsure" below this confidence. Or a run, whose surest half sets it.

@@ -47,7 +47,8 @@ def ready_program(config: Config, method: AnyMethod | None = None) -> Method:
     program: Method = recipe.build()  # type: ignore[assignment]
     for note in recipe.notes:
         logger.warning("%s", note)
-    announce(config, [source_of(role, config) for role in program.roles()], with_cases=program.shows_cases)
+    used = [source_of(role, config) for role in program.roles()]
+    announce(config, used, with_cases=program.shows_cases, images=recipe.case_images)
     program.models, program.view = Models.open(config, program.roles(), config.budget()), config.image
     return program
 
@@ -122,7 +123,10 @@ def _from_settings(config: Config) -> Recipe:
     if "archive" in (arguments_of(locate(innermost["_target_"])) or ()):
         archive = load_archive(config)
         build, depends = partial(_program, options, archive=archive.cases), {"cases": archive.identity}
-        recipe = replace(recipe, build=build, depends=depends, cases=archive.name, notes=archive.notes)
+        shown = [path for case in archive.cases.cases for path in case.paths] if innermost.get("images") != 0 else []
+        recipe = replace(
+            recipe, build=build, depends=depends, cases=archive.name, case_images=shown, notes=archive.notes
+        )
     if not is_shipped(innermost["_target_"]):
         identity = identity_of(_made(innermost, archive=None))
         recipe = replace(

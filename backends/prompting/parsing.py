@@ -31,18 +31,29 @@ _GOES_ON = re.compile(
     r"consistent|shows?|(?:this|it|there) is an?)\b|[.;:] +(?:it|this|the \w+) (?:is (?:most )?likely|appears|shows)\b",
     re.IGNORECASE,
 )
+_CANNOT = (
+    r"(?:can(?:not|['’]t| not| neither)|could(?: not|n['’]t)|(?:unable|not able|(?:im|not )possible|hard|difficult"
+    r"|no way|too (?:poor|low|blurry|blurred|dark|noisy|limited)) to) (?:\w+ly )?(?:be )?(?:\w+ly )?"
+)
 _CANNOT_TELL = re.compile(
-    r"\b(?:(?:can(?:not|['’]t| not)|could(?: not|n['’]t)|unable to|not able to|(?:im|not )possible to|hard to"
-    r"|difficult to|no way to) (?:\w+ly )?(?:be )?(?:\w+ly )?"
-    r"(?:determin|tell|say|assess|answer|conclud|judg|decid|know|evaluat|ascertain|make a|provide an?|give an?)"
-    r"|(?:do not|don['’]t) (?:know|have (?:enough|sufficient))|no idea|not (?:sure|certain)|unsure"
-    r"|(?:insufficient|not (?:\w+ )?(?:enough|sufficient)) (?:\w+ )?(?:information|data|detail|context)"
-    r"|(?:unknown|uncertain|unclear|not clear|indeterminate|undetermined|inconclusive)"
-    r"(?=\W*$| (?:from|if|whether|without|based)))|不确定|不知道|不清楚|无法(?:确定|判断|回答)",
+    rf"\b{_CANNOT}(?:determin|tell|say|assess|answer|conclud|judg|decid|know|evaluat|ascertain|confirm|verif|infer"
+    r"|establish|sure|certain|make a|provide an?|give an?|identify (?:this|it|wh|the organ)"
+    r"|(?:see|view|access) (?:the|an?y?|your) (?:image|picture|scan))"
+    r"|\b(?:(?:do not|don['’]t) know|no idea|not (?:sure|certain|assessable|determinable|evaluable)|unsure|I abstain"
+    r"|no image (?:was|is|has been) (?:provided|attached|given)|I lack)"
+    r"|(?:\binsufficient|(?:\bnot|n['’]t) (?:\w+ )?(?:enough|sufficient)) (?:\w+ )?"
+    r"(?:information|data|detail|context|evidence to)"
+    r"|^(?:more|further|additional) \w+(?: \w+)? (?:is|are|would be) (?:needed|required)"
+    r"|(?:\b(?:unknown|uncertain|indeterminate|undetermin\w+|inconclusive|equivocal|non-?diagnostic(?: \w+)?)"
+    # "The lungs are not clear" is an answer.
+    r"|(?:^|\b(?:it|this|that|answer)(?:['’]s| is| remains) )(?:unclear|not clear))"
+    r"(?=\W*$| (?:from|if|whether|without|based))|不确定|不知道|不清楚|无法.{0,8}(?:确定|判断|回答)",
     re.IGNORECASE,
 )
 _PREAMBLE = re.compile(
-    r"(?:i(?:['’]m| am) )?sorry|i apologi[sz]e|unfortunately|(?:based on|from|with|without|given|as an ai)\b|$", re.I
+    r"(?:i(?:['’]m| am) )?sorry|i apologi[sz]e|unfortunately|(?:based on|from|with|without|given|as an ai)\b|$"
+    r"|(?:the|this) (?:image|picture|scan)(?: quality)? is (?:of |too |very )?(?:poor|low|blurr|dark|noisy|unclear)",
+    re.IGNORECASE,
 )
 _OFFERS = re.compile(
     r"\b(?:likel[yi]|probabl|(?:best )?guess|suggest(?:s|ive)|consistent with|appears to|looks like|favou?rs?\b)"
