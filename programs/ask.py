@@ -118,7 +118,7 @@ def _threshold(config: AskConfig) -> "Thresholds | None":
         raise UserError("threshold= needs a confidence, so it does not go with confidence=none.")
     from eval.analysis.diagnostic.thresholds import open_threshold
 
-    return open_threshold(config.threshold)
+    return open_threshold(config.threshold, config.resolved)
 
 
 def ask(question: Question, config: Config, live: bool) -> Result:
@@ -173,9 +173,9 @@ def _write(out: Path, result: Result, settings: Settings, threshold: "Thresholds
         withheld = {"answer": "unsure", "unsure": unsure, "guess": result["answer"]} if unsure else {}
         write_json(out, {**result, **withheld, "settings": without_secrets(settings), "notice": NOTICE})
         return
-    from eval.report import write_answer_page
+    from eval.page.answers import write_answers
 
-    write_answer_page(result, settings, out, threshold)
+    write_answers([result], [settings], out, threshold)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from programs.build import load
 from programs.cases.index import Index
 from programs.cases.vote import Thresholds, Vote
 from tests.commands import answers, call, metrics, run, write_rows
+from tests.scans import dicom
 
 CASES = ["cases.path=solved.csv"]
 
@@ -118,6 +119,18 @@ def test_the_archive_is_part_of_the_identity_and_is_encoded_once(solved, encoded
         run(*words)
     with pytest.raises(UserError, match="needs solved cases"):
         run(*words[:2], "method=nearest_cases")
+
+
+def test_a_case_with_burned_in_text_is_not_sent_to_a_remote_model(provider, served, encoded, monkeypatch):
+    dicom(np.arange(400, dtype=np.uint16).reshape(20, 20), "case.dcm", BurnedInAnnotation="YES")
+    write_rows("solved.csv", [{"image": "case.dcm", "question": "Which organ?", "answer": "Lung"}])
+    monkeypatch.setattr("backends.routed.engine.is_loopback", lambda address: False)
+    words = [*served, *CASES, "method=mccot_cases"]
+    with pytest.raises(UserError, match="case.dcm .*send_burned_in"):
+        run(*words, *write("new", [(10, "Lung", "p")]))
+    with pytest.raises(UserError, match="case.dcm .*send_burned_in"):
+        load(*words)
+    assert load(*words, "method.images=0") and not provider.requests
 
 
 def test_a_vote_is_held_to_the_options(solved):

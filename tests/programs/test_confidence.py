@@ -13,9 +13,10 @@ from backends.calls import Token
 from backends.prompting.token_probabilities import probability_of_yes
 from eval.config import Config
 from eval.settings import compose
-from programs.benchmark.loopback import completion
+from programs.benchmark.loopback import completion, filler
 from programs.build import load, recipe_of
 from tests.commands import answers, make_questions, run
+from tests.programs.test_questions import METHODS, program_for
 
 IMAGE = Image.new("L", (20, 20), 90)
 CLOSED, OPEN = "Is there an effusion?", "Which organ is shown?"
@@ -56,7 +57,7 @@ def test_token_probabilities(provider, served, question, options, reply, chances
     assert record["confidence_from"] == "tokens" and len(provider.requests) == 1
 
 
-@pytest.mark.parametrize("method", ["mccot", "mmcot", dspy.ChainOfThought("image, question -> answer")])
+@pytest.mark.parametrize("method", ["mccot", dspy.ChainOfThought("image, question -> answer")])
 def test_only_the_final_answers_own_tokens_count(provider, served, method):
     def reply(request):
         if not request.body.get("logprobs"):
@@ -69,6 +70,19 @@ def test_only_the_final_answers_own_tokens_count(provider, served, method):
     program = load(*served, f"method={method}") if isinstance(method, str) else load(*served, method=method)
     assert program(IMAGE, CLOSED).probability == pytest.approx(0.7)
     assert sum(bool(request.body.get("logprobs")) for request in provider.requests) == 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_gives_both(provider, method):
+    def reply(request):
+        text = re.sub(r"(?m)^Answer: .*|\AFiller \w+\.\Z", "Answer: Yes", filler(request.prompt))
+        return with_tokens(text, {" Yes": 0.8, " No": 0.2}) if request.body.get("logprobs") else text
+
+    provider.reply = reply
+    record = program_for(method, provider)(IMAGE, CLOSED).record
+    source = {"debate": "samples", "self_consistency": "samples", "mccot_adaptive": "method"}.get(method, "tokens")
+    assert record["confidence_from"] == source and record["probability"] > 0.5 and "outputs" not in record
+    assert source != "tokens" or record["confidence"] == record["probability"] == pytest.approx(0.8)
 
 
 def test_a_run_stores_them_and_none_asks_for_none(provider, served):

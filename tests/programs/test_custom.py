@@ -4,6 +4,7 @@ import sys
 import textwrap
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import dspy
 import numpy as np
@@ -17,6 +18,7 @@ from programs import api
 from programs.baselines.direct import Direct
 from programs.build import recipe_of
 from programs.custom.identity import identity_of
+from programs.custom.sources import sources_of
 from tests.commands import QUIET, answers, make_questions, run
 from tests.fakes import cut
 
@@ -271,3 +273,19 @@ def test_a_method_gets_the_specialists_and_its_source_is_kept(served, write_mine
         assert program(IMAGE, "What?").answer == "radiology anatomy pathology skin"
     sources = recipe_of(compose(Config, ["method=mine.ask"])).sources
     assert sources == {name: Path(name).read_text() for name in ("mine.py", "helper_of_mine.py")}
+
+
+def test_of_a_notebook_the_statements_that_make_the_method_are_kept(monkeypatch):
+    cells = [
+        "import dspy\nimport json\nnames = ['Jane Doe']",
+        "class Look(dspy.Signature):\n    question = dspy.InputField()\n    answer = dspy.OutputField()",
+        "def ask(image, question): return 'first try'",
+        "look = dspy.Predict(Look)\ndef ask(image, question):\n    names = look(question=question)\n    return names",
+    ]
+    monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
+    notebook.In = [*cells, "def broken(:", "run(method=ask)"]
+    exec("\n".join(cells), vars(notebook))
+    identity = identity_of(notebook.ask)
+    source = sources_of(identity.definitions)["notebook.py"]
+    assert identity_of(defined(source, "ask")).code == identity.code
+    assert not any(text in source for text in ("Jane", "json", "first try", "run("))
