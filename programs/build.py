@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from backends.errors import UserError
 from backends.roles import Models, source_of
-from eval.command import nearest
+from eval.command import CONF, nearest
 from eval.config import Config
 from eval.preflight import announce
 from eval.records import fingerprint
@@ -24,7 +24,7 @@ from programs.method import Method
 from programs.specialists import PAPER_SPECIALISTS, load_specialists
 from programs.targets import arguments_of, as_method, default_of, instantiate, is_shipped, locate
 from programs.variants import Variant, read_variant, stage_prompts
-from programs.yaml_files import CONF, read_mapping
+from programs.yaml_files import read_mapping
 
 logger = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import dspy
 
+from backends.calls import NEXT_REPLY
 from backends.errors import CallFailed
 from backends.prompting.answers import visible
 from backends.prompting.choices import read_choice
@@ -66,7 +67,7 @@ def _replace_answer(prediction: dspy.Prediction, answer: str) -> None:
 
 
 def _last_reply(step: Step) -> str:
-    return visible(step.reply.rpartition("\n\n[next reply]\n")[2])
+    return visible(step.reply.rpartition(NEXT_REPLY)[2])
 
 
 def _bare(text: str) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from backends.errors import UserError
-from programs.yaml_files import CONF, read_mapping
+from eval.command import CONF
+from programs.yaml_files import read_mapping
 
 PAPER_SPECIALISTS = ("radiology", "anatomy", "pathology")
 _TAKEN_NAMES = {"image", "question", "caption", "specialists", "patient_history", "rationale", "config", "signature"}

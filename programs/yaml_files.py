@@ -9,8 +9,6 @@ import yaml
 from backends.errors import UserError
 from backends.text_files import read_text
 
-CONF = Path(__file__).parent.parent / "conf"
-
 
 def read_mapping(file: Path, kind: str) -> dict[str, Any]:
     """The file's keys and values. Unlike Hydra, this leaves `${...}` in a prompt as it is."""

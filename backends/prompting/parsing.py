@@ -7,8 +7,17 @@ from contextlib import suppress
 from typing import Any
 
 from backends.calls import Slot
-from backends.prompting.answers import FENCE, find_answer, holding, json_object, json_text, labels, unwrap, wrapped
-from backends.prompting.answers import visible as visible
+from backends.prompting.answers import (
+    FENCE,
+    find_answer,
+    holding,
+    json_object,
+    json_text,
+    labels,
+    unwrap,
+    visible,
+    wrapped,
+)
 
 _BULLET = re.compile(r"^\s*(?:[-•]|\*(?!\*)|\(?\d+[.):])\s+")
 _NOT_NEEDED = re.compile(

@@ -8,6 +8,7 @@ import dspy
 from backends.calls import Reply, Slot
 from backends.errors import CallFailed
 from backends.prompting import parsing
+from backends.prompting.answers import visible
 from backends.prompting.prompts import form_of, is_prose
 from backends.prompting.values import typed
 
@@ -24,7 +25,7 @@ class Unreadable(CallFailed):
 
     def __init__(self, message: str, text: str) -> None:
         super().__init__("unreadable", message)
-        self.text = parsing.visible(text)
+        self.text = visible(text)
 
 
 def read(text: str, form: Sequence[Slot]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from backends.calls import NEXT_REPLY
 from backends.prompting.answers import CLOSES_THINKING, OPENS_THINKING, find_answer, visible
 from eval.grading.answer import Answer
 from eval.questions import Question
@@ -54,4 +55,4 @@ def _reply(result: Result, thinkers: set[str | None]) -> str:
 def _shown(step: StepRecord, thinkers: set[str | None]) -> str:
     if step["truncated"] and step["role"] in thinkers and not CLOSES_THINKING.search(step["reply"]):
         return ""
-    return "\n".join(map(visible, step["reply"].split("\n\n[next reply]\n")))
+    return "\n".join(map(visible, step["reply"].split(NEXT_REPLY)))

@@ -37,11 +37,8 @@ class CantorMed(Method):
         ]
 
         def execute(name: str) -> str:
-            task = decision[name]
-            return (
-                f"{task} Finding: "
-                f"{self.execute(image=image, specialist=name, task=task, config={'specialist': name}).finding}"
-            )
+            done = self.execute(image=image, specialist=name, task=decision[name], config={"specialist": name})
+            return f"{decision[name]} Finding: {done.finding}"
 
         material = {"approach": decision["rationale"], **dict(zip(active, side_by_side(execute, active), strict=True))}
         return self.synthesize(image=image, question=question, supporting_material=material)

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -19,11 +19,13 @@ def stored_or_computed(
 ) -> dict[str, bytes]:
     """The value of each item, by its key. Each batch is stored as it is done, so an interruption loses little."""
     file = cache_folder() / "cases.db"
-    file.parent.mkdir(parents=True, exist_ok=True)
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     keys = list(items)
     found: dict[str, bytes] = {}
     try:
         with closing(sqlite3.connect(file, timeout=60)) as store:
+            with suppress(PermissionError):
+                file.chmod(0o600)  # It holds the paths of the cases' files.
             store.execute("CREATE TABLE IF NOT EXISTS memo (kind TEXT, key TEXT, value BLOB, PRIMARY KEY (kind, key))")
             for start in range(0, len(keys), _KEYS_A_QUERY):
                 part = keys[start : start + _KEYS_A_QUERY]

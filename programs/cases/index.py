@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 Vector = NDArray[np.float32]
 Rows = NDArray[np.intp]
-_FIRST_LOOK = 256
 
 
 class Index:
@@ -40,30 +39,15 @@ class Index:
 
     def nearest(self, image: Vector, question: Vector, excluded: Sequence[int], count: int) -> list[tuple[int, float]]:
         """Cases with their nearness, the nearest first. Of equals, the earlier case comes first."""
-        by_question = (self._questions @ question)[self._question_of]
-        by_question[list(excluded)] = -np.inf
-        # An image adds at most its weight, so the cases with the likest questions rule out most of the others.
-        likest = np.argpartition(-by_question, min(max(_FIRST_LOOK, count), len(by_question) - 1))[
-            : max(_FIRST_LOOK, count)
-        ]
-        to_beat = np.sort(self._nearness(image, by_question, likest))[-count:][0]
-        cases = np.flatnonzero((by_question + self._weight >= to_beat - 1e-4) & (by_question > -np.inf))
-        nearness = self._nearness(image, by_question, cases).round(5)
-        best = (
-            np.flatnonzero(nearness >= np.partition(nearness, -count)[-count])
-            if len(cases) > count
-            else np.arange(len(cases))
-        )
-        best = best[np.argsort(-nearness[best], kind="stable")][:count]
-        return [(int(cases[place]), round(float(nearness[place]), 5)) for place in best]
+        by_image, by_question = (self._images @ image)[self._image_of], (self._questions @ question)[self._question_of]
+        nearness = (by_question + self._weight * by_image).round(5)
+        nearness[list(excluded)] = -np.inf
+        to_reach = np.partition(nearness, -min(count, len(nearness)))[-count:][0]
+        cases = np.flatnonzero((nearness >= to_reach) & (nearness > -np.inf))
+        best = cases[np.argsort(-nearness[cases], kind="stable")][:count]
+        return [(int(case), round(float(nearness[case]), 5)) for case in best]
 
     def nearest_to_case(self, case: int, count: int) -> list[tuple[int, float]]:
         """As if the case were a new question, with its own image and patient left out."""
         image, question = self._images[self._image_of[case]], self._questions[self._question_of[case]]
         return self.nearest(image, question, self.excluded(self._related[case]), count)
-
-    def _nearness(self, image: Vector, by_question: Vector, cases: Rows) -> Vector:
-        rows = self._image_of[cases]
-        # Copying a row costs several times what multiplying it does.
-        cosines = self._images[rows] @ image if 4 * len(rows) < len(self._images) else (self._images @ image)[rows]
-        return (by_question[cases] + self._weight * cosines).astype(np.float32)

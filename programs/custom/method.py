@@ -161,10 +161,7 @@ def _name_of(path: str, signature: type[dspy.Signature]) -> str:
 def _inputs_of(method: Any) -> list[str]:
     offered = ("image", "question", "context", "options")
     if isinstance(method, Method):
-        return [
-            "image",
-            "question",
-        ]
+        return ["image", "question"]
     function = inspect.getattr_static(type(method), "forward", None) if isinstance(method, dspy.Module) else None
     parameters = list(inspect.signature(function or method).parameters.values())[bool(function) :]
     named = {

@@ -15,6 +15,8 @@ from backends.errors import CallFailed
 from backends.prompting.adapter import PlainAdapter
 from backends.prompting.prompts import transcript
 from backends.roles import open_model
+from eval.config import Config
+from eval.settings import compose
 
 
 class Side(Enum):
@@ -84,7 +86,7 @@ def test_numbers_survive(whole, real, frame):
 
 
 def test_the_type_is_asked_for_and_a_misfit_is_not_cached(provider):
-    config = {"backend": "routed", "name": "hosted_vllm/llm", "api_base": provider.address}
+    config = compose(Config, provider.plays("llm")).llm
     replies = iter(["several", "4"])
     provider.reply = lambda request: next(replies)
     with open_model("llm", config, ReplyCache(), Budget()).active():

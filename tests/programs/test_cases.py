@@ -131,6 +131,7 @@ def test_a_case_with_burned_in_text_is_not_sent_to_a_remote_model(provider, serv
     with pytest.raises(UserError, match="case.dcm .*send_burned_in"):
         load(*words)
     assert load(*words, "method.images=0") and not provider.requests
+    assert not Path("cache/cases.db").stat().st_mode & 0o077
 
 
 def test_a_vote_is_held_to_the_options(solved):
@@ -160,6 +161,7 @@ def test_votes_stand_only_where_the_archive_shows_that_they_hold():
     assert not any(Thresholds.choose(unsound, 0.5).lets_stand(vote) for vote, _ in unsound)
 
 
+@pytest.mark.slow
 def test_ask_with_the_real_encoders(capsys):
     shutil.copy(demo_image("CT_small.dcm"), "ct.dcm")
     Image.effect_noise((64, 64), 60).save("noise.png")

@@ -140,7 +140,7 @@ def test_qd_caption_keeps_five_keywords(served):
 def test_adaptive_consults_only_when_unsure(provider, served, logprob, consults):
     logprobs = {"content": [{"token": "Liver", "logprob": logprob, "bytes": None, "top_logprobs": []}]}
     provider.reply = lambda request: (
-        completion("Liver", "", logprobs=logprobs) if request.body.get("logprobs") else None
+        completion("Liver", "", logprobs=logprobs) if request.images and request.body.get("logprobs") else None
     )
     prediction = ask(served, "method=mccot_adaptive")
     assert (len(prediction.steps) > 1) == consults == (prediction.confidence < 0.5)
@@ -150,7 +150,7 @@ def test_adaptive_consults_only_when_unsure(provider, served, logprob, consults)
 @pytest.mark.parametrize(("sampled", "consults"), [("The liver", False), ("Spleen", True)])
 def test_adaptive_falls_back_on_agreement(provider, served, sampled, consults):
     provider.reply = lambda request: (
-        sampled if request.body["temperature"] else "Liver" if request.body.get("logprobs") else None
+        sampled if request.body["temperature"] else "Liver" if request.images and request.body.get("logprobs") else None
     )
     assert (ask(served, "method=mccot_adaptive").steps[-1].stage == "synthesize") == consults
 
