@@ -37,8 +37,9 @@ text. An image may be a volume, a film or a slide, all of which is surveyed firs
   mask=FILE          marks a region of the first image
   threshold=0.8      say "unsure" below this confidence. Or a run, whose surest half sets it
   image.window=lung  or bone, brain, soft_tissue, [centre,width]
-  image.frame=3      only this frame
+  image.frame=3      only this slice or frame
   image.slices=6     only so many slices, or a list such as [40,44]
+  image.region=[left,top,width,height] image.magnification=20   of a slide
   cases.path=FILE    solved cases, for method=mccot_cases
   out=FILE           ends in .json or .html"""
 _FREE_TEXT = ("context", "options", "mask")
@@ -123,12 +124,11 @@ def _threshold(config: AskConfig) -> "Thresholds | None":
 
 def ask(question: Question, config: Config, live: bool) -> Result:
     """With `live`, each stage is printed as it finishes."""
-    from eval.runs.runner import answer_one, scan_loader
+    from eval.runs.runner import answer_one, scan_loader, scans_of
     from programs.build import ready_program
 
     scans = scan_loader(config.image)
-    for path in question.paths:
-        scans(path)  # A file that cannot be read is reported before any model is loaded.
+    scans_of(question, scans)  # A file that cannot be read is reported before any model is loaded.
     program = ready_program(config)
     assert program.models
     with tqdm(desc="Looking", unit=" calls", delay=2, leave=False, disable=None) as counter:

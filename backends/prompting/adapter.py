@@ -132,7 +132,7 @@ class _Requests:
                 return {**values, "answer": f"({values['answer']}) {choices[values['answer']]}"}
             if not is_prose(form) or led[0].lead:
                 return self._ask(self.signature, limit, led)
-        one_by_one = self.adapter.field_by_field and len(form) > 1
+        one_by_one = len(form) > 1 and (self.adapter.field_by_field or not self.engine.follows_layouts)
         if not one_by_one:
             self.values = self._ask(self.signature, limit)
         # A rationale that ran into the limit must not cost the answer.

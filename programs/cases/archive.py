@@ -10,10 +10,12 @@ from typing import Any, Self
 
 import dspy
 import numpy as np
+from PIL import Image
 
 from backends.errors import StopRun, UserError
 from backends.imaging.images import Scan, View, load_scan
 from backends.prompting.message_images import as_image, groups_in
+from eval.near_copies import Sketches, sketches
 from programs.cases.embedding_cache import stored_or_computed
 from programs.cases.index import Index, Rows, Vector
 from programs.cases.vote import Thresholds, Vote
@@ -51,7 +53,7 @@ class Neighbours:
     cases: list[tuple[Case, float]]
     """With their nearness, the nearest first."""
     left_out: list[str]
-    """The ids of the cases on the same pixels or of the same cluster."""
+    """The ids of the cases on the same pixels or a near copy, or of the same cluster."""
 
 
 class Archive:
@@ -62,13 +64,16 @@ class Archive:
         self.image_encoder, self.text_encoder = image_encoder, text_encoder
         self._indexes: dict[float, Index] = {}
         self._thresholds: dict[tuple[float, ...], Thresholds] = {}
+        self._sketches = Sketches(())
         self._lock = threading.RLock()
 
     def nearest(self, image: dspy.Image, question: Query, count: int, image_weight: float = 1.0) -> Neighbours:
-        """Never a case on the same pixels, nor one of the same patient or cluster."""
+        """Never a case on the same pixels or a near copy of them, nor one of the same patient or cluster."""
         index = self._index(image_weight)
         urls = [url for group in groups_in(image) for url in group]
-        excluded = index.excluded([*map(_digest, urls), *question.related])
+        excluded = index.excluded(
+            [*map(_digest, urls), *self._sketches.matching(map(_picture, urls)), *question.related]
+        )
         found = index.nearest(self._image_vector(urls), self._text_vectors([question.text])[0], excluded, count)
         return Neighbours(
             [(self.cases[case], near) for case, near in found], [self.cases[case].id for case in excluded]
@@ -115,38 +120,39 @@ class Archive:
     def _index(self, image_weight: float) -> Index:
         with self._lock:
             if image_weight not in self._indexes:
-                by_content = {case.digest: case for case in self.cases}
-                kind = json.dumps(["case and hashes", asdict(self.image_encoder), asdict(self.view)])
-                seen = stored_or_computed(
-                    kind, by_content, self._encode_cases, _IMAGES_A_BATCH, "Encoding solved cases"
-                )
-                parts = {digest: seen[digest].partition(b"\n") for digest in by_content}
-                images = np.frombuffer(b"".join(part[2] for part in parts.values()), np.float32).reshape(len(parts), -1)
-                texts = list(dict.fromkeys(case.question for case in self.cases))
-                related = [
-                    [*parts[case.digest][0].decode().split(), f"image {case.image}", *case.related]
-                    for case in self.cases
-                ]
-                self._indexes[image_weight] = Index(
-                    (images, _rows(list(parts), [case.digest for case in self.cases])),
-                    (self._text_vectors(texts), _rows(texts, [case.question for case in self.cases])),
-                    related,
-                    image_weight,
-                )
+                self._indexes[image_weight] = self._indexed(image_weight)
             return self._indexes[image_weight]
 
+    def _indexed(self, image_weight: float) -> Index:
+        by_content = {case.digest: case for case in self.cases}
+        kind = json.dumps(["hashes, sketches and vector", asdict(self.image_encoder), asdict(self.view)])
+        stored = stored_or_computed(kind, by_content, self._encode_cases, _IMAGES_A_BATCH, "Encoding solved cases")
+        hashes, drawn, vectors = zip(*(stored[digest].split(b"\n", 2) for digest in by_content), strict=True)
+        self._sketches = Sketches(b" ".join(drawn).decode().split())
+        image_of = _rows(list(by_content), [case.digest for case in self.cases])
+        related = [
+            [*hashes[row].decode().split(), *drawn[row].decode().split(), f"image {case.image}", *case.related]
+            for case, row in zip(self.cases, image_of, strict=True)
+        ]
+        texts = list(dict.fromkeys(case.question for case in self.cases))
+        return Index(
+            (np.frombuffer(b"".join(vectors), np.float32).reshape(len(vectors), -1), image_of),
+            (self._text_vectors(texts), _rows(texts, [case.question for case in self.cases])),
+            related,
+            image_weight,
+        )
+
     def _encode_cases(self, cases: Sequence[Case]) -> list[bytes]:
-        """Each case's pixels as hashes, and after a line break its vector."""
+        """For each case a line of its pixels' hashes, a line of its sketches, and its vector."""
         scans = [self._scans_of(case) for case in cases]
-        urls = [[url for scan in own for url in scan.urls] for own in scans]
-        hashes = [
-            [own for scan in group for own in (scan.details["sha256"], *map(_digest, scan.urls))] for group in scans
-        ]
-        self._picture_vectors([url for own in urls for url in own])  # In one batch.
-        return [
-            " ".join(own).encode() + b"\n" + self._image_vector(of).tobytes()
-            for own, of in zip(hashes, urls, strict=True)
-        ]
+        self._picture_vectors([url for own in scans for scan in own for url in scan.urls])  # In one batch.
+        encoded = []
+        for own in scans:
+            urls = [url for scan in own for url in scan.urls]
+            hashes = " ".join([*(scan.details["sha256"] for scan in own), *map(_digest, urls)])
+            drawn = " ".join(sketches(map(_picture, urls)))
+            encoded.append(f"{hashes}\n{drawn}\n".encode() + self._image_vector(urls).tobytes())
+        return encoded
 
     def _image_vector(self, urls: Sequence[str]) -> Vector:
         mean = self._picture_vectors(urls).mean(0)
@@ -157,7 +163,7 @@ class Archive:
         def encode(batch: Sequence[str]) -> Vector:
             from backends.local.encoders import embed_images
 
-            return embed_images(self.image_encoder.name, [dspy.Image(url).to_pil() for url in batch])
+            return embed_images(self.image_encoder.name, list(map(_picture, batch)))
 
         return _vectors(self.image_encoder, urls, encode, _IMAGES_A_BATCH)
 
@@ -188,6 +194,11 @@ def _vectors(encoder: Encoder, inputs: Sequence[str], encode: Callable[[Sequence
 def _rows(distinct: Sequence[str], each: Sequence[str]) -> Rows:
     places = {value: place for place, value in enumerate(distinct)}
     return np.array([places[value] for value in each], np.intp)
+
+
+def _picture(url: str) -> Image.Image:
+    picture: Image.Image = dspy.Image(url).to_pil()
+    return picture
 
 
 def _digest(text: str) -> str:

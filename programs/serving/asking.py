@@ -10,12 +10,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from backends.imaging.studies import Viewer
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 
 from backends.errors import UserError
 from backends.imaging.images import View, describe
+from backends.imaging.studies import Viewer
 from backends.limits import check_question
 from eval.loaders.options import read_options
 from eval.page.answers import answer_text, images_data, step_data, write_answers

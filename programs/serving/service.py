@@ -7,12 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from eval.analysis.diagnostic.thresholds import open_threshold
-
 from backends.errors import UserError
 from backends.imaging.images import View
 from backends.roles import LLM, MLLM, Models, source_of
 from backends.steps import Step, watching_retries
+from eval.analysis.diagnostic.thresholds import open_threshold
 from eval.config import Config
 from eval.preflight import announce, preflight
 from eval.records import Question, Record, Result

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 
-from backends.imaging.studies import Viewer
-
 from backends.errors import UserError
 from backends.imaging.formats import dicom_files
 from backends.imaging.images import View, holds_volume, list_series
+from backends.imaging.studies import Viewer
 from eval.loaders.demo import demo_image
 from programs.serving.service import Attempt
 from programs.serving.uploads import Upload

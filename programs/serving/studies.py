@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from eval.diagnostic import diagnose
 from pydantic import BaseModel
 
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
+from eval.diagnostic import diagnose
 from eval.export import answer_rows
 from eval.files import write_json
 from eval.records import Record

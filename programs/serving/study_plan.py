@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from backends.imaging.studies import Viewer
-from eval.loaders.question_file.preview import columns_of
 from pydantic import BaseModel, Field, PositiveInt
 
 from backends.errors import UserError
 from backends.imaging.images import View
+from backends.imaging.studies import Viewer
 from backends.imaging.windows import parse_window
 from eval.config import RunConfig
 from eval.grading.answer import needs_judge
 from eval.loaders.datasets import Dataset, load_dataset
+from eval.loaders.question_file.preview import columns_of
 from eval.page.gallery import picture_url
 from eval.preflight import preflight
 from eval.records import Question, Record
