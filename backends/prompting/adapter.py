@@ -227,9 +227,10 @@ class _Requests:
                 self.step.shortened = True
 
     def _stop_after(self, gives_answer: bool) -> int:
-        """The method's answer, and a stage that is allowed more tokens than the rest, are let run."""
+        """The method's answer, a predictor with a limit of its own, and a stage with a raised limit are let run."""
         limits = self.adapter.max_tokens
-        runs_on = gives_answer or limits.get(self.step.stage, 0) > limits.get("default", DEFAULT_MAX_TOKENS)
+        raised = limits.get(self.step.stage, 0) > limits.get("default", DEFAULT_MAX_TOKENS)
+        runs_on = gives_answer or raised or self.options.get("max_tokens")
         tokens = self.options.get("stop_after") or (0 if runs_on else self.adapter.stop_after or 0)
         return int(tokens) if self.engine.fills_forms else 0
 
