@@ -3,14 +3,9 @@ defaults:
   - /backend/local@_here_
   - _self_
 shortlist: 0.08
+stop_after: 16 # Text ends with the first sentence or line that ends after this many tokens. null: it runs to its limit.
 max_tokens:
-  default: 40
+  default: 64
   answer: 24
-  field: 20
-  caption: 36
-  assign: 20
-  guide: 36
-  observe: 32
-  synthesize: 32
-  qvix_questions: 64
+  qvix_questions: 96 # A stage with a limit above the default is not stopped early.
   visual_cot_locate: 24
