@@ -19,7 +19,6 @@ from backends.settings import AdapterSettings, LocalModel, ModelSettings, Routed
 LLM = "llm"
 MLLM = "mllm"
 _ADAPTER_SETTINGS = ("max_tokens", "field_by_field", "shortlist")
-SETTING_OF = {MLLM: "model", LLM: "llm"}
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class Models:
 
 def source_of(role: str, settings: ModelSettings) -> str:
     """The setting that supplies a role's model. `llm=same` borrows the vision model."""
-    return "model" if settings.llm.backend == "same" else SETTING_OF[role]
+    return "model" if role == MLLM or settings.llm.backend == "same" else "llm"
 
 
 def model_for(role: str) -> Model:

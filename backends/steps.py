@@ -3,7 +3,7 @@
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -78,32 +78,27 @@ retry_watcher = contextvars.ContextVar[Callable[[int, str], None]]("retry_watche
 def recording(watch: Callable[[Step], None] | None = None) -> Iterator[list[Step]]:
     """Collect the steps made inside the block. `watch` is called with each as it finishes."""
     steps: list[Step] = []
-    sinks, watcher = _sinks.set((*_sinks.get(), steps)), _watcher.set(watch or _watcher.get())
-    try:
+    with _setting(_sinks, (*_sinks.get(), steps)), _setting(_watcher, watch or _watcher.get()):
         yield steps
-    finally:
-        _sinks.reset(sinks)
-        _watcher.reset(watcher)
 
 
-@contextmanager
-def watching(watch: Callable[[Step], None]) -> Iterator[None]:
+def watching(watch: Callable[[Step], None]) -> AbstractContextManager[None]:
     """As `recording`, but no step is kept."""
-    watcher = _watcher.set(watch)
-    try:
-        yield
-    finally:
-        _watcher.reset(watcher)
+    return _setting(_watcher, watch)
+
+
+def watching_retries(watch: Callable[[int, str], None]) -> AbstractContextManager[None]:
+    """`watch` gets the number and the error of each failed try, before the wait. If it raises, the call ends."""
+    return _setting(retry_watcher, watch)
 
 
 @contextmanager
-def watching_retries(watch: Callable[[int, str], None]) -> Iterator[None]:
-    """`watch` gets the number and the error of each failed try, before the wait. If it raises, the call ends."""
-    watcher = retry_watcher.set(watch)
+def _setting(variable: contextvars.ContextVar[Item], value: Item) -> Iterator[None]:
+    before = variable.set(value)
     try:
         yield
     finally:
-        retry_watcher.reset(watcher)
+        variable.reset(before)
 
 
 def record(step: Step) -> None:

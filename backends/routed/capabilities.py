@@ -1,4 +1,4 @@
-"""What LiteLLM's bundled list says of a model: its provider, whether it sees images, its prices and its end."""
+"""What LiteLLM's bundled list says of a model: its provider, whether it sees images, and its end."""
 
 import re
 from datetime import date, timedelta
@@ -72,38 +72,3 @@ def replacement(settings: RoutedSettings) -> str:
         return f"Choose another, such as judge=api judge.name={CURRENT[offered[0]]}, or judge=nli."
     shipped = ", ".join(f"{setting}={name}" for name in offered)
     return f"Choose another: {shipped}, or {setting}=api {setting}.name=PROVIDER/MODEL."
-
-
-class Prices:
-    """A model's dollars for a token. `input_price` and `output_price` each replace the list's."""
-
-    def __init__(self, settings: RoutedSettings) -> None:
-        swapped = other_models(settings) or "model" in (settings.params.get("extra_body") or ())
-        listed = {} if swapped else listing(settings.name)
-        tier = settings.params.get("service_tier")
-        self._input = _rates(listed, "input", tier, settings.input_price)
-        self._output = _rates(listed, "output", tier, settings.output_price)
-        self._reasoning = listed.get("output_cost_per_reasoning_token") if settings.output_price is None else None
-
-    def of(self, input_tokens: int, output_tokens: int, reasoning_tokens: int = 0) -> float | None:
-        """`reasoning_tokens` are among the output tokens. None if a price is unknown."""
-        if 0 not in self._input or 0 not in self._output:
-            return None
-        given, made = (
-            rates[max(size for size in rates if size <= input_tokens)] for rates in (self._input, self._output)
-        )
-        dearer = max(0.0, (self._reasoning or 0.0) - made)
-        return input_tokens * given + output_tokens * made + reasoning_tokens * dearer
-
-
-def _rates(listed: dict[str, Any], side: str, tier: str | None, stated: float | None) -> dict[int, float]:
-    """Prices by the length of prompt from which they hold."""
-    if stated is not None:
-        return {0: stated / 1e6}
-    rates = {}
-    for suffix in ("", f"_{tier}"):
-        for key, price in listed.items():
-            found = re.fullmatch(rf"{side}_cost_per_token(?:_above_(\d+)k_tokens)?{re.escape(suffix)}", key)
-            if found and price is not None:
-                rates[1000 * int(found[1] or 0)] = price
-    return rates

@@ -19,8 +19,9 @@ from backends.imaging.view import View
 from backends.redaction import describe_error
 from backends.routed import provider_errors, request
 from backends.routed.addresses import host_of, is_loopback
-from backends.routed.capabilities import Prices, end_notice, is_blind, replacement
+from backends.routed.capabilities import end_notice, is_blind, replacement
 from backends.routed.health import Health, throttle_of
+from backends.routed.prices import Prices
 from backends.routed.response import BadResponse, ImagesDropped, send
 from backends.routed.route import Route
 from backends.routed.settings import ANY_MODEL, RoutedSettings
@@ -53,7 +54,6 @@ class RoutedEngine(Engine):
         self.throttle.tighten(settings.rpm, settings.max_in_flight)
         # Under a cap, one reply first shows whether the provider bills more tokens than it was allowed.
         self._health = Health(2 if budget.max_cost is None else 1)
-        self._overrun = 0, 0
         self._refused: frozenset[str] = frozenset()
         self._tried_logprobs = False
         """A request has passed with them, or been rejected without them too."""
@@ -83,6 +83,12 @@ class RoutedEngine(Engine):
         if self.settings.takes_images or not is_blind(self.name):
             return None
         return "by LiteLLM's list (model.takes_images=true overrules it)"
+
+    @property
+    def not_found(self) -> str:
+        """What to say if the provider has no such model."""
+        wrong_address = f", or {self.settings.setting}.api_base may lack its /v1" * bool(self.route.address)
+        return f"The model {self.name} was not found; it may be retired{wrong_address}. {replacement(self.settings)}"
 
     def check(self) -> None:
         self.route.check_key()
@@ -139,10 +145,6 @@ class RoutedEngine(Engine):
         """Prices that the user gives hold also for a reply that was cached under others."""
         stated = self.settings.input_price is not None or self.settings.output_price is not None
         return self.price(cached.input_tokens, cached.output_tokens) if stated and cached.input_tokens else cached.cost
-
-    def most_cost(self, call: Call) -> float:
-        given, made = (most + more for most, more in zip(self._most_tokens(call), self._overrun, strict=True))
-        return self._prices.of(given, made, made) or 0.0
 
     def arguments(self, call: Call, refused: frozenset[str] = frozenset()) -> dict[str, Any]:
         """The call as LiteLLM takes it, without what the provider has `refused`."""
@@ -265,7 +267,7 @@ class RoutedEngine(Engine):
 
     def _billed(self, call: Call, arguments: dict[str, Any], bill: _Bill) -> Reply:
         capped = self.budget.max_cost is not None
-        most = self.most_cost(call) if capped else 0.0
+        most = self._prices.most(call) if capped else 0.0
         self.check_running()
         self.budget.reserve(most, again=bill.tries > 0)
         bill.tries += 1
@@ -277,7 +279,11 @@ class RoutedEngine(Engine):
             cost = reply.cost
             self._charge(bill, cost)
             if capped and cost is not None and cost > most:
-                self._learn_overrun(call, reply)
+                self._prices.learn_overrun(call, reply)
+                self._warn(
+                    f"{self.name} billed more tokens than its call allowed. Later calls reserve that much more, but "
+                    "max_cost can be passed by those in flight."
+                )
             return reply
         except BadResponse as error:
             cost = error.cost
@@ -293,21 +299,6 @@ class RoutedEngine(Engine):
         bill.paid = total((bill.paid, cost))
         if cost != 0:
             self.budget.log(setting=self.settings.setting, paid=cost)
-
-    def _most_tokens(self, call: Call) -> tuple[int, int]:
-        return request.most_input_tokens(call, self.settings), request.most_output_tokens(call, self.settings)
-
-    def _learn_overrun(self, call: Call, reply: Reply) -> None:
-        """Some models think beyond their limit, and some gateways add a prompt of their own."""
-        given, made = self._most_tokens(call)
-        self._overrun = (
-            max(self._overrun[0], reply.input_tokens - given),
-            max(self._overrun[1], reply.output_tokens - made),
-        )
-        self._warn(
-            f"{self.name} billed more tokens than its call allowed. Later calls reserve that much more, but "
-            "max_cost can be passed by those in flight."
-        )
 
     def _warn(self, text: str) -> None:
         with self._lock:
@@ -330,12 +321,11 @@ class RoutedEngine(Engine):
     def _verdict(self, error: Exception, call: Call) -> Exception:
         name, detail = self.name, describe_error(error)
         fault = provider_errors.classify(error)
-        wrong_address = f", or {self.settings.setting}.api_base may lack its /v1" * bool(self.route.address)
         hopeless = {
             "key": f"The key for {name} was rejected. Set a valid one in {self.route.key_variable}.",
             "quota": f"The quota or credit for {name} is used up. Top it up, then repeat the command.",
             "daily": f"The daily quota for {name} is used up. Repeat the command tomorrow, or raise the quota.",
-            "model": f"The model {name} was not found; it may be retired{wrong_address}. {replacement(self.settings)}",
+            "model": self.not_found,
         }
         if fault in hopeless:
             return self._give_up(f"{hopeless[fault]} The provider said: {detail}")

@@ -1,8 +1,8 @@
-"""From a call to LiteLLM's arguments, and the most tokens that those can be billed for."""
+"""From a call to LiteLLM's arguments."""
 
 import base64
 import io
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,20 +11,12 @@ from PIL import Image
 from backends.calls import Call, Picture
 from backends.errors import UserError
 from backends.routed import litellm
-from backends.routed.capabilities import listing
 from backends.routed.route import Route
 from backends.routed.settings import RoutedSettings
 
 _MOST_IMAGE_BYTES = 3_500_000
 """Providers' limits start at 5 MB, counted in base64."""
 _SEEDS = 2**31
-_TOKENS_PER_IMAGE = 6_000
-_PIXELS_PER_TOKEN = 750
-_TOKENS_PER_4O_MINI_IMAGE = 50_000
-"""This model's cheap tokens are made up for by counting 5,667 of them for each tile."""
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
-_LONGEST_OUTPUT = 128_000
-"""Assumed where no limit is sent and none is listed."""
 _NOT_FOR_THE_MODEL = (
     *("api_base", "base_url", "api_version", "deployment_id", "organization", "user", "stream"),
     *("timeout", "request_timeout", "max_retries", "default_headers", "extra_headers"),
@@ -98,26 +90,6 @@ def _seed(call: Call, settings: RoutedSettings) -> int | None:
     if call.seed is not None:
         return (call.seed + (fixed or 0)) % _SEEDS
     return fixed if "seed" in settings.params or call.temperature else settings.seed
-
-
-def most_input_tokens(call: Call, settings: RoutedSettings) -> int:
-    text = sum(len(turn.text.encode(errors="replace")) + 8 for turn in call.turns)  # No token is shorter than a byte.
-    least = _TOKENS_PER_4O_MINI_IMAGE if "4o-mini" in settings.name else _TOKENS_PER_IMAGE
-    sizes = (Image.open(io.BytesIO(picture.to_bytes())).size for picture in call.pictures)
-    return text + sum(max(least, width * height // _PIXELS_PER_TOKEN) for width, height in sizes)
-
-
-def most_output_tokens(call: Call, settings: RoutedSettings) -> int:
-    """`params` can raise the limit, under several names, add a budget for thinking, and ask for several replies."""
-    sent = {"max_tokens": call.max_tokens, **settings.params}
-    limit = _largest(sent, _OUTPUT_LIMITS) or listing(settings.name).get("max_output_tokens") or _LONGEST_OUTPUT
-    return (limit + _largest(sent, ("budget_tokens", "thinking_budget"))) * (_largest(sent, ("n", "best_of")) or 1)
-
-
-def _largest(arguments: Mapping[str, Any], names: Collection[str]) -> int:
-    own = (int(value) for name, value in arguments.items() if name in names and str(value).isdecimal())
-    nested = (_largest(value, names) for value in arguments.values() if isinstance(value, Mapping))
-    return max((0, *own, *nested))
 
 
 def _part(part: str | Picture) -> dict[str, Any]:

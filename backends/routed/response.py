@@ -12,7 +12,7 @@ from backends.calls import Reply, Token
 from backends.prompting.answers import visible
 from backends.redaction import redact, remember_key
 from backends.routed import litellm
-from backends.routed.capabilities import Prices
+from backends.routed.prices import Prices
 
 # OpenAI's client says this, quoting the reply, of content that is a list of parts.
 warnings.filterwarnings("ignore", r"(?s)Pydantic serializer warnings.*field_name='content'", UserWarning)

@@ -52,7 +52,7 @@ def time_server(config: BenchConfig, folder: Path, calls: Sequence[MadeCall], qu
         options += ["--mmproj", str(folder / "mmproj.gguf")] * (setting == "model")
         with _serving([*shlex.split(config.llama_server), *options], figures) as client:
             started = time.perf_counter()
-            figures["input_tokens"] += _send_all(client, own_calls, config.slots)
+            figures["input_tokens"] += send_all(client, own_calls, config.slots)
             figures["seconds"] += time.perf_counter() - started
     return figures | {
         "questions": questions,
@@ -61,7 +61,7 @@ def time_server(config: BenchConfig, folder: Path, calls: Sequence[MadeCall], qu
     }
 
 
-def _send_all(client: httpx.Client, calls: Sequence[MadeCall], slots: int) -> int:
+def send_all(client: httpx.Client, calls: Sequence[MadeCall], slots: int) -> int:
     """The prompt tokens that the server saw.
 
     A slot keeps its last prompt. So like prompts follow each other, and all calls about an image go to one slot.

@@ -10,6 +10,7 @@ from backends.calls import Call, Turn
 from backends.errors import PromptTooLong, StopRun, UserError
 from backends.routed.request import blank_picture
 from tests.commands import answers, make_questions, run
+from tests.fakes import Failure
 from tests.gateways import CALL, engine_at, numbered
 from tests.served import LlamaCpp, Ollama, serving
 
@@ -89,6 +90,9 @@ def test_behind_a_gateway_ollama_gets_no_prompt_that_it_could_cut(provider):
     assert engine.reply(CALL).text and provider.requests[0].path == "/v1/chat/completions"
     with pytest.raises(PromptTooLong, match="num_ctx"):
         engine.reply(words(9000))
+    provider.reply = lambda request: Failure(404, 'model "llama3.1" not found, try pulling it first')
+    with pytest.raises(StopRun, match="ollama pull llama3.1"):
+        engine.reply(numbered(0))
 
 
 @pytest.mark.parametrize(("kind", "other"), [(Ollama, {"digest": "b" * 64}), (LlamaCpp, {"size": 50})])

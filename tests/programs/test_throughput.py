@@ -3,10 +3,14 @@
 import json
 from pathlib import Path
 
+import httpx
 import pytest
 
+from backends.calls import Call, Picture, Turn
+from backends.errors import UserError
 from backends.local.padded import PaddedBatcher
-from programs.benchmark.timing import time_arm
+from programs.benchmark.llama_server import send_all
+from programs.benchmark.timing import MadeCall, time_arm
 from tests.commands import QUIET, call
 from tests.tiny_current import save_current
 
@@ -48,3 +52,25 @@ def test_padded_batches_are_reported_at_their_best_size(in_this_process, monkeyp
     speeds = figures["padded"]["by_batch_size"]
     assert batches == [1, 3, 3, 2, 1, 8]  # Each arm warms up with one call.
     assert figures["padded_ratio"] == figures["product"]["questions_per_minute"] / max(speeds.values())
+
+
+def test_llama_server_gets_each_call_once_and_an_images_calls_in_one_slot(provider):
+    turns = [Turn("user", f"Question: {number}", (Picture(f"image{number % 3}"),)) for number in range(9)]
+    calls = [MadeCall("model", Call((turn,), 40), 4, 1 + number) for number, turn in enumerate(turns)]
+    with httpx.Client(base_url=provider.address.removesuffix("/v1")) as client:
+        assert send_all(client, calls, 2) == 9 * 4
+        bodies = sorted((request.body for request in provider.requests), key=lambda body: body["max_tokens"])
+        assert [body["max_tokens"] for body in bodies] == list(range(1, 10)) and bodies[0]["ignore_eos"]
+        assert all(len({body["id_slot"] for body in bodies[image::3]}) == 1 for image in range(3))
+        with pytest.raises(UserError, match="read 4 tokens where the product read 68"):
+            send_all(client, [MadeCall("model", calls[0].call, 68, 1)], 2)
+
+
+def test_what_the_race_lacks_is_named_before_anything_is_timed(tiny_models):
+    words = [*tiny_models, "method=blind", "gguf=[q8]"]
+    with pytest.raises(UserError, match="llm.gguf is missing"):
+        call("programs.bench", *words)
+    Path("q8").mkdir()
+    Path("q8/llm.gguf").touch()
+    with pytest.raises(UserError, match="absent is not installed"):
+        call("programs.bench", *words, "llama_server=absent --threads 2")

@@ -1,5 +1,6 @@
 """llama-server and Ollama themselves, with the smallest models. `make servers` installs them and runs this."""
 
+import json
 import os
 import signal
 import socket
@@ -15,11 +16,13 @@ import pytest
 from backends.calls import Call, Turn
 from backends.errors import StopRun, UserError
 from backends.routed.request import blank_picture
-from tests.commands import answers, make_questions, run
+from tests.commands import answers, call, make_questions, run
 from tests.gateways import engine_at, numbered
 
 FOLDER = Path(os.environ.get("MCCOT_SERVERS", "")).absolute()
-GGUF = FOLDER / "gguf"
+GGUF = FOLDER / "SmolVLM-256M-Instruct"
+PROJECTOR = GGUF / "q8_0" / "mmproj.gguf"
+LLAMA_SERVER = FOLDER / "llamacpp" / "bin" / "llama-server"
 CONTEXT = 1024
 SMOLVLM_TEMPLATE = (
     '<|im_start|>{{ range .Messages }}{{ if eq .Role "assistant" }}Assistant{{ else }}User{{ end }}: '
@@ -64,23 +67,23 @@ class Server:
 class LlamaCpp(Server):
     kind, params = "llamacpp", {}
 
-    def start(self, file=None):
+    def start(self, precision="q8_0"):
         """It is still loading when this returns."""
-        model = ["-m", GGUF / (file or f"{self.setting}.gguf"), "--alias", "tiny", "-c", CONTEXT, "-t", 1]
-        model += ["--mmproj", GGUF / "mmproj.gguf"] * (self.setting == "model")
-        self.launch(FOLDER / "llamacpp/bin/llama-server", "--offline", "--no-ui", "--port", self.port, *model)
+        model = ["-m", GGUF / precision / f"{self.setting}.gguf", "--alias", "tiny", "-c", CONTEXT, "-t", 1]
+        model += ["--mmproj", PROJECTOR] * (self.setting == "model")
+        self.launch(LLAMA_SERVER, "--offline", "--no-ui", "--port", self.port, *model)
 
 
 class Ollama(Server):
     kind, params = "ollama", {"num_thread": 1}
 
-    def start(self, file=None):
+    def start(self, precision="q8_0"):
         program, recipe = FOLDER / "ollama/bin/ollama", self.home / "Modelfile"
         environment = {"HOME": str(self.home), "OLLAMA_MODELS": str(self.home / "models")}
         environment |= {"OLLAMA_HOST": self.address, "OLLAMA_NO_CLOUD": "1"}
         self.launch(program, "serve", **environment)
-        vision = f'FROM {GGUF / "mmproj.gguf"}\nTEMPLATE """{SMOLVLM_TEMPLATE}"""' * (self.setting == "model")
-        recipe.write_text(f"FROM {GGUF / (file or f'{self.setting}.gguf')}\n{vision}")
+        vision = f'FROM {PROJECTOR}\nTEMPLATE """{SMOLVLM_TEMPLATE}"""' * (self.setting == "model")
+        recipe.write_text(f"FROM {GGUF / precision / self.setting}.gguf\n{vision}")
         create = [program, "create", "tiny", "-f", recipe]
         subprocess.run(create, env=os.environ | environment, check=True, capture_output=True)
 
@@ -149,9 +152,18 @@ def test_a_run_survives_a_killed_server_but_not_other_weights(servers):
             running.result()
     with pytest.raises(UserError, match="No server answers"):
         run(*words)
-    llm.start("llm-f16.gguf")
+    llm.start("bf16")
     with pytest.raises(UserError, match="llm.weights: was"):
         run(*words)
     llm.kill()
     llm.start()
     assert run(*words) and len(answers()) == 16
+
+
+def test_the_benchmark_gives_llama_server_the_products_prompts_and_image_tokens(tiny_models):
+    peer = [f"gguf=[{GGUF / 'q8_0'}]", f"llama_server={LLAMA_SERVER} --offline --threads 1", "slots=2"]
+    assert call("programs.bench", *tiny_models, *peer, "limit=1", "baseline_limit=0", "out=bench.json")
+    figures = json.loads(Path("bench.json").read_text())
+    ours, theirs = figures["product"], figures["llama-server q8_0"]
+    assert theirs["input_tokens"] == pytest.approx(ours["input_tokens"], rel=0.02) and theirs["peak_memory_gb"] > 0.3
+    assert theirs["ratio"] == pytest.approx(ours["questions_per_minute"] / theirs["questions_per_minute"])

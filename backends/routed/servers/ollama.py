@@ -54,10 +54,12 @@ class OllamaEngine(ServerEngine):
         name, held = self.route.bare_name, {own["name"].lower(): own for own in tags["models"] or ()}
         if own := held.get(name.lower()) or held.get(f"{name.lower()}:latest"):
             return dict(own)
-        raise UserError(
-            f"Ollama does not hold {name}. Run `ollama pull {name}`, or choose one with "
-            f"{self.settings.setting}.name=ollama/NAME. It holds: {', '.join(held) or 'none'}."
-        )
+        raise UserError(f"{self.not_found} It holds: {', '.join(held) or 'none'}.")
+
+    @property
+    def not_found(self) -> str:
+        name, setting = self.route.bare_name, self.settings.setting
+        return f"Ollama does not hold {name}. Run `ollama pull {name}`, or choose one with {setting}.name=ollama/NAME."
 
     def arguments(self, call: Call, refused: frozenset[str] = frozenset()) -> dict[str, Any]:
         fixed, most = self.settings.params.get("num_ctx"), self.served.context
