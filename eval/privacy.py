@@ -14,11 +14,11 @@ from eval.records import Question, Result, Settings, fingerprint
 
 Names = Collection[str] | str | None
 
-_FILES, _DATASET = "image", "dataset"
+_FILES, _DATASET, _OUTPUTS = "image", "dataset", "outputs"
 _PUBLIC_SETTINGS = ("name", "split", "language", "answer_type", "image_encoder", "text_encoder")
 _SHORTEST_NAME = 4
-"""An id that holds a shorter name, as `q12` holds `12`, does so by chance."""
-_WITHHELD = "error: its message names a file, so it is only in the run folder."
+"""An id that holds a shorter number, as `q12` holds `12`, does so by chance."""
+_WITHHELD = "A file could not be used. The message names it, so it is only in the run folder."
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Screen:
         withheld = [
             question.cluster or "",
             question.patient or "",
-            *(PurePath(name).name.partition(".")[0] for name in question.images),
+            *(part.partition(".")[0] for name in question.images for part in PurePath(name).parts),
         ]
         return Question(
             id=self._id(question.id, withheld),
@@ -82,6 +82,8 @@ class Screen:
     def result(self, result: Result) -> Result:
         question = Question.of(result)
         own: dict[str, Any] = {key: value for key, value in result.items() if key not in question.record()}
+        if "outputs" in result and not self.shows(_OUTPUTS):  # A user's method can return a path, or a patient's name.
+            own["outputs"] = {name: it for name, it in result["outputs"].items() if isinstance(it, (int, float))}
         if self.hides_files:
             own["error"] = self.error(result["error"], question)
             if "cases" in result:
@@ -111,8 +113,9 @@ class Screen:
         return {**case, "id": self._id(case["id"], [name]), "image": self._file(case["image"]), "path": ""}
 
     def _id(self, id_: str, withheld: Iterable[str]) -> str:
-        telling = self.hides_files and any(len(name) >= _SHORTEST_NAME and name in id_ for name in withheld)
-        return self._code("id", id_) if telling else id_
+        words = re.findall(r"[^\W\d_]{2,}", id_)
+        telling = any(name in (id_ if len(name) >= _SHORTEST_NAME else words) for name in withheld)
+        return self._code("id", id_) if self.hides_files and telling else id_
 
     def _file(self, name: str) -> str:
         return self._code("image", name) if self.hides_files else name
@@ -127,10 +130,10 @@ def is_public(settings: Settings) -> bool:
 
 def check_share(share: Names, questions: Iterable[Question]) -> None:
     headings = dict.fromkeys(heading for question in questions for heading in question.extra)
-    if unknown := _plain_names(share) - {_FILES, _DATASET, *map(_plain, headings)}:
+    if unknown := _plain_names(share) - {_FILES, _DATASET, _OUTPUTS, *map(_plain, headings)}:
         raise UserError(
             f"share names {', '.join(sorted(unknown))}, which is no further column of these questions. "
-            f"It takes: {', '.join([*headings, _FILES, _DATASET])}."
+            f"It takes: {', '.join([*headings, _FILES, _DATASET, _OUTPUTS])}."
         )
 
 

@@ -17,6 +17,10 @@ _MOST_QUESTIONS = 2500
 _HELP = """Writes one self-contained page with scores, breakdowns and every question's steps. Runs of different sizes
 are compared on the questions that they share.
 
+  mccot report last
+  mccot report slake-direct slake-mccot out=slake.html
+  mccot report runs/scans-* images=false 'share=[site]'
+
   out=FILE.html  default: report.html
   images=false   leaves the images out
   images=FOLDER  looks there for images that have moved

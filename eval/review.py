@@ -20,6 +20,9 @@ _SHOWN = ("question", "context", "options", "reference", "alternatives")
 _HELP = """Writes one offline page on which a colleague grades the runs' answers, without knowing whose they are.
 mccot calibrate grades=FILE reads the CSV file that the page saves.
 
+  mccot review last
+  mccot review slake-direct slake-mccot limit=100 out=review.html
+
   out=FILE.html  default: review.html
   limit=N        a seeded sample of this many questions, with each run's answer to them
   seed=N         for the sample and the order; default: 0

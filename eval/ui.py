@@ -8,10 +8,16 @@ from backends.errors import UserError
 from backends.redaction import describe_error
 from eval.command import parser, run_command
 
+_HELP = """Serves MLflow's UI on 127.0.0.1, with the runs, their prompts, and a trace of each question.
+
+  mccot ui
+  mccot ui --port 5001
+  MLFLOW_TRACKING_URI=sqlite:////data/mlflow.db mccot ui"""
+
 
 def main() -> bool:
-    arguments = parser("eval.ui", "Serves MLflow's UI on 127.0.0.1.")
-    arguments.add_argument("--port", type=int, default=5000)
+    arguments = parser("eval.ui", _HELP)
+    arguments.add_argument("--port", type=int, default=5000, help="default: 5000")
     port = arguments.parse_args().port
     from eval.tracking.store import opened
     from eval.tracking.view import opening_page

@@ -15,15 +15,19 @@ from programs.serving.settings import ServeConfig
 PASSWORD = "MCCOT_PASSWORD"
 _HELP = f"""Serves a page on which to ask about a scan, and to run a study on a sheet of questions or labels.
 
+  mccot serve
+  mccot serve model=smolvlm llm=smollm_small port=8000
+  mccot serve model=ollama llm=same threshold=runs/pilot
+
   port=7860          0 takes a free one
   host=127.0.0.1     any other address needs a password, in the variable {PASSWORD}
   max_cost=5         US dollars, for as long as the server runs
   threshold=0.8      says "unsure" below this confidence, or below that of a pilot run's surest half
-and model=, llm=, judge=, method=, prompts= and image.window= as for mccot run."""
+  image.window=lung  what the page starts with, as are method= and image.plane="""
 
 
 def main() -> bool:
-    arguments = parser("programs.serve", _HELP)
+    arguments = parser("programs.serve", _HELP, ("model", "llm", "judge", "method"))
     arguments.add_argument("overrides", nargs="*", metavar="key=value")
     words = arguments.parse_args().overrides
     if stray := [word for word in words if "=" not in word]:

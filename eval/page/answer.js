@@ -12,4 +12,4 @@ byId("detail").append(
   el("div", { class: "answers" },
     el("div", { class: "columns verdicts" }, answers.map(verdictView)),
     el("div", { class: "columns" }, answers.map((answer) =>
-      el("div", { class: "answer" }, el("h3", {}, `How ${answer.label} got there`), workView(answer, lead, question))))));
+      el("details", { class: "answer", ...(!answer.unsure && { open: "" }) }, el("summary", {}, `How ${answer.label} got there`), workView(answer, lead, question))))));

@@ -3,15 +3,24 @@ const SIGNS = { right: "✓", wrong: "✗" };
 const mark = (status, text = SIGNS[status] ?? status) =>
   status && el("span", { class: `mark ${status.replace(" ", "-")}`, title: status }, text);
 
+const STAGE_NAMES = {
+  survey: "Looking through the study", survey_slide: "Looking through the slide", caption: "Description of the image",
+  assign: "Tasks for the specialists", guide: "What to look for", observe: "Finding", synthesize: "Conclusion",
+  first_look: "First look", direct: "Direct answer", blind: "Answer without the image",
+};
+const FLAGS = { cached: "an earlier reply, reused", truncated: "cut off at its length limit", shortened: "its material was shortened" };
+
 function stepView(step, prompt) {
-  const facts = [{ llm: "text model", mllm: "vision model" }[step.role] ?? step.role, `${step.input_tokens} in, ${step.output_tokens} out`, `${fixed(step.seconds)} s`, ...step.flags];
+  const name = STAGE_NAMES[step.stage] ?? step.stage;
+  const facts = [{ llm: "text model", mllm: "vision model" }[step.role] ?? step.role, `${fixed(step.seconds)} s`, ...step.flags.map((flag) => FLAGS[flag])];
   return el("div", { class: step.role === "mllm" ? "step mllm" : "step" },
-    el("b", {}, step.specialist ? `${step.stage} (${step.specialist}) ` : `${step.stage} `),
+    el("b", {}, step.specialist ? `${name} (${step.specialist}) ` : `${name} `),
     el("small", {}, facts.join(" · ")), " ",
-    step.outcome !== "ok" && mark("failed", step.outcome),
+    step.outcome !== "ok" && mark("failed", step.outcome.replace("_", " ")),
     el("pre", {}, step.reply),
     step.note && el("p", { class: "soft" }, step.note),
-    el("details", {}, el("summary", {}, "Prompt"), el("pre", {}, prompt)));
+    el("details", {}, el("summary", {}, "Prompt"), el("pre", {}, prompt),
+      el("small", {}, `Stage ${step.stage}: ${step.input_tokens} tokens read, ${step.output_tokens} written`)));
 }
 
 // The answer whose images stand for the question's: its own, and at hand.
@@ -39,7 +48,9 @@ function workView(answer, lead, question) {
     fact("Whole reply", answer.whole),
     fact("Rationale", answer.rationale),
     answer.steps.map((step, at) => stepView(step, answer.prompts[at])),
+    answer.outputs.map(([name, value]) => fact(name, value)),
     fact("Judge", answer.verdict),
+    answer.cause && el("details", { class: "soft" }, el("summary", {}, "Technical cause"), el("pre", {}, answer.cause)),
   ];
 }
 

@@ -5,14 +5,15 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from backends.imaging.studies import locate
-
 from backends.errors import UserError
 from backends.imaging.images import describe, which
+from backends.imaging.studies import locate
 from eval.page.assembly import packed, write_page
 from eval.page.gallery import Gallery
+from eval.page.messages import failure_in_words
 from eval.privacy import Screen
 from eval.records import Question, Record, Result, Settings, fingerprint
+from eval.survey_steps import with_survey_folded
 
 if TYPE_CHECKING:
     from eval.analysis.diagnostic.thresholds import Thresholds
@@ -61,21 +62,28 @@ def images_data(result: Result, view: Mapping[str, Any], gallery: Gallery, scree
 def answer_data(result: Result, view: Mapping[str, Any], gallery: Gallery, screen: Screen) -> Record:
     """Its images, steps and cited cases. The steps' prompts are apart, being most of the text and seldom read."""
     question, steps, rationale = Question.of(result), result["steps"], result["rationale"]
+    public = screen.result(result)
     return {
+        "cause": public["error"],
+        "outputs": [(name, str(value)) for name, value in public.get("outputs", {}).items()],
         "images": images_data(result, view, gallery, screen),
         "swapped": bool(question.shown),
         "seen": any(step["role"] == "mllm" and "[image" in step["prompt"] for step in steps) if steps else None,
         "options": question.columns().get("options"),
         "rationale": "" if any(rationale in step["reply"] for step in steps) else rationale,
-        "steps": list(map(step_data, steps)),
+        "steps": list(map(step_data, with_survey_folded(steps))),
         "cases": [
             {
-                **{key: public.get(key) for key in ("id", "question", "answer", "nearness")},
+                **{key: named.get(key) for key in ("id", "question", "answer", "nearness")},
                 "pictures": gallery.add(case["path"], case["image"], None, view)[:1],
             }
-            for case, public in zip(result.get("cases", ()), screen.result(result).get("cases", ()), strict=True)
+            for case, named in zip(result.get("cases", ()), public.get("cases", ()), strict=True)
         ],
     }
+
+
+def prompts_of(result: Result) -> list[str]:
+    return [step["prompt"] for step in with_survey_folded(result["steps"])]
 
 
 def answer_text(result: Result, threshold: "Thresholds | None") -> Record:
@@ -102,11 +110,11 @@ def write_answers(
         answers.append(
             {
                 **answer_data(result, own["image"], gallery, screen),
-                **({"answer": error, "facts": []} if error else answer_text(result, threshold)),
+                **({"answer": failure_in_words(error), "facts": []} if error else answer_text(result, threshold)),
                 "label": own["choices"]["method"] + " (not zero-shot)" * ("cases" in result),
                 "models": _models(result, own),
                 "status": error and ("refused" if error.startswith(_REFUSALS) else "failed"),
-                "prompts": [step["prompt"] for step in result["steps"]],
+                "prompts": prompts_of(result),
             }
         )
     index = {"question": question_data(screen.question(Question.of(results[0]))), "answers": answers}

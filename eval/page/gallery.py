@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from backends.imaging.studies import redraw
 from PIL import Image
 
 from backends.errors import UserError
 from backends.imaging.images import View, load_scan, source_digest
+from backends.imaging.studies import redraw
 from eval.page.assembly import Block
 
 logger = logging.getLogger(__name__)

@@ -9,9 +9,10 @@ from eval.analysis.differences import against, differences, usage_of
 from eval.analysis.rows import StudyRow
 from eval.analysis.scored import Group
 from eval.grading.answer import count_outcomes
-from eval.page.answers import answer_data, question_data
+from eval.page.answers import answer_data, prompts_of, question_data
 from eval.page.assembly import Block, packed
 from eval.page.gallery import Gallery
+from eval.page.messages import failure_in_words
 from eval.privacy import Screen, is_public
 from eval.records import Question, Record, Result, fingerprint
 
@@ -33,6 +34,7 @@ def report_blocks(groups: Sequence[Group], screens: Sequence[Screen], gallery: G
     index = {
         "chunk": _QUESTIONS_PER_CHUNK,
         "labels": list(dict.fromkeys(run.label for group in groups for run in group.runs)),
+        "metrics": {name: metric.label for group in groups for name, metric in group.metrics.items()},
         "scores": [{**row, "run": None} for row in differences(groups)],  # `run` is a path on this machine.
         "groups": list(map(_describe, groups, screens, samples)),
     }
@@ -47,7 +49,7 @@ def report_blocks(groups: Sequence[Group], screens: Sequence[Screen], gallery: G
                 ]
                 for run, pairs in zip(group.every_run, chunk, strict=True)
             ]
-            prompts = [[[step["prompt"] for step in result["steps"]] for result, _ in pairs] for pairs in chunk]
+            prompts = [[prompts_of(result) for result, _ in pairs] for pairs in chunk]
             yield packed(f"steps-{number}-{at}", details)
             yield packed(f"prompts-{number}-{at}", prompts)
     yield from gallery.blocks()
@@ -70,6 +72,7 @@ def _describe(group: Group, screen: Screen, shown: Sequence[int]) -> Record:
     return {
         "name": group.name,
         "metric": group.metric,
+        "leading": group.leading,
         "judge": group.runs[0].judge,
         "rules": group.runs[0].rules,
         "clustered_by": group.clustered_by,
@@ -109,7 +112,12 @@ def _text(row: StudyRow) -> str:
 def _answer(row: StudyRow, screen: Screen) -> Record:
     outcome, error = row["outcome"], screen.error(row["error"], Question.of(row))
     right = None if outcome == "unjudged" or not Question.of(row).references else outcome == "right"
-    shown = {"status": outcome, "right": right, "failed": bool(error), "text": error or _text(row)}
+    shown = {
+        "status": outcome,
+        "right": right,
+        "failed": bool(error),
+        "text": failure_in_words(error) if error else _text(row),
+    }
     return shown | {"grade": row["grade"], "confidence": row["confidence"], "probability": row.get("probability")}
 
 

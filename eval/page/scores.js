@@ -1,4 +1,14 @@
 const STATUSES = ["right", "wrong", "unparsed", "abstained", "refused", "failed", "unjudged", "no reference"];
+const MEANINGS = {
+  accuracy: "Accuracy is the judge's grade, from 0 for a wrong answer to 100 for a right one.",
+  closed_accuracy: "Closed accuracy is the percentage right among closed questions, such as yes or no.",
+  choice_accuracy: "Choice accuracy is the percentage of right options.",
+  overall_accuracy: "Overall accuracy is the percentage right among all questions.",
+  f1: "F1 is the overlap of the answer's words with the reference's, from 0 to 100.",
+};
+// Where all questions are of one of these kinds, the overlap of words says nothing.
+const ONE_KIND = { choice_accuracy: "the right option", closed_accuracy: "the right answer" };
+const metricName = (metric) => report.metrics[metric];
 
 function table(header, rows) {
   const line = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell)));
@@ -21,8 +31,9 @@ const scoreOf = (dataset, label, metric) =>
 function meaningOfRight(group) {
   const words = group.judge ? "a grade of 3 or 4 from the judge" : "an F1 of 50 or more, or a right closed answer";
   const choices = group.questions.some((question) => question.options);
-  const meaning = group.metric === "choice_accuracy" ? "the right option" : choices ? `the right option, or else ${words}` : words;
-  return `✓ is ${meaning}. Unparsed, abstained, refused and failed answers score as wrong. A provider's refusal also counts as failed.`;
+  const meaning = ONE_KIND[group.metric] ?? (choices ? `the right option, or else ${words}` : words);
+  return `✓ is ${meaning}. These score as wrong: unparsed (no answer could be read from the reply), abstained (it could not tell), ` +
+    "refused and failed. A provider's refusal also counts as failed.";
 }
 
 function differenceCells(group, row, baseline) {
@@ -46,9 +57,9 @@ function scoreTable(group, state) {
   };
   const several = group.rows.length > 1;
   const present = new Set(report.scores.filter((row) => row.dataset === group.name).map((row) => row.metric));
-  const others = [...present].filter((metric) => metric !== group.metric && group.metric !== "choice_accuracy");
+  const others = [...new Set([...group.leading, ...(ONE_KIND[group.metric] ? [] : present)])].slice(1).filter((metric) => present.has(metric));
   const floors = { paper_recall: `floor ${fixed(baseline.paper_recall_floor)}`, choice_accuracy: `chance ${fixed(baseline.choice_chance)}` };
-  const title = (metric) => (floors[metric] ? `${metric} (${floors[metric]})` : metric);
+  const title = (metric) => el("span", { title: metric }, metricName(metric), floors[metric] && ` (${floors[metric]})`);
   const body = group.rows.map((row) => {
     const cell = (metric) => scoreCell(scoreOf(group.name, row.label, metric));
     return [runName(row.label), cell(group.metric), ...(several ? differenceCells(group, row, baseline) : []), ...others.map(cell)];
@@ -56,7 +67,7 @@ function scoreTable(group, state) {
   const header = ["Run", title(group.metric), ...(several ? ["against the baseline", "p"] : []), ...others.map(title)];
   const grid = table(header, body);
   const note = [
-    `${group.n} questions. Judge: ${group.judge ?? "none"}. Scoring rules: version ${group.rules}.`,
+    `${group.n} questions. Judge: ${group.judge ?? "none"}. Scoring rules: version ${group.rules}.`, MEANINGS[group.metric],
     `Under each figure are its 95% interval, clustered by ${group.clustered_by}, and the n questions behind it.`,
     several && "p is corrected for the number of runs set against the baseline.",
     grid.querySelector(".paired") && "Where answers are unjudged, a difference rests on the questions that both runs have a score for.",
@@ -84,7 +95,7 @@ function datasetTable(metric) {
   const rows = report.scores.filter((row) => row.metric === metric);
   const [labels, datasets] = ["label", "dataset"].map((key) => [...new Set(rows.map((row) => row[key]))]);
   const body = labels.map((label) => [runName(label), ...datasets.map((dataset) => scoreCell(scoreOf(dataset, label, metric)))]);
-  return datasets.length > 1 && section(`${metric} by dataset`, "", table(["Run", ...datasets], body));
+  return datasets.length > 1 && section(`${metricName(metric)} by dataset`, "", table(["Run", ...datasets], body));
 }
 
 function breakdownTables(group) {
@@ -96,7 +107,7 @@ function breakdownTables(group) {
     ]);
     const note = notes.get(column);
     notes.delete(column);
-    return section(`${group.metric} by ${column}`, note, table([column, ...group.rows.map((row) => runName(row.label))], body));
+    return section(`${metricName(group.metric)} by ${column}`, note, table([column, ...group.rows.map((row) => runName(row.label))], body));
   });
   return [tables, notes.size > 0 && section("Columns left out of the breakdowns", "", [...notes].map(([column, note]) => fact(column, note)))];
 }
@@ -120,7 +131,7 @@ function showScores(group, state) {
     scoreTable(group, state),
     answerTable(group),
     el("div", { class: "plots" },
-      counted.length > 0 && section(`${metric} against calls`, "", scoreAgainstCalls(counted, metric))),
+      counted.length > 1 && section(`${metricName(metric)} against calls to the models`, "", scoreAgainstCalls(counted, metricName(metric)))),
     el("div", { class: "figures" }, curves),
     datasetTable(metric),
     breakdownTables(group),

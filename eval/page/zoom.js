@@ -61,9 +61,9 @@ const zoom = new Zoom();
 function placesView({ places, pictures, is_slide }) {
   if (!places?.length || !pictures.length) return "";
   const boxes = places.map((box) => el("i", { style: ["left", "top", "width", "height"].map((side, at) => `${side}:${100 * box[at]}%`).join(";") }));
-  const label = is_slide ? "Where the tiles lie on the slide" : "Where the slices lie in the study";
-  return el("div", { class: is_slide ? "places" : "places bar", role: "img", "aria-label": label, title: label },
-    is_slide && el("img", { alt: "", src: imageData(pictures[0]) }), boxes);
+  const label = is_slide ? "Where these fields lie on the slide" : "Where these lie in the study, from its first picture to its last";
+  return el("figure", {}, el("div", { class: is_slide ? "places" : "places bar" },
+    is_slide && el("img", { alt: "The whole slide", src: imageData(pictures[0]) }), boxes), el("figcaption", {}, label));
 }
 
 // `images` are a question's, in order. Each has its `pictures`, and a volume or a slide their `captions` and `places`.

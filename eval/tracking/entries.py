@@ -12,8 +12,9 @@ from mlflow.entities import Run, ViewType
 
 from backends.redaction import without_secrets
 from eval.export import answer_rows
+from eval.grading.metrics import leading
 from eval.privacy import Screen
-from eval.records import Settings, fingerprint, flattened
+from eval.records import Question, Settings, fingerprint, flattened
 from eval.runs.store import RunFolder
 from eval.tracking.prompts import register_prompts
 from eval.tracking.settings import TrackingConfig
@@ -22,7 +23,7 @@ from eval.tracking.traces import log_traces
 
 logger = logging.getLogger(__name__)
 
-KIND, CURRENT = "mccot.kind", "mccot.current"
+KIND, CURRENT, LEADING = "mccot.kind", "mccot.current", "mccot.leading"
 _KEY, _FOLDER, _FOLDER_ID = "mccot.key", "mccot.folder", "mccot.folder_id"
 _CONTENT = "mccot.content"
 """Set last, so that an entry which was left half logged is logged again."""
@@ -32,7 +33,9 @@ _GIVEN_NAME = "mccot.name"
 """The name last given here. An entry that is called otherwise was renamed by the user, and keeps its name."""
 _TABLE = "questions.json"
 _NOT_PARAMS = ("choices", "tracking", "prompts")
-_NOT_WITHHELD = ("format_version", "id", "created", "packages", "revisions", "judge", "prompts", "prompt_fingerprint")
+_NOT_WITHHELD = ("format_version", "id", "created", "commit", "packages", "revisions", "judge", "prompts")
+"""Of run.json. Its command, inputs and source name a user's files and columns."""
+_OF_COMPILATION = ("format_version", "method", "optimizer", "seed", "improved", "metrics", "stages")
 _NO_DIFFERENCE = re.compile(r"out|concurrency|cache|max_calls|max_cost|local_only|share|(executor|revision)\..*")
 _EFFORT = ("calls", "cost", "paid", "seconds")
 
@@ -57,17 +60,16 @@ def log_run(store: Store, folder: RunFolder, config: TrackingConfig, content: st
     )
     key = fingerprint([manifest["id"], without_secrets(manifest["judge"]), sorted(manifest["question_ids"]), KIND])
     tags = {KIND: "run", _KEY: key, _FOLDER_ID: manifest["id"], _FOLDER: _place(folder.path, screen)}
+    measures = leading([Question.of(result) for result in folder.results()], bool(manifest["judge"]))
+    tags[LEADING] = " ".join([*(own.name for own in measures), *(own["name"] for own in manifest.get("metrics", ()))])
     with _entry(store, experiment, title, tags, params, folder.metrics) as entry:
         _describe(store, entry, manifest["prompts"], labels["prompts"])
         rows = list(answer_rows(folder, screen))
         table = {"columns": list(rows[0]) if rows else [], "data": [list(row.values()) for row in rows]}
         store.put_json(entry, _TABLE, table)  # The client's log_table would append to the table that is there.
         store.set_tags(entry, {"mlflow.loggedArtifacts": json.dumps([{"path": _TABLE, "type": "table"}])})
-        kept = {
-            name: own
-            for name, own in manifest.items()
-            if name in _NOT_WITHHELD or screen.public and not screen.hides_files
-        }
+        whole = screen.public and not screen.hides_files
+        kept = {name: own for name, own in manifest.items() if whole or name in _NOT_WITHHELD}
         store.put_json(entry, "run.json", without_secrets(kept) | {"labels": labels, "settings": settings}, indent=1)
         if config.traces and not manifest["imported"]:
             traced, total = log_traces(store, entry, folder, screen, config.max_traces), folder.metrics["n"]
@@ -88,11 +90,13 @@ def log_compilation(
         _KEY: fingerprint([compiled["stages"], scores]),
         _FOLDER_ID: fingerprint(str(file.parent.absolute())),
         _FOLDER: _place(file.parent, screen),
+        LEADING: " ".join(name for name in scores if name.endswith(("_before", "_after"))),
     }
     params = _params(screen.settings(without_secrets(settings)), compiled["stages"])
     with _entry(store, store.experiment(config.experiment), name, tags, params, metrics) as entry:
         _describe(store, entry, compiled["stages"], f"compiled-{params['wording']}")
-        store.put_json(entry, file.name, compiled | ({} if screen.public else {"tuned_on": None}), indent=1)
+        kept = {name: own for name, own in compiled.items() if screen.public or name in _OF_COMPILATION}
+        store.put_json(entry, file.name, kept, indent=1)
 
 
 def entries_of(store: Store, folder: RunFolder) -> list[Run]:

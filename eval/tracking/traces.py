@@ -12,9 +12,10 @@ from mlflow.entities import AssessmentSource, Feedback, Run, Span, TraceInfo, Tr
 from eval.privacy import Screen
 from eval.records import Question, Result, Score, fingerprint
 from eval.runs.store import RunFolder
+from eval.survey_steps import with_survey_folded
 from eval.tracking.store import Store, encodable
 
-_QUESTION, _CONTENT, _GRADE = "question_id", "mccot.content", "grade"
+_QUESTION, _CONTENT, _GRADE, _RIGHT = "question_id", "mccot.content", "grade", "right"
 _HAS_SPANS = "mlflow.trace.spansLocation"
 _TRACES_PER_WRITE = 100
 _TEXT_BYTES = 30_000
@@ -56,21 +57,26 @@ def _sample(folder: RunFolder, most: int) -> Iterator[Result]:
 
 
 def _is_grade(assessment: Any) -> bool:
-    return bool(assessment.name == _GRADE and assessment.source.source_type == "LLM_JUDGE")
+    return bool(assessment.name in (_GRADE, _RIGHT) and assessment.source.source_type != "HUMAN")
 
 
 class _Trace:
     def __init__(self, result: Result, score: Score, judge: str | None) -> None:
-        self._result, self._id = result, f"tr-{uuid4().hex}"
+        self._result, self._steps, self._id = result, with_survey_folded(result["steps"]), f"tr-{uuid4().hex}"
         self._start = min((step["started"] for step in result["steps"]), default=0.0)
-        self._bytes = _TEXT_BYTES // (2 * len(result["steps"]) + 8)
+        self._bytes = _TEXT_BYTES // (2 * len(self._steps) + 8)
         cells = Question.of(result).columns()
         self._inputs = self._texts({name: cells.get(name) for name in ("question", "options", "image", "reference")})
         verdict, self._assessments = self._cut(score.get("verdict", "")), []
         if judge and score["grade"] is not None:
             source = AssessmentSource("LLM_JUDGE", judge)
             self._assessments.append(Feedback(name=_GRADE, value=score["grade"], source=source, rationale=verdict))
-        content = [self._inputs, result["answer"], result["error"], self._start, score["grade"], verdict]
+        points = score.get("choice_accuracy", score.get("closed_accuracy"))
+        if points is not None:
+            self._assessments.append(
+                Feedback(name=_RIGHT, value=bool(points), source=AssessmentSource("CODE", "mccot"))
+            )
+        content = [self._inputs, result["answer"], result["error"], self._start, score["grade"], verdict, points]
         self.tags = {_QUESTION: encodable(result["id"])[:200], _CONTENT: fingerprint(content)}
 
     def inherit(self, old: TraceInfo) -> None:
@@ -107,7 +113,7 @@ class _Trace:
         outputs = self._texts({"answer": result["answer"], "error": result["error"]})
         root = {"mlflow.spanType": "CHAIN", "mlflow.spanInputs": inputs, "mlflow.spanOutputs": outputs}
         spans = [self._span(1, "question", self._start, result["seconds"], bool(result["error"]), root)]
-        for number, step in enumerate(result["steps"], 2):
+        for number, step in enumerate(self._steps, 2):
             attributes = {
                 "mlflow.spanType": "LLM",
                 "mlflow.spanInputs": {"prompt": self._cut(step["prompt"])},

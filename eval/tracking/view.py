@@ -5,11 +5,10 @@ from urllib.parse import urlencode
 
 from mlflow.entities import Run
 
-from eval.tracking.entries import CURRENT, KIND
+from eval.tracking.entries import CURRENT, KIND, LEADING
 from eval.tracking.store import Store
 
 _VIEW = "mccot"
-_SCORES = ("accuracy", "choice_accuracy", "closed_accuracy", "f1", "paper_recall", "accuracy_after", "f1_after")
 _COUNTS = ("n", "n_failed", "cost")
 
 
@@ -28,9 +27,11 @@ def opening_page(store: Store) -> str:
 
 
 def _state(runs: list[Run]) -> dict[str, object]:
-    """Columns and charts for the scores that the runs have. MLflow's own order of charts is the alphabet's."""
+    """Columns and charts for the measures that suit the runs' questions. MLflow's own order of charts is the alphabet's."""
     logged = {name for run in runs for name in run.data.metrics}
-    scores = [name for name in _SCORES if name in logged]
+    # An entry from an earlier release does not say which measures suit its questions.
+    leading = (name for run in runs for name in run.data.tags.get(LEADING, "accuracy choice_accuracy f1").split())
+    scores = [name for name in dict.fromkeys(leading) if name in logged]
     columns = [f"metrics.`{name}`" for name in (*scores, *_COUNTS) if name in logged]
     charts = [
         {"uuid": name, "type": "BAR", "metricKey": name, "metricSectionId": "scores", "runsCountToCompare": 10}

@@ -22,7 +22,8 @@ class ScanView {
   }
 
   clear() {
-    byId("preview").replaceChildren();
+    byId("preview").replaceChildren(el("p", { role: "status" }, "Opening…"));
+    byId("window").parentNode.hidden = false;
     for (const part of [byId("scroller"), byId("series").parentNode, byId("plane").parentNode]) part.hidden = true;
   }
 
@@ -48,32 +49,44 @@ class ScanView {
       shown.images.map(({ name, about }) => el("p", { class: "soft" }, el("b", {}, name), " ", about)),
       shown.notes.map(problem)));
     byId("plane").parentNode.hidden = !shown.has_planes;
+    byId("window").parentNode.hidden = !shown.has_window;
+    byId("pin").textContent = `Pin this ${shown.unit}`;
     byId("scroller").hidden = shown.count < 2;
     byId("slider").max = byId("slice").max = shown.count;
     const unpin = (number) => Object.assign(el("button", { "aria-label": `Unpin slice ${number}` }, `${number} ✕`),
       { onclick: () => this.page.prepare(() => this.look(this.pinned.filter((own) => own !== number))) });
-    byId("pins").replaceChildren(el("small", {}, this.pinned.length ? "The model sees only these slices:" : shown.unpinned), ...this.pinned.map(unpin));
+    byId("pins").replaceChildren(el("small", {}, this.pinned.length ? `The model sees only these ${shown.unit}s:` : shown.unpinned), ...this.pinned.map(unpin));
     if (shown.count > 1) this.scroll(at);
   }
 
   scroll(number) {
     const known = Number.isInteger(number) && number >= 1 && number <= this.shown.count;
-    this.trouble.replaceChildren(known ? "" : problem(`This scan has slices 1 to ${this.shown.count}. Slice ${this.at} is on show.`));
+    this.trouble.replaceChildren(known ? "" : problem(`This scan has ${this.shown.unit}s 1 to ${this.shown.count}. Number ${this.at} is on show.`));
     if (known) this.at = number;
     byId("slider").value = byId("slice").value = this.at;
     this.picture.src = `api/${this.page.path}/slices/${this.shown.id}/${this.at}`;
   }
 }
 
-// One method's column. Stages are only ever added, so that a prompt that is open stays so.
+// One method's column. A prompt that is open stays so as stages arrive.
 class AttemptView {
   constructor(method) {
     [this.lead, this.stages] = [el("div"), el("div")];
-    this.node = el("section", { class: "attempt" }, el("h2", {}, method), this.lead, this.stages);
+    // The stages give away the guess that a threshold may withhold.
+    const work = Object.assign(el("details", {}, el("summary", {}, "How it got there"), this.stages), { open: !setup.has_threshold });
+    this.node = el("section", { class: "attempt" }, el("h2", {}, method, " ", el("small", {}, METHODS[method])), this.lead, work);
   }
 
   show(attempt) {
-    this.stages.append(...attempt.steps.slice(this.stages.children.length).map((step) => stepView(step, step.prompt)));
+    attempt.steps.forEach((step, at) => {
+      const shown = this.stages.children[at];
+      if (!shown) this.stages.append(stepView(step, step.prompt));
+      // A survey is one stage, which grows with each picture.
+      else if (shown.querySelector("pre").textContent !== step.reply) {
+        const grown = stepView(step, step.prompt);
+        for (const part of ["small", "pre"]) shown.querySelector(part).replaceWith(grown.querySelector(part));
+      }
+    });
     if (this.ended) return;
     this.ended = !attempt.working;
     const { working, retry, failure, answer, unsure, facts, images } = attempt;
@@ -82,7 +95,7 @@ class AttemptView {
       failure && problem(failure),
       answer != null && [
         el("p", { class: unsure ? "answer unsure" : "answer" }, answer), el("small", {}, facts.join(" · ")),
-        images.length > 0 && [picturesView(images, "What this answer rested on"), images.map(({ about }) => el("p", { class: "soft" }, about))],
+        images.length > 0 && [picturesView(images, "What this answer rested on"), images.map(({ about }) => about && el("p", { class: "soft" }, about))],
       ]));
   }
 }
@@ -95,7 +108,7 @@ class AskPage {
 
   async start() {
     this.scan = new ScanView(this);
-    const methods = setup.methods.map((own) => [own, own]);
+    const methods = setup.methods.map((own) => [own, methodName(own)]);
     offer(byId("method"), methods);
     offer(byId("other"), [["", "nothing"], ...methods]);
     byId("samples").append(...Object.keys(setup.samples).map((name) => Object.assign(el("button", {}, name), { onclick: () => this.showSample(name) })));
@@ -114,7 +127,10 @@ class AskPage {
     byId("save").onclick = () => this.save();
     addEventListener("pagehide", () => fetch(`api/${this.path}`, { method: "DELETE", headers: OWN_PAGE, keepalive: true }));
     await this.connect();
-    if (!this.scanNumber) this.showSample(Object.keys(setup.samples)[0]);
+    if (!this.scanNumber) {
+      this.showSample(Object.keys(setup.samples)[0]);
+      this.isUnchosen = true;
+    }
     for (;;) await pause(10_000).then(() => this.call("POST", "alive")).catch(() => {});
   }
 
@@ -141,7 +157,6 @@ class AskPage {
   showSample(name) {
     this.replaceScan(() => this.scan.open({ sample: name }));
     this.suggest(setup.samples[name]);
-    this.isSample = true;
   }
 
   // A question that was typed stays.
@@ -149,13 +164,13 @@ class AskPage {
     if (!byId("question").value || Object.values(setup.samples).includes(byId("question").value)) byId("question").value = question;
   }
 
-  // All that belongs to the former scan goes at once. A history that was typed beside an unasked sample is the new scan's.
+  // All that belongs to the former scan goes at once. A history that was typed beside the opening sample, and never asked with, is the new scan's.
   replaceScan(open, ofAnotherPatient = true) {
     this.scanNumber++;
     this.stop();
     if (ofAnotherPatient) {
-      if (!this.isSample || this.attempts) byId("history").value = "";
-      this.isSample = false;
+      if (!this.isUnchosen) byId("history").value = "";
+      this.isUnchosen = false;
       this.scan.clear();
     }
     this.attempts = null;
@@ -186,7 +201,7 @@ class AskPage {
     if (byId("submit").disabled) return;
     const [number, value] = [++this.askNumber, (id) => byId(id).value];
     const asked = { number, view: this.scan.shown.id, question: value("question"), history: value("history"), options: value("options"), methods: [value("method"), value("other")].filter(Boolean) };
-    Object.assign(this, { working: true, attempts: null });
+    Object.assign(this, { working: true, attempts: null, isUnchosen: false });
     byId("answers").replaceChildren();
     this.say("");
     try {

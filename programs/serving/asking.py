@@ -20,9 +20,11 @@ from backends.limits import check_question
 from eval.loaders.options import read_options
 from eval.page.answers import answer_text, images_data, step_data, write_answers
 from eval.page.gallery import Gallery, picture_url
+from eval.page.messages import in_words
 from eval.privacy import Screen
 from eval.records import Question, Record
-from programs.serving.messages import failure_in_words, in_words
+from eval.survey_steps import with_survey_folded
+from programs.serving.problems import failure
 from programs.serving.service import Attempt, Service
 from programs.serving.sessions import SAMPLES, Scan, Session
 from programs.serving.uploads import Declared, Limits, Upload
@@ -126,7 +128,7 @@ def ask_routes(service: Service, scratch: Path) -> APIRouter:
                 session.stop()
                 session.question_number = asking.number
                 session.asked = f"{', '.join(question.images)}: {question.question}"
-                session.attempts = [service.start(own, question, session.view) for own in dict.fromkeys(asking.methods)]
+                session.attempts = service.start(asking.methods, question, session.view)
             return follow(key, request)
 
     @router.get("/{key}/question")
@@ -178,22 +180,25 @@ def _look(session: Session, viewing: Viewing, default: View) -> Record:
     session.open_view(view, [Viewer(path, replace(view, frame=None, slices=None)) for path in scan.names])
     images, notes = [], list(scan.notes)
     for name, viewer in zip(scan.names.values(), session.viewers, strict=True):
-        about = describe({**viewer.details, "warnings": ()})
+        about = describe({name: viewer.details.get(name) for name in ("series", "window")})
         notes += [in_words(warning, scan.names) for warning in viewer.details.get("warnings", ())]
         if view.window and not viewer.details.get("window"):
             notes.append(f"{name} takes no such window, and is shown as it is.")
         images.append(
             {"name": name, "about": about, "pictures": [picture_url(viewer.picture((viewer.count + 1) // 2))]}
         )
-    spread = f"The model sees {view.slices} evenly spaced slices"
+    unit = "frame" if session.viewers[0].details.get("film") else "slice"
+    spread = f"The model sees {view.slices} evenly spaced {unit}s"
     return {
         "id": session.view_id,
         "images": images,
         "notes": notes,
         "count": max(viewer.count for viewer in session.viewers),
+        "unit": unit,
+        "has_window": any(viewer.details.get("window") for viewer in session.viewers) or bool(view.window),
         "has_planes": any(viewer.details.get("plane") for viewer in session.viewers),
         "pinned": [view.frame] if view.frame else [] if isinstance(view.slices, int) else list(view.slices or ()),
-        "unpinned": f"{spread if view.slices else 'The model looks through all slices'}, unless you pin some.",
+        "unpinned": f"{spread if view.slices else f'The model looks through all {unit}s'}, unless you pin some.",
     }
 
 
@@ -209,11 +214,11 @@ def _question(scan: Scan, asking: Asking) -> Question:
 
 def _attempt(attempt: Attempt, service: Service, names: dict[str, str]) -> Record:
     result = attempt.result
-    steps = [step_data(asdict(step)) | {"prompt": step.prompt} for step in list(attempt.steps)]
+    steps = [step_data(own) | {"prompt": own["prompt"]} for own in with_survey_folded(map(vars, list(attempt.steps)))]
     shown: dict[str, Any] = {"method": attempt.method, "steps": steps, "working": not result, "retry": attempt.retry}
     if result and not attempt.ending:
         if result["error"]:
-            attempt.ending = {"failure": failure_in_words(result["error"], names)}
+            attempt.ending = {"failure": failure(result["error"], names)}
         else:
             gallery = Gallery(True, _SIDE, inline=True)
             images = images_data(result, asdict(attempt.view), gallery, Screen())

@@ -22,7 +22,7 @@ from backends.imaging.windows import NAMED_WINDOWS, parse_window
 from backends.routed.addresses import is_loopback
 from eval.page.assembly import asset
 from programs.serving.asking import ask_routes
-from programs.serving.messages import error_in_words
+from programs.serving.problems import problem
 from programs.serving.service import Service
 from programs.serving.sessions import SAMPLES
 from programs.serving.studying import study_routes
@@ -59,14 +59,14 @@ def application(service: Service, scratch: Path, studies: Path, password: str = 
         try:
             response = _refusal(request, password) or await call_next(request)
         except Exception as error:
-            words = error_in_words(error, getattr(request.state, "names", {}))
-            response = _problem(400 if isinstance(error, UserError) else 500, words)
+            words = problem(error, getattr(request.state, "names", {}))
+            response = _refused(400 if isinstance(error, UserError) else 500, words)
         response.headers.update({name: value for name, value in _HEADERS.items() if name not in response.headers})
         return response
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:
-        return _problem(400, f"The value of {error.errors()[0]['loc'][-1]} cannot be used.")
+        return _refused(400, f"The value of {error.errors()[0]['loc'][-1]} cannot be used.")
 
     @app.get("/api/setup")
     def setup() -> dict[str, Any]:
@@ -74,6 +74,7 @@ def application(service: Service, scratch: Path, studies: Path, password: str = 
         return {
             "destinations": service.destinations,
             "methods": service.methods,
+            "has_threshold": bool(service.threshold),
             "samples": {name: question for name, (_, question) in SAMPLES.items()},
             "windows": list(NAMED_WINDOWS),
             "window": window and names.get(window, f"{window[0]:g}/{window[1]:g}"),
@@ -84,7 +85,7 @@ def application(service: Service, scratch: Path, studies: Path, password: str = 
     @app.get("/{name:path}")
     def page(name: str) -> Response:
         if name not in _FILES:
-            return _problem(404, "There is no such page.")
+            return _refused(404, "There is no such page.")
         kind, common, own = _FILES[name]
         parts = [*map(asset, common), *(Path(__file__).with_name(part).read_text(encoding="utf-8") for part in own)]
         return Response("\n".join(parts), media_type=kind)
@@ -114,12 +115,12 @@ def _refusal(request: Request, password: str) -> Response | None:
         challenge = {"WWW-Authenticate": 'Basic realm="Give any name, and the password", charset="UTF-8"'}
         return JSONResponse({"detail": "Give any name, and the password."}, 401, challenge)
     if not (password or is_loopback(headers.get("host", ""))):
-        return _problem(403, "Open this page at 127.0.0.1 or localhost, or set MCCOT_PASSWORD.")
+        return _refused(403, "Open this page at 127.0.0.1 or localhost, or set MCCOT_PASSWORD.")
     # A browser adds this header for another site only if the server consents, and this one never does.
     if request.method != "GET" and "x-requested-with" not in headers:
-        return _problem(403, "Only this page may send that.")
+        return _refused(403, "Only this page may send that.")
     unbounded = "transfer-encoding" in headers or int(headers.get("content-length", 0)) > _LARGEST_MESSAGE
-    return _problem(413, "That is too much to send at once.") if unbounded and request.method != "PUT" else None
+    return _refused(413, "That is too much to send at once.") if unbounded and request.method != "PUT" else None
 
 
 def _knows(password: str, authorization: str) -> bool:
@@ -129,5 +130,5 @@ def _knows(password: str, authorization: str) -> bool:
     return False
 
 
-def _problem(status: int, words: str) -> Response:
+def _refused(status: int, words: str) -> Response:
     return JSONResponse({"detail": words}, status)

@@ -41,6 +41,12 @@ class Attempt:
     ending: Record = field(default_factory=dict)
     """What the page is told of the result, which is worked out once."""
 
+    def note(self, step: Step | None = None, retry: int = 0) -> None:
+        self.retry = retry
+        self.steps += [step] if step else []
+        if self.stopped:
+            raise UserError("It was stopped.")
+
 
 class Service:
     def __init__(self, config: ServeConfig, words: Sequence[str]) -> None:
@@ -84,26 +90,20 @@ class Service:
         with self._composing:  # Hydra has one state for the process.
             return compose(kind, words)
 
-    def start(self, method: str, question: Question, view: View) -> Attempt:
-        """It fills in a thread of its own. Once it is stopped, no further call or try is made."""
-        config, program = self._prepared(method)
-        attempt = Attempt(method, config, view)
+    def start(self, methods: Sequence[str], question: Question, view: View) -> list[Attempt]:
+        """Each fills in a thread of its own. Once it is stopped, no further call or try is made."""
+        attempts = [Attempt(method, self._prepared(method)[0], view) for method in dict.fromkeys(methods)]
+        scans = scan_loader(view)
         self.models.restart()  # Someone else's failure may have had a cause that has passed.
 
-        def note(retry: int, step: Step | None = None) -> None:
-            attempt.retry = retry
-            attempt.steps += [step] if step else []
-            if attempt.stopped:
-                raise UserError("It was stopped.")
+        def work(attempt: Attempt) -> None:
+            program = self._prepared(attempt.method)[1]
+            with watching_retries(lambda number, _: attempt.note(retry=number)):
+                attempt.result = answer_one(program, self.models, question, scans, attempt.note, view)
 
-        def work() -> None:
-            with watching_retries(lambda number, _: note(number)):
-                attempt.result = answer_one(
-                    program, self.models, question, scan_loader(view), lambda step: note(0, step)
-                )
-
-        threading.Thread(target=work, daemon=True).start()
-        return attempt
+        for attempt in attempts:
+            threading.Thread(target=work, args=(attempt,), daemon=True).start()
+        return attempts
 
     def _prepare(self, method: str) -> tuple[Config, Program]:
         config = self.config if method == self.method else self.compose(ServeConfig, self.words(method))

@@ -48,7 +48,8 @@ class Scan:
     def uploaded(cls, upload: Upload) -> "Scan":
         files = [file for file in upload.files() if file.suffix.lower() not in _DATA_OF_HEADER]
         slices = dicom_files(upload.folder)
-        if len(slices) > MAX_IMAGES or (len(slices) > 1 and holds_volume(upload.folder)):
+        is_export = len(files) > MAX_IMAGES or any(file.name.upper() == "DICOMDIR" for file in files)
+        if (slices and is_export) or (len(slices) > 1 and holds_volume(upload.folder)):
             others = sorted(file.name for file in set(files) - set(slices))
             note = f"Only the DICOM files are used. Left out: {', '.join(others[:5])}{' and more' * (len(others) > 5)}."
             name = f"{len(slices)} DICOM files"

@@ -7,6 +7,7 @@ import shutil
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,16 +15,18 @@ from pydantic import BaseModel
 
 from backends.budget import Budget
 from backends.errors import StopRun, UserError
+from eval.delete import delete_runs
 from eval.diagnostic import diagnose
 from eval.export import answer_rows
 from eval.files import write_json
 from eval.records import Record
 from eval.report import write_report
 from eval.runs import experiment
+from eval.runs.finding import RUNS, runs_in
 from eval.runs.plan import Plan
 from eval.spreadsheets import write_xlsx
 from programs.auditing.audit import audit
-from programs.serving.messages import error_in_words, failure_in_words
+from programs.serving.problems import problem
 from programs.serving.service import Service
 from programs.serving.study_plan import Choices, StudyPlan
 from programs.serving.uploads import Upload
@@ -38,11 +41,12 @@ class Stored(BaseModel):
     choices: Choices = Choices()
     sheet: str | None = None
     image_files: int = 0
+    image_uploads: int = 0
+    """Each has run folders of its own, since other pixels may come under the same names."""
     started: bool = False
     results: list[str] = []
     """The names of the files in results/, once it has finished."""
     commands: list[str] = []
-    runs: list[str] = []
     remarks: list[str] = []
     seconds_a_call: dict[str, float] = {}
     """By the names of the models that it ran on."""
@@ -67,10 +71,26 @@ class StudyBudget(Budget):
         self.cost += cost or 0
 
 
+class Tally:
+    """How far a run is. Only new lines are counted, since the page asks every second."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._file, self._total = plan, plan.folder.answers.file, len(plan.dataset.questions)
+        self._done = self._total - len(plan.pending())
+        self._start = self._file.stat().st_size if self._file.exists() else 0
+
+    def row(self) -> tuple[str, int, int]:
+        added = 0
+        with suppress(FileNotFoundError), self._file.open("rb") as lines:
+            lines.seek(self._start)
+            added = sum(1 for _ in lines)
+        return self._plan.labels["method"], min(self._done + added, self._total), self._total
+
+
 @dataclass
 class Progress:
     budget: StudyBudget
-    plans: Sequence[Plan] = ()
+    tallies: Sequence[Tally] = ()
     doing: str = "Waiting for another study to end"
     began: float = field(default_factory=time.monotonic)
 
@@ -117,6 +137,7 @@ class Study:
                 files[0].rename(upload.folder / self.stored.sheet)
             else:
                 self.stored.image_files = len(files)
+                self.stored.image_uploads += 1
             shutil.rmtree(self.folder / kind, ignore_errors=True)
             upload.folder.rename(self.folder / kind)
             self.save()
@@ -126,7 +147,16 @@ class Study:
     def plan(self) -> StudyPlan:
         if not (self.stored.sheet and self.stored.image_files):
             raise UserError("Give a sheet and its images first.")
-        return StudyPlan(self._service, self.stored.choices, self.folder / "sheet" / self.stored.sheet, self.folder)
+        runs = RUNS / f"study-{self.folder.name}-{self.stored.image_uploads}"
+        return StudyPlan(self._service, self.stored.choices, self.folder / "sheet" / self.stored.sheet, runs)
+
+    def delete(self) -> None:
+        """With its runs, their MLflow entries and their cached replies."""
+        if self.progress:
+            raise UserError("Stop the study before you delete it.")
+        if runs := [own for own in RUNS.glob(f"study-{self.folder.name}-*") if any(runs_in(own))]:
+            delete_runs(runs)
+        shutil.rmtree(self.folder)
 
     def start(self) -> None:
         """What is answered already is not asked again."""
@@ -145,7 +175,7 @@ class Study:
                 "calls": progress.budget.calls,
                 "cost": progress.budget.cost,
                 "seconds": time.monotonic() - progress.began,
-                "runs": [(own.labels["method"], _answered(own), len(own.dataset.questions)) for own in progress.plans],
+                "runs": [tally.row() for tally in progress.tallies],
             }
         return status
 
@@ -155,34 +185,38 @@ class Study:
                 progress.doing, progress.began = "Answering", time.monotonic()
                 plans = study.plans()
                 experiment.announce_all(plans)
-                progress.plans, self.stored.runs = plans, [plan.folder.path.as_posix() for plan in plans]
+                progress.tallies = list(map(Tally, plans))
                 for plan in plans:
                     if not experiment.run_quietly(plan, progress.budget):
                         self.stored.remarks.append(_shortfall(plan))
                 if calls := progress.budget.calls:
                     self.stored.seconds_a_call[self._service.names] = (time.monotonic() - progress.began) / calls
                 self._conclude(study, plans, progress)
-        except StopRun as error:
-            if not progress.budget.stopped:
-                self.stored.remarks.append(failure_in_words(f"stopped: {error}", study.names))
         except Exception as error:
-            self.stored.remarks.append(error_in_words(error, study.names))
+            if not progress.budget.stopped:
+                self.stored.remarks.append(problem(error, study.names))
         finally:
             self.progress = None
             self.save()
 
     def _conclude(self, study: StudyPlan, plans: Sequence[Plan], progress: Progress) -> None:
-        results, runs = self.folder / "results", self.stored.runs
+        results, runs = self.folder / "results", [plan.folder.path.as_posix() for plan in plans]
         shutil.rmtree(results, ignore_errors=True)
-        commands = [["run", *study.words(method)] for method in dict.fromkeys(study.choices.methods)]
+        commands = [
+            ["run", *study.words(method), f"out={run}"] for method, run in zip(study.methods, runs, strict=True)
+        ]
         progress.doing = "Writing the report"
         write_report(runs, results / "report.html")
         commands.append(["report", *runs])
-        if any(own.finding or (own.closed and own.references) for own in plans[0].dataset.questions):
-            diagnose([*runs, f"out={results / 'diagnostic.html'}"])
-            commands.append(["diagnostic", *runs])
         for plan in plans:
             write_xlsx(results / f"answers-{plan.labels['method']}.xlsx", list(answer_rows(plan.folder)))
+        if any(own.finding or (own.closed and own.references) for own in plans[0].dataset.questions):
+            words = [*runs, *[f"by={study.subgroup}"] * bool(study.subgroup)]
+            try:
+                diagnose([*words, f"out={results / 'diagnostic.html'}"])
+                commands.append(["diagnostic", *words])
+            except UserError as error:
+                self.stored.remarks.append(f"There are no diagnostic tables. {problem(error, study.names)}")
         if configs := study.audit_configs():
             progress.doing = "Auditing"
             if not (audited := audit(configs, progress.budget)).complete:
@@ -191,11 +225,6 @@ class Study:
             commands.append(["audit", *study.audit_words()])
         self.stored.commands = [shlex.join(["mccot", *words]) for words in commands]
         self.stored.results = sorted(file.name for file in results.iterdir())
-
-
-def _answered(plan: Plan) -> int:
-    wanted = {question.id for question in plan.dataset.questions}
-    return len({own["id"] for _, own in plan.folder.answers.entries() if not own["error"]} & wanted)
 
 
 def _shortfall(plan: Plan) -> str:

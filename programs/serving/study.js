@@ -29,15 +29,15 @@ function dataView(data) {
 
 function estimateText({ questions, calls, cost, seconds, measured, notices }) {
   const time = `${between(seconds, duration)} (${measured ? "at the pace of the last study" : "a guess: a small sample measures it"})`;
-  return `${count(questions, "question")} for each method. Still to do: ${between(calls, (own) => own.toLocaleString("en"))} calls, ` +
-    `about ${time}, at ${cost ? `about ${between(cost, dollars)}` : "an unknown price"}. ${notices.join(" ")}`;
+  return `${count(questions, "question")} for each method. Still to do: ${between(calls, (own) => own.toLocaleString("en"))} calls to the models.\n` +
+    `Time: about ${time}.\nCost: ${cost ? (cost[1] ? `about ${between(cost, dollars)}` : "none") : "the price is unknown"}.\n${notices.join(" ")}`;
 }
 
 function progressView({ doing, runs, calls, cost, seconds }) {
   return [
     el("p", {}, el("b", {}, `${doing}… `), `${count(calls, "call")} in ${duration(seconds)}`, cost > 0 && `, for ${dollars(cost)}`,
       ". You can close this window: the study goes on."),
-    runs.map(([method, value, max]) => el("label", {}, `${method}: ${value} of ${max} answered`, el("progress", { value, max }))),
+    runs.map(([method, value, max]) => el("label", {}, `${method}: ${value} of ${max} asked`, el("progress", { value, max }))),
   ];
 }
 
@@ -48,9 +48,9 @@ function resultsView({ id, results, commands }) {
   return [
     el("h2", {}, "Results"),
     el("p", { class: "actions" }, "Download:",
-      [...pages, ...sheets].map((name) => el("a", { href: href(name), download: name }, RESULT_NAMES[name] ?? name))),
+      [...pages, ...sheets].map((name) => el("a", { href: href(name), download: name }, RESULT_NAMES[name] ?? name.replace(/answers-(.*)\.xlsx/, "Answers of $1 (Excel)")))),
     pages.map((name) => [el("h3", {}, RESULT_NAMES[name]), el("iframe", { src: href(name), title: RESULT_NAMES[name] })]),
-    el("h3", {}, "To repeat it, in the folder where the server runs"), el("pre", { id: "command" }, commands.join("\n")),
+    el("h3", {}, "The commands that repeat this study, in the folder where the server runs"), el("pre", { id: "command" }, commands.join("\n")),
   ];
 }
 
@@ -63,8 +63,9 @@ class StudyPage {
     for (const kind of ["sheet", "images"]) dropZone(byId(kind), (files) => this.next(() => this.take(kind, files)));
     byId("studies").onchange = () => this.next(((id) => () => this.open(id))(byId("studies").value));
     byId("new-study").onclick = () => this.next(() => this.open(""));
-    byId("delete-study").onclick = () => confirm("Delete this study's sheet, images and pages from the server? Its answers stay in the run folders.") &&
+    byId("delete-study").onclick = () => confirm("Delete this study from the server, with its sheet, images, answers and reports?") &&
       this.next(() => this.call("DELETE", "").then(() => this.open("")));
+    byId("confirm").onclick = () => this.choose(((columns) => () => ({ columns }))(this.found.columns));
     byId("start").onclick = () => this.next(async () => this.show(await this.call("POST", "/start")));
     byId("halt").onclick = async () => this.show(await this.call("POST", "/stop"));
     this.next(async () => this.open((await api("GET", "studies"))[0]?.id));
@@ -144,6 +145,7 @@ class StudyPage {
     const focused = document.activeElement.name;
     this.found = found;
     this.showControls(found, this.study.choices);
+    byId("confirm").hidden = !found.problem?.includes("or confirm them");
     byId("understood").replaceChildren(el("div", {}, found.data && dataView(found.data)));
     byId("estimate").textContent = found.estimate ? estimateText(found.estimate) : "";
     if (focused) document.getElementsByName(focused)[0]?.focus();
@@ -159,8 +161,8 @@ class StudyPage {
     const text = (name, key, attributes) =>
       labelled(name, el("input", { value: choices[key] ?? "", ...attributes }), (value) => ({ [key]: value.trim() || null }));
     const box = (name, checked) => Object.assign(el("input", { type: "checkbox", name }), { checked });
-    const ticks = (title, key, all, chosen) => el("p", { class: "ticks" }, el("b", {}, `${title}: `), all.map((own) =>
-      labelled(own, box(`${key} ${own}`, chosen.includes(own)), (ticked, now) =>
+    const ticks = (key, all, chosen, name = String) => el("div", { class: "ticks" }, all.map((own) =>
+      labelled(name(own), box(`${key} ${own}`, chosen.includes(own)), (ticked, now) =>
         ({ [key]: [...(now[key] ?? chosen).filter((other) => other !== own), ...(ticked ? [own] : [])] }))));
     const options = (none) => [["", none], ...(headings ?? []).map((own) => [own, own])];
     // A sheet can have several columns of images or options, and one more can be added for an image.
@@ -170,18 +172,24 @@ class StudyPage {
     byId("columns").replaceChildren(...(headings ? [
       select("Each row is", [["file", "a question"], ["labels", "an exam with findings"]], kind, (value) => ({ kind: value })),
       ...mapped,
-      select("Patient or group", options("find it"), choices.cluster, (value) => ({ cluster: value || null })),
+      select("Patient or group", options("found by itself"), choices.cluster, (value) => ({ cluster: value || null })),
+      select("Subgroups by", options("none"), choices.subgroup, (value) => ({ subgroup: value || null })),
     ] : []));
     byId("findings").replaceChildren(el("div", {}, kind === "labels" && [
-      ticks("Findings", "findings", headings.filter((own) => !Object.values(columns).flat().includes(own)), findings),
+      el("h3", {}, "Findings to ask about"), ticks("findings", headings.filter((own) => !Object.values(columns).flat().includes(own)), findings),
       el("div", { class: "fields" }, [["Uncertain labels mean", "uncertain"], ["Blank labels mean", "blank"]].map(([name, key]) =>
         select(name, MEANINGS, choices[key], (value) => ({ [key]: value || null })))),
     ]));
     byId("reading").open ||= !headings;
     byId("further").replaceChildren(text("Worksheet", "sheet"), text("Encoding", "encoding", { placeholder: "such as cp1252" }),
-      text("CT window", "window", { list: "windows" }));
-    byId("methods").replaceChildren(ticks("Methods (the first that is ticked is the baseline)", "methods", setup.methods, choices.methods),
-      el("p", {}, labelled("Audit the first method", box("audit", choices.audit), (audit) => ({ audit }))));
+      text("CT window", "window", { list: "windows" }), text("Series, where an exam has several", "series", { placeholder: "a number, or largest" }));
+    const usual = [...new Set(["direct", setup.methods[0], "mccot", "blind"])];
+    const rare = setup.methods.filter((own) => !usual.includes(own));
+    const more = el("details", {}, el("summary", {}, "Further methods"), ticks("methods", rare, choices.methods, methodName));
+    more.open = byId("methods").querySelector("details")?.open || rare.some((own) => choices.methods.includes(own));
+    byId("methods").replaceChildren(ticks("methods", usual, choices.methods, methodName), more,
+      el("p", { class: "soft" }, choices.methods.length > 1 && `The others are compared with ${choices.methods[0]}.`),
+      el("p", {}, labelled("Audit: ask again with changed images and wording, to see what the score rests on", box("audit", choices.audit), (audit) => ({ audit }))));
     byId("size").replaceChildren(text("Sample size, in questions", "limit", { type: "number", min: 1, placeholder: "all" }));
   }
 

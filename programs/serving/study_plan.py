@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from eval.grading.answer import needs_judge
 from eval.loaders.datasets import Dataset, load_dataset
 from eval.loaders.question_file.preview import columns_of
 from eval.page.gallery import picture_url
+from eval.page.messages import in_words
 from eval.preflight import preflight
 from eval.records import Question, Record
 from eval.runs import estimate
@@ -23,8 +25,8 @@ from eval.runs.plan import Plan
 from programs.auditing import audit
 from programs.auditing.settings import AuditConfig
 from programs.build import recipe_of
-from programs.serving.messages import error_in_words, in_words
-from programs.serving.service import Service
+from programs.serving.problems import problem
+from programs.serving.service import Kind, Service
 
 Meaning = Literal["yes", "no", "skip"] | None
 
@@ -32,6 +34,14 @@ _COLUMNS = {
     "file": ("image", "question", "answer", "context", "options", "id", "mask"),
     "labels": ("image", "context", "id", "mask"),
 }
+_REMEDIES = {
+    "dataset.uncertain=": "Say above what uncertain labels mean.",
+    "dataset.blank=": "Say above what blank labels mean.",
+    "dataset.columns.": "Correct the columns above, or confirm them.",
+    "dataset.sheet=": "Type its name above, under Worksheet.",
+    "dataset.encoding=": "Type it above, under Encoding.",
+}
+"""The page's own, for errors whose message names a setting."""
 _FIRST_ROWS, _MOST_LISTED, _THUMBNAIL = 6, 200, 256
 _SECONDS_A_CALL = {"local": (1.0, 20.0), "routed": (0.05, 2.0)}
 """A guess, with many calls in flight, until a study has run on these models."""
@@ -49,6 +59,8 @@ class Choices(BaseModel):
     sheet: str | None = None
     encoding: str | None = Field(None, pattern=r"^[\w-]+$")
     window: str | None = None
+    series: str | None = None
+    subgroup: str | None = None
     methods: list[str] = []
     limit: PositiveInt | None = None
     audit: bool = False
@@ -57,13 +69,22 @@ class Choices(BaseModel):
 class StudyPlan:
     """`names` are what the visitor knows the server's paths by."""
 
-    def __init__(self, service: Service, choices: Choices, sheet: Path, folder: Path) -> None:
-        self._service, self.choices, self._sheet, self._folder = service, choices, sheet, folder
+    def __init__(self, service: Service, choices: Choices, sheet: Path, runs: Path) -> None:
+        """The sheet's folder lies beside that of the images. `runs` is the folder of the study's run folders."""
+        folder = sheet.parent.parent
+        self._service, self.choices, self._sheet, self._folder, self._runs = service, choices, sheet, folder, runs
+        self.methods, self.subgroup = (
+            list(dict.fromkeys(choices.methods)),
+            choices.subgroup and _plain(choices.subgroup),
+        )
         places = {sheet: sheet.name, folder / "images": "the images", folder: "the study"}
         self.names = {str(own): name for place, name in places.items() for own in (place, place.absolute())}
-        self.kind = choices.kind or "file"
-        if not choices.kind and "question" not in columns_of(self._config().dataset).columns:
-            self.kind = "labels" if columns_of(self._config("labels").dataset).findings else "file"
+
+    @cached_property
+    def kind(self) -> str:
+        if self.choices.kind or "question" in columns_of(self._config("file").dataset).columns:
+            return self.choices.kind or "file"
+        return "labels" if columns_of(self._config("labels").dataset).findings else "file"
 
     def words(self, method: str, kind: str | None = None) -> list[str]:
         """The settings of `mccot run`. A heading goes by its letters and digits, so no text is read as a setting."""
@@ -75,7 +96,7 @@ class StudyPlan:
             "skip_unusable": "true",
             **{f"columns.{name}": _listed(choices.columns.get(name)) for name in _COLUMNS[kind]},
             "cluster": choices.cluster and _plain(choices.cluster),
-            "sheet": choices.sheet and choices.sheet.replace("${", "$ {"),
+            "sheet": _literal(choices.sheet),
             "encoding": choices.encoding,
         }
         if kind == "labels":
@@ -85,32 +106,38 @@ class StudyPlan:
             f"dataset={kind}",
             *(f"dataset.{name}={value}" for name, value in values.items() if value),
             *([f"image.window=[{window[0]:g},{window[1]:g}]"] if window else []),
+            *[f"image.series={_literal(choices.series)}"] * bool(choices.series),
+            *[f"share={_listed([self.subgroup or ''])}"] * bool(self.subgroup),
             *[f"limit={choices.limit}"] * bool(choices.limit),
         ]
 
     def audit_words(self) -> list[str]:
-        """The first method is audited."""
-        return [*self.words(self.choices.methods[0]), f"out={(self._folder / 'audit').as_posix()}"]
+        """In the study's folder of runs, the audit finds the unchanged questions answered."""
+        methods = ["--multirun", f"method={','.join(self.methods)}"]
+        return [*methods, *self.words(self.methods[0])[1:], f"out={self._runs.as_posix()}"]
 
     def plans(self) -> list[Plan]:
-        if not self.choices.methods:
+        if not self.methods:
             raise UserError("Choose at least one method.")
-        configs = [self._service.compose(RunConfig, self.words(own)) for own in dict.fromkeys(self.choices.methods)]
-        plans = [Plan(config, recipe_of(config)) for config in configs]
+        plans = [Plan(config, recipe_of(config), in_sweep=True) for config in self._configs(RunConfig)]
         self._check_paths(plans[0].dataset.questions)
         return plans
 
     def audit_configs(self) -> list[AuditConfig]:
-        return [self._service.compose(AuditConfig, self.audit_words())] if self.choices.audit else []
+        return self._configs(AuditConfig) if self.choices.audit else []
+
+    def _configs(self, kind: type[Kind]) -> list[Kind]:
+        return [self._service.compose(kind, [*self.words(own), f"out={self._runs.as_posix()}"]) for own in self.methods]
 
     def understanding(self, seconds_a_call: float | None) -> Record:
         """As far as it gets: a problem leaves the columns on show, where it can be mended."""
-        config = self._config()
-        preview = columns_of(config.dataset)
-        columns = {name: preview.columns.get(name, []) for name in _COLUMNS[self.kind]}
-        found: Record = {"kind": self.kind, "headings": preview.headings, "columns": columns}
-        found["findings"] = preview.findings if self.choices.findings is None else self.choices.findings
+        found: Record = {}
         try:
+            config = self._config()
+            preview = columns_of(config.dataset)
+            columns = {name: preview.columns.get(name, []) for name in _COLUMNS[self.kind]}
+            found = {"kind": self.kind, "headings": preview.headings, "columns": columns}
+            found["findings"] = preview.findings if self.choices.findings is None else self.choices.findings
             if lacking := [name for name in ("image", "question") if columns.get(name) == []]:
                 raise UserError(f"Choose the column that holds the {lacking[0]}.")
             if self.kind == "labels" and not found["findings"]:
@@ -118,7 +145,8 @@ class StudyPlan:
             found["data"] = self._data(load_dataset(config.dataset), config.image)
             found["estimate"] = self._estimate(seconds_a_call)
         except UserError as error:
-            found["problem"] = error_in_words(error, self.names)
+            remedies = [remedy for setting, remedy in _REMEDIES.items() if setting in str(error)]
+            found["problem"] = " ".join([problem(error, self.names), *remedies])
         return found
 
     def _config(self, kind: str | None = None) -> RunConfig:
@@ -154,13 +182,13 @@ class StudyPlan:
                 row["pictures"].append(picture_url(viewer.picture((viewer.count + 1) // 2), _THUMBNAIL))
                 viewer.close()
         except UserError as error:
-            row["problem"] = error_in_words(error, self.names)
+            row["problem"] = problem(error, self.names)
         return row
 
     def _estimate(self, seconds_a_call: float | None) -> Record:
         plans, work = self.plans(), estimate.NOTHING
         audited = audit.estimates(configs) if (configs := self.audit_configs()) else []
-        for plan in plans[bool(audited) :]:  # An audit's estimate covers the run that it starts from.
+        for plan in () if audited else plans:  # An audit's estimate covers the runs that it starts from.
             work += estimate.of(plan)
         work = sum((own for _, _, own in audited), work)
         config, questions = plans[0].config, plans[0].dataset.questions
@@ -175,6 +203,11 @@ class StudyPlan:
             "measured": bool(seconds_a_call),
             "notices": [text.replace("this machine", "the server") for _, text in notices],
         }
+
+
+def _literal(text: str | None) -> str | None:
+    """Hydra would fill in `${...}`."""
+    return text and text.replace("${", "$ {")
 
 
 def _plain(heading: str) -> str:

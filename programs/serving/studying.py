@@ -1,7 +1,6 @@
 """The requests of the tab on which one runs a study."""
 
 import secrets
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,6 @@ from typing import Literal
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import FileResponse
 
-from backends.errors import UserError
 from eval.records import Record
 from programs.serving.service import Service
 from programs.serving.studies import Study
@@ -65,9 +63,8 @@ def study_routes(service: Service, home: Path) -> APIRouter:
     @router.delete("/{key}")
     def delete(key: str, request: Request) -> None:
         with held(key, request) as study:
-            if study.progress:
-                raise UserError("Stop the study before you delete it.")
-            shutil.rmtree(studies.pop(key).folder)
+            study.delete()
+            del studies[key]
 
     @router.post("/{key}/{kind}/uploads")
     def declare(key: str, kind: Kind, files: list[Declared], request: Request) -> Record:
