@@ -14,7 +14,8 @@ _MOST_REPLIES, _LONGEST_REPLY = 5, 60
 def with_survey_folded(steps: Iterable[Step]) -> list[Step]:
     folded: list[Step] = []
     for is_survey, run in groupby(steps, lambda step: step["stage"] in _STAGES):
-        folded += [_as_one(list(run))] if is_survey else run
+        calls = list(run)
+        folded += [_as_one(calls)] if is_survey else calls
     return folded
 
 

@@ -14,7 +14,7 @@ from programs.serving.server import application
 from programs.serving.service import Service
 from programs.serving.settings import ServeConfig
 
-PATIENCE = 120
+PATIENCE = 60
 OWN_PAGE = {"X-Requested-With": "MC-CoT"}
 
 

@@ -112,12 +112,8 @@ def _text(row: StudyRow) -> str:
 def _answer(row: StudyRow, screen: Screen) -> Record:
     outcome, error = row["outcome"], screen.error(row["error"], Question.of(row))
     right = None if outcome == "unjudged" or not Question.of(row).references else outcome == "right"
-    shown = {
-        "status": outcome,
-        "right": right,
-        "failed": bool(error),
-        "text": failure_in_words(error) if error else _text(row),
-    }
+    text = failure_in_words(error) if error else _text(row)
+    shown = {"status": outcome, "right": right, "failed": bool(error), "text": text}
     return shown | {"grade": row["grade"], "confidence": row["confidence"], "probability": row.get("probability")}
 
 

@@ -27,7 +27,7 @@ def opening_page(store: Store) -> str:
 
 
 def _state(runs: list[Run]) -> dict[str, object]:
-    """Columns and charts for the measures that suit the runs' questions. MLflow's own order of charts is the alphabet's."""
+    """Columns and charts for the runs' leading measures. MLflow's own order of charts is the alphabet's."""
     logged = {name for run in runs for name in run.data.metrics}
     # An entry from an earlier release does not say which measures suit its questions.
     leading = (name for run in runs for name in run.data.tags.get(LEADING, "accuracy choice_accuracy f1").split())

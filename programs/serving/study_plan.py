@@ -73,10 +73,8 @@ class StudyPlan:
         """The sheet's folder lies beside that of the images. `runs` is the folder of the study's run folders."""
         folder = sheet.parent.parent
         self._service, self.choices, self._sheet, self._folder, self._runs = service, choices, sheet, folder, runs
-        self.methods, self.subgroup = (
-            list(dict.fromkeys(choices.methods)),
-            choices.subgroup and _plain(choices.subgroup),
-        )
+        self.methods = list(dict.fromkeys(choices.methods))
+        self.subgroup = choices.subgroup and _plain(choices.subgroup)
         places = {sheet: sheet.name, folder / "images": "the images", folder: "the study"}
         self.names = {str(own): name for place, name in places.items() for own in (place, place.absolute())}
 

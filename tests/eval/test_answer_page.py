@@ -14,7 +14,6 @@ from backends.imaging.images import load_scan
 from eval.loaders.demo import demo_image
 from eval.page.answers import write_answers
 from eval.questions import Question
-from eval.report import write_answer_page
 from eval.runs.runner import blank_result
 from tests.commands import call
 from tests.pages import MARKUP, WIDTHS, viewing
@@ -64,7 +63,7 @@ def test_the_page_leads_with_the_slices_and_the_answers(browser, size):
 
 def test_an_unseen_jpeg_is_not_called_shown_and_has_no_window(browser):
     Image.new("RGB", (30, 30), "red").save("skin.jpg")
-    write_answer_page(answered("skin.jpg", steps=[step("blind", "llm")]), settings(), Path("a.html"))
+    write_answers([answered("skin.jpg", steps=[step("blind", "llm")])], [settings()], Path("a.html"))
     with viewing(browser, "a.html") as page:
         expect(page.locator("#detail")).to_contain_text("No model saw the image")
         markup = page.locator("#detail").inner_html().lower()

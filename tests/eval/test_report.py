@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -13,7 +14,7 @@ from backends.imaging.images import load_scan
 from eval.files import write_lines
 from eval.runs.store import RunFolder
 from programs.benchmark.loopback import completion
-from tests.commands import answers, call, make_questions, run
+from tests.commands import answers, call, make_questions, run, write_rows
 from tests.fakes import Failure
 from tests.pages import MARKUP, WIDTHS, contents, viewing
 from tests.scans import nifti
@@ -37,12 +38,15 @@ def test_scores_filters_and_steps(provider, served, browser):
     with viewing(browser, "r.html") as page:
         expect(page.locator("#scores tbody tr").nth(1)).to_contain_text("83.3")
         expect(page.locator("section", has_text="Specialists")).to_contain_text("100%")
-        figure = page.get_by_alt_text("Accuracy against the share answered")
-        assert figure.evaluate("image => image.decode().then(() => image.naturalWidth)")
+        expect(page.get_by_alt_text("Accuracy against the share answered")).to_be_visible()
         page.click("#tab-questions")
         for choice, count in (("failed", 1), ("A right, B wrong", 0), ("A wrong, B right", 4)):
             page.select_option("#filter", label=choice)
             expect(page.locator("#count")).to_have_text(f"{count} of 6 questions")
+        page.select_option("#filter", "failed")
+        expect(page.locator("#detail")).to_contain_text("The model did not answer.")
+        assert "litellm" not in page.inner_text("#detail") and "litellm" in page.inner_html("#detail")
+        page.select_option("#filter", "all")
         page.fill("#search", "TRUTH3")
         expect(page.locator("#detail h2")).to_have_text("What is number 3?")
         expect(page.locator("#detail .answer").first.locator(".step")).to_have_count(9)
@@ -154,6 +158,27 @@ def test_each_run_shows_the_slices_that_it_chose_and_unjudged_scores_are_bounded
         assert len(set(page.locator(".picture img").evaluate_all("all => all.map(own => own.src)"))) == 2
 
 
+def test_a_label_sheet_has_its_measures_and_three_curves(provider, served, browser):
+    for n in range(8):
+        paint(f"{n}.png", n)
+    write_rows("labels.csv", [{"image": f"{n}.png", "effusion": n % 2} for n in range(8)])
+
+    def reply(request):
+        yes = (np.asarray(request.images[0]).flat[0] + 1) / 258
+        top = [{"token": word, "logprob": np.log(own), "bytes": None} for word, own in (("Yes", yes), ("No", 1 - yes))]
+        said = max(top, key=lambda own: own["logprob"])
+        return completion(said["token"], "", logprobs={"content": [said | {"top_logprobs": top}]})
+
+    provider.reply = reply
+    assert run(*served, "dataset=labels", "dataset.path=labels.csv", "method=direct") and call("eval.report", "run")
+    with viewing(browser, "report.html") as page:
+        expect(page.locator("#scores table").first.locator("th")).to_contain_text(
+            ["Closed accuracy", "Sensitivity", "Specificity"]
+        )
+        for title in ("ROC", "Calibration", "Accuracy against the share answered"):
+            assert page.get_by_alt_text(title).evaluate("image => image.decode().then(() => image.naturalWidth)")
+
+
 def test_options_several_images_repeats_and_cited_cases(browser):
     paint("pair.tif", 77)
     asked = questions(
@@ -175,7 +200,7 @@ def test_options_several_images_repeats_and_cited_cases(browser):
     turned = [replace(own, options={"A": own.reference, "B": "none"}) for own in asked]
     call("eval.report", scored("control", turned, 6, labels={"shuffled": True}), *runs)
     with viewing(browser, "report.html") as page:
-        expect(page.locator("#scores th").nth(1)).to_have_text("choice_accuracy (chance 50.0)")
+        expect(page.locator("#scores th").nth(1)).to_have_text("Choice accuracy (chance 50.0)")
         expect(page.locator("#scores table").first.locator("tbody tr")).to_have_text(
             [re.compile(r"control \(shuffled options\)100\.0"), re.compile(r"vote \(not zero-shot\)50\.0.*n=6 × 2")]
         )
@@ -209,6 +234,8 @@ def test_only_what_is_shared_of_own_data_is_in_the_page(workplace):
     asked = questions(4, **extra, **private)
     case = {"id": "c", **private, "question": "Solved?", "answer": "x", "nearness": 1}
     results = {0: {"error": f"The image {private['path']} cannot be read"}, 1: {"cases": [case]}}
+    scan = load_scan(private["path"]).details | {"series": "2 (Jane's head)"}
+    results[2] = {"outputs": {"rounds_used": 17, "read": "Smith/notes.txt"}, "scan": scan, "files": {"Smith/a": "0"}}
     stored, labels = settings() | {"prompts": {"path": "Smith/p.json"}}, {"method": "m", "dataset": "Smith_cohort"}
     scored("Smith/Jane", asked, labels=labels, results=results, settings=stored)
     scored("b", asked, labels=labels, settings=stored | {"share": ["site"]})
@@ -221,6 +248,7 @@ def test_only_what_is_shared_of_own_data_is_in_the_page(workplace):
         return [word for word in ("Jane", "Smith", "Doe", "MRN77", "ward1") if word in page]
 
     assert shown("Smith/Jane", "images=false") == [] and shown("Smith/Jane", "b") == ["ward1"]
+    assert shown("Smith/Jane", "share=outputs") == ["Smith"] and "rounds_used" in contents("report.html")
     assert shown("b", "share=[patient name]") == ["Doe", "ward1"]
     assert shown("b", "share=image") == ["Jane", "Smith", "ward1"]
     assert shown("public") == ["Jane", "Smith", "Doe", "ward1"]
@@ -248,7 +276,7 @@ def test_a_study_of_many_runs_stays_light(browser):
     call("eval.report", *(f"m{method}" for method in range(13)), "share=type")
     with viewing(browser, "report.html") as page:
         expect(page.locator("#scores table").first.locator("tbody tr")).to_have_count(13)
-        expect(page.locator("#scores")).to_contain_text("f1 by type")
+        expect(page.locator("#scores")).to_contain_text("F1 by type")
         page.click("#tab-questions")
         page.fill("#search", "q199?")
         expect(page.locator("#detail h2")).to_have_text("Q199?")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -15,9 +16,12 @@ import pytest
 from backends.errors import UserError
 from eval.runs.store import RunFolder
 from eval.tracking.settings import TrackingConfig, tracking_uri
+from eval.tracking.store import opened
 from eval.tracking.sync import delete_entries, entry_names, track_run
+from eval.tracking.view import opening_page
 from tests.commands import answers, call, make_questions, metrics, run, write_rows
 from tests.fakes import Failure
+from tests.scans import body, ct
 from tests.stores import TRACKED, Logged, assessed, copy_empty_store, stored_bytes
 
 pytestmark = pytest.mark.slow
@@ -58,14 +62,23 @@ def test_runs_metrics_prompts_and_traces(direct):
     assert track_run(RunFolder(paper.data.tags["mccot.folder"]), CONFIG) and len(Logged().runs) == 2
 
 
-def test_own_data_is_withheld_unless_shared_and_the_run_remembers(provider, direct, workplace):
+def test_own_data_is_withheld_unless_shared_and_the_run_remembers(provider, direct, workplace, monkeypatch):
+    monkeypatch.syspath_prepend(workplace)
     Path("roe_ct").mkdir()
     shutil.copy("0.png", "roe_ct/Roe_Jane.png")
     Path("roe_ct/Poe_John.png").write_bytes(Path("0.png").read_bytes()[:60])
     row = {"question": "What?", "answer": "a", "patient_name": "Jane Roe", "mrn": "7700123", "site": "North"}
+    row["roe_history"] = "Cough"
     write_rows("roe_cohort.csv", [row | {"id": own, "image": f"roe_ct/{own}.png"} for own in ("Roe_Jane", "Poe_John")])
     keys = [f"model.api_base='{provider.address}?code=tok3n-in-query'", "+model.params.extra_headers.X-Auth=swordfish9"]
-    words = [*direct, *keys, "dataset.path=roe_cohort.csv", "out=roe_run"]
+    Path("own_reader.py").write_text(
+        "import dspy\nlook = dspy.Predict('image: Image, question -> answer')\n"
+        "def mine(image, question):\n"
+        "    answer = look(image=image, question=question).answer\n"
+        "    return dspy.Prediction(answer=answer, rounds_used=17, read='roe_ct/notes.txt')\n"
+    )
+    own = ["method._target_=own_reader.mine", "dataset.columns.context=roe_history", "dataset.images=roe_ct"]
+    words = [*direct, *keys, *own, "dataset.path=roe_cohort.csv", "out=roe_run"]
     secrets = ["Jane", "John", "roe_", "7700123", "swordfish9", "tok3n-in-query"]
 
     def found():
@@ -73,6 +86,7 @@ def test_own_data_is_withheld_unless_shared_and_the_run_remembers(provider, dire
 
     run(*words)
     assert "roe_ct" in answers("roe_run")["Poe_John"]["error"] and len(Logged().traces()) == 2 and not found()
+    assert [row["rounds_used"] for row in Logged().table(Logged().runs[0])] == [17, None]
     run(*words, "share=[site]")
     call("eval.score", "roe_run", "judge.name=hosted_vllm/other")
     assert found() == ["North"] and {row["site"] for row in Logged().table(Logged().runs[-1])} == {"North"}
@@ -81,10 +95,29 @@ def test_own_data_is_withheld_unless_shared_and_the_run_remembers(provider, dire
         run(*words, "share=[sight]")
 
 
-def test_a_benchmark_shows_all(direct):
-    assert run(*(word for word in direct if not word.startswith("dataset")), "limit=1")
+def test_a_benchmark_shows_all_but_a_key(provider, direct):
+    key = f"model.api_base='{provider.address}?code=tok3n-in-query'"
+    assert run(*(word for word in direct if not word.startswith("dataset")), "limit=1", key)
     (entry,) = (logged := Logged()).runs
+    assert b"mccot run" in stored_bytes() and b"tok3n" not in stored_bytes()
     assert logged.table(entry)[0]["image"].endswith(".dcm") and entry.info.run_name.endswith("demo")
+
+
+def test_an_audit_of_yes_and_no_on_a_volume_is_grouped_and_leads_with_its_measures(provider, direct):
+    ct(body(60))
+    rows = [{"image": "ct.dcm", "question": f"Is there a {own}?", "answer": own == "mass"} for own in ("mass", "cyst")]
+    write_rows("questions.csv", rows)
+    provider.reply = lambda request: "Yes"
+    assert call("programs.audit", *direct, "judge=none", "checks=[no_image,hint]", "images=false")
+    parent, *checks = (logged := Logged()).runs
+    assert [own.data.tags["mlflow.parentRunId"] for own in checks] == [parent.info.run_id] * 2
+    traces = logged.traces(parent)
+    assert [assessed(own) for own in traces] == [[("right", "mccot", True)], [("right", "mccot", False)]]
+    assert [span.name for span in traces[0].data.spans] == ["question", "survey", "direct"]
+    with opened() as store:
+        opening_page(store)
+    view = logged.client.get_experiment(logged.experiment).tags["mlflow.sharedViewState.mccot"]
+    assert re.findall(r"metrics\.`(\w+)", view)[:4] == ["closed_accuracy", "sensitivity", "specificity", "n"]
 
 
 def test_resuming_keeps_notes_tags_names_and_descriptions(provider, direct):

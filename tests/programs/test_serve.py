@@ -17,12 +17,12 @@ from playwright.sync_api import expect
 
 from backends.errors import UserError
 from backends.imaging.images import View, render_slices
+from eval.page.messages import failure_in_words, in_words
 from programs.benchmark.loopback import completion
-from programs.serving.messages import failure_in_words, in_words
 from tests.commands import call, finish, start
 from tests.fakes import Failure
 from tests.pages import MARKUP
-from tests.scans import CORONAL, nifti, series
+from tests.scans import CORONAL, GREEN, body, ct, dicom, glass, holds, nifti, series, slide
 from tests.serving import OWN_PAGE, PATIENCE, choose, drag, serving, until, visiting
 
 
@@ -32,10 +32,10 @@ def page(browser, served):
         yield page
 
 
-def ask(page, question, method="direct", other="nothing"):
+def ask(page, question, method="direct", other=""):
     page.get_by_label("Question").fill(question)
     page.select_option("#method", method)
-    page.select_option("#other", label=other)
+    page.select_option("#other", other)
     page.get_by_role("button", name="Ask", exact=True).click()
 
 
@@ -52,7 +52,7 @@ def test_two_methods_answer_stage_by_stage_through_a_dropped_connection_and_are_
     page.get_by_label("History").fill("Smoker, 61")
     ask(page, "Which organ? <b>", "mccot", "direct")
     mccot, direct = page.locator(".attempt").nth(0), page.locator(".attempt").nth(1)
-    mccot.locator("summary").first.click()
+    mccot.locator(".step summary").first.click()
     expect(mccot.locator(".working")).to_be_visible()
     page.context.set_offline(True)
     expect(page.locator("#offline")).to_be_visible()
@@ -60,7 +60,7 @@ def test_two_methods_answer_stage_by_stage_through_a_dropped_connection_and_are_
     page.context.set_offline(False)
     expect(mccot.locator(".answer")).to_have_text(MARKUP)
     expect(page.locator("#offline")).to_be_hidden()
-    expect(mccot.locator("details pre").first).to_be_visible()
+    expect(mccot.locator(".step details pre").first).to_be_visible()
     assert mccot.bounding_box()["y"] == direct.bounding_box()["y"] and page.locator(".asked b").count() == 0
     with page.expect_download() as download:
         page.get_by_role("button", name="Save as a page").click()
@@ -86,7 +86,7 @@ def test_a_dragged_folder_is_scrolled_and_the_model_gets_the_pinned_slice(browse
         for number in ("4", "99"):
             page.get_by_label("Slice", exact=True).fill(number)
             page.keyboard.press("Enter")
-        expect(page.locator("#preview")).to_contain_text("This scan has slices 1 to 10. Slice 4 is on show.")
+        expect(page.locator("#preview")).to_contain_text("This scan has slices 1 to 10. Number 4 is on show.")
         page.locator("#preview img").hover()
         page.mouse.wheel(0, -100)
         expect(page.locator("#slider")).to_have_value("3")
@@ -99,6 +99,32 @@ def test_a_dragged_folder_is_scrolled_and_the_model_gets_the_pinned_slice(browse
         (request,) = provider.requests
         assert np.array_equal(request.images, render_slices("study/b", View("bone", 3))[0])
         assert "Secret" not in page.content()
+
+
+def test_a_long_series_a_slide_and_a_film_show_what_the_answer_rested_on(page, provider):
+    def sees(request):
+        pictures = [np.asarray(own.convert("RGB")) for own in request.images]
+        return "Yes" if any(holds(own, GREEN) or (own.min(axis=2) > 250).any() for own in pictures) else "No"
+
+    provider.reply, attempt = sees, page.locator(".attempt")
+    choose(page, "files", ct(body(100, lesion=73)))
+    expect(page.locator("#pins")).to_contain_text("looks through all slices")
+    ask(page, "Is there a lesion?")
+    expect(attempt.locator(".answer")).to_have_text("Yes")
+    expect(attempt.locator(".picture").filter(has_text="slices 71–75")).to_be_visible()
+    expect(attempt.locator(".step")).to_contain_text(["one by one: 20.", "Direct answer"])
+    assert attempt.locator(".step").count() == 2
+    choose(page, "files", slide(glass(3072, 2048, patch=(900, 1700))))
+    expect(page.locator("#preview")).to_contain_text("svs.tif")
+    expect(page.get_by_label("Window")).to_be_hidden()
+    ask(page, "Is there a green patch?")
+    expect(attempt.locator(".answer")).to_have_text("Yes")
+    whole, closest = (attempt.locator(part).last.bounding_box() for part in (".places img", ".places i"))
+    for start, size, patch in (("x", "width", 920 / 3072), ("y", "height", 1720 / 2048)):
+        assert closest[start] < whole[start] + patch * whole[size] < closest[start] + closest[size]
+    assert closest["width"] < whole["width"] / 3
+    choose(page, "files", dicom(np.zeros((3, 16, 16), np.uint8), "echo.dcm", Modality="US", FrameTime=40))
+    expect(page.get_by_role("button", name="Pin this frame")).to_be_visible()
 
 
 def test_an_answer_and_a_history_never_stand_beside_another_scan(page, provider):
@@ -174,6 +200,7 @@ def test_a_doubtful_answer_is_unsure_and_a_silent_page_loses_its_scan_and_says_s
         choose(page, "files", "mine.png")
         ask(page, "What?")
         expect(page.locator(".answer")).to_have_text("unsure (confidence 0.37, below the threshold of 0.80)")
+        assert "Liver" not in page.inner_text("#answers")
         page.context.set_offline(True)
         until(lambda: not kept())
         page.context.set_offline(False)
@@ -245,4 +272,8 @@ def test_messages_lose_their_settings_and_the_servers_paths():
     assert in_words("image.window=40/9 leaves it white.", names) == "The window 40/9 leaves it white."
     advice = "The image /srv/up/image.png is not in /srv/up. Name its folder with dataset.images="
     assert in_words(advice, names) == "The image image.png is not in the upload."
+    assert in_words("Name the columns to ask about: dataset.findings=[A,B]. It has: x.") == (
+        "Name the columns to ask about. It has: x."
+    )
+    assert failure_in_words("The image 401.png cannot be read: it is cut, as docs/images.md says.").endswith("is cut.")
     assert "spending limit" in failure_in_words("stopped: max_cost=1 is reached: $1 is spent.", names)

@@ -47,8 +47,8 @@ def test_a_label_sheet_and_a_zip_give_the_commands_figures(browser, provider, se
         )
         expect(page.locator("#unusable")).to_contain_text(re.compile("2 rows.*Row 16: .*gone.*Row 17: .*elsewhere"))
         expect(page.locator(".rows img")).to_have_count(6)
-        page.get_by_label("blind", exact=True).check()
-        expect(page.locator("#estimate")).to_contain_text(re.compile("24 calls, about .*second"))
+        page.get_by_label("blind:").check()
+        expect(page.locator("#estimate")).to_contain_text(re.compile("24 calls.*Time: about .*second", re.S))
         assert not provider.requests and not re.search(r"dataset\.|studies/", page.inner_text("#study"))
         page.get_by_role("button", name="Start", exact=True).click()
         scores = page.frame_locator("[title=Report]").locator("#scores tbody tr")
@@ -56,7 +56,7 @@ def test_a_label_sheet_and_a_zip_give_the_commands_figures(browser, provider, se
         expect(scores.nth(1)).to_contain_text(re.compile(r"blind50\.0"))
         expect(page.frame_locator("[title='Diagnostic tables']").locator("body")).to_contain_text("0.67 (")
         with page.expect_download() as download:
-            page.get_by_role("link", name="answers-direct.xlsx").click()
+            page.get_by_role("link", name="Answers of direct").click()
         download.value.save_as("answers.xlsx")
         commands = [shlex.split(line)[1:] for line in page.inner_text("#command").splitlines()]
     assert openpyxl.load_workbook("answers.xlsx").active.max_row == 13 and len(provider.requests) == 24
@@ -87,7 +87,7 @@ def test_a_study_outlasts_its_window_a_stop_and_the_server_and_is_audited(browse
             page.get_by_role("button", name="Start", exact=True).click()
             until(lambda: page.wait_for_timeout(20) or len(provider.requests) == 3)
         with visiting(browser, address, 390) as page:
-            expect(open_tab(page).locator("#progress")).to_contain_text("direct: 2 of 5 answered")
+            expect(open_tab(page).locator("#progress")).to_contain_text("direct: 2 of 5 asked")
             page.get_by_role("button", name="Stop the study").click()
             expect(page.locator("#progress")).to_contain_text("Stopping")
             may_reply.set()
@@ -97,12 +97,12 @@ def test_a_study_outlasts_its_window_a_stop_and_the_server_and_is_audited(browse
         open_tab(page).get_by_role("button", name="Go on").click()
         expect(page.frame_locator("[title=Report]").locator("#scores")).to_contain_text("5 questions")
         assert len(provider.requests) == 5
-        page.get_by_label("Audit the first method").check()
+        page.get_by_label("Audit:").check()
         page.get_by_role("button", name="Start", exact=True).click()
         expect(page.frame_locator("[title=Audit]").locator("body")).to_contain_text("direct")
         (study,) = Path("studies").iterdir()
-        assert json.loads((study / "audit" / "audit.json").read_text())
+        assert json.loads(next(Path("runs").glob("*/audit.json")).read_text())
         page.on("dialog", lambda dialog: dialog.accept())
-        page.get_by_role("button", name="Delete its uploads").click()
+        page.get_by_role("button", name="Delete this study").click()
         expect(page.locator("#understanding")).to_be_hidden()
-    assert not study.exists() and Path("scans/0.png").exists() and list(Path("runs").iterdir())
+    assert not study.exists() and Path("scans/0.png").exists() and not list(Path("runs").rglob("*.json*"))
