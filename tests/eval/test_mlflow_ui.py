@@ -27,7 +27,7 @@ def entries(provider):
         {"judge": "2", "other": "4"}.get(request.model) or f"Scan {request.images[0].getpixel((0, 0))}"
     )
     for out, wording in (("old", "Answer tersely."), ("new", "Answer at length.")):
-        Path("mine.yaml").write_text(f"stages:\n  direct: {wording}\n")
+        Path("mine.yaml").write_text(f"direct: {wording}\n")
         assert run(*words, TRACKED, f"out={out}")
     assert call("eval.score", "old", "judge.name=hosted_vllm/other")
     return Logged().runs
