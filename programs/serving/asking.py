@@ -107,7 +107,8 @@ def ask_routes(service: Service, scratch: Path) -> APIRouter:
             else:
                 scan, session.upload = Scan.uploaded(Upload.known(session.upload, source.upload)), None
             session.replace_scan(scan)
-            return {"series": list(scan.series.items())}
+            request.state.names = session.names(scratch)
+            return {"series": list(scan.series().items())}
 
     @router.post("/{key}/view")
     def look(key: str, viewing: Viewing, request: Request) -> Record:

@@ -39,10 +39,12 @@ class Scan:
 
     names: dict[str, str]
     """By path, in the order shown."""
-    series: dict[str, str] = field(default_factory=dict)
-    """As `list_series` gives them."""
     notes: list[str] = field(default_factory=list)
     upload: Upload | None = None
+
+    def series(self) -> dict[str, str]:
+        """Those among which the visitor may choose."""
+        return list_series(*self.names) if len(self.names) == 1 else {}
 
     @classmethod
     def uploaded(cls, upload: Upload) -> "Scan":
@@ -52,8 +54,7 @@ class Scan:
         if (slices and is_export) or (len(slices) > 1 and holds_volume(upload.folder)):
             others = sorted(file.name for file in set(files) - set(slices))
             note = f"Only the DICOM files are used. Left out: {', '.join(others[:5])}{' and more' * (len(others) > 5)}."
-            name = f"{len(slices)} DICOM files"
-            return cls({str(upload.folder): name}, list_series(upload.folder), [note] * bool(others), upload)
+            return cls({str(upload.folder): f"{len(slices)} DICOM files"}, [note] * bool(others), upload)
         if not 0 < len(files) <= MAX_IMAGES:
             raise UserError(f"These {len(files)} files are no DICOM series. Choose 1 to {MAX_IMAGES} images.")
         return cls({str(file): file.name for file in files}, upload=upload)
