@@ -120,8 +120,8 @@ def test_a_long_series_a_slide_and_a_film_show_what_the_answer_rested_on(page, p
     ask(page, "Is there a green patch?")
     expect(attempt.locator(".answer")).to_have_text("Yes")
     whole, closest = (attempt.locator(part).last.bounding_box() for part in (".places img", ".places i"))
-    for start, size, patch in (("x", "width", 920 / 3072), ("y", "height", 1720 / 2048)):
-        assert closest[start] < whole[start] + patch * whole[size] < closest[start] + closest[size]
+    for axis, size, patch in (("x", "width", 920 / 3072), ("y", "height", 1720 / 2048)):
+        assert closest[axis] < whole[axis] + patch * whole[size] < closest[axis] + closest[size]
     assert closest["width"] < whole["width"] / 3
     choose(page, "files", dicom(np.zeros((3, 16, 16), np.uint8), "echo.dcm", Modality="US", FrameTime=40))
     expect(page.get_by_role("button", name="Pin this frame")).to_be_visible()
