@@ -10,9 +10,10 @@ from pathlib import Path
 import openpyxl
 import pytest
 
+from eval.grading.metrics import METRICS, Metric
 from eval.loaders.demo import demo_image
 from eval.settings import compose
-from tests.commands import QUIET, ROOT, answers, call, make_questions, metrics
+from tests.commands import QUIET, ROOT, answers, make_questions, mccot, metrics, run
 
 
 def blocks(page, language):
@@ -22,15 +23,38 @@ def blocks(page, language):
 
 
 def run_commands(page, overrides):
-    for line in "".join(blocks(page, "bash")).splitlines():
-        if line.strip().startswith("python -m"):
-            module, *words = shlex.split(line)[2:]
+    """`overrides` go to the commands that call models."""
+    for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
+        if line.strip().startswith("mccot "):
+            name, *words = shlex.split(line, comments=True)[1:]
             words = [path for word in words for path in (sorted(glob(word)) if "*" in word else [word])]
-            if "dry_run=true" in words or "limit=5" in words:  # The whole sweep follows, and composing it is slow.
+            if "experiment=table3" in words and "max_cost=100" not in words:  # The whole sweep follows.
                 words.append("method=mccot")
-            assert call(module, *words, *(overrides if module.startswith("programs.") else ())), line
+            assert mccot(name, *words, *(overrides if name in ("run", "ask") else ())), line
 
 
+@pytest.fixture
+def python_examples(served, monkeypatch):
+    """Runs examples in Python, with the test's server in place of their models."""
+    shutil.copy(demo_image("CT_small.dcm"), "scan.dcm")
+    monkeypatch.syspath_prepend(Path.cwd())
+    for module in ("programs.api", "programs.build", "optimize.api"):
+        monkeypatch.setattr(f"{module}.compose", lambda config, words: compose(config, [*words, *served, *QUIET]))
+    yield lambda examples: [exec(example, {}) for example in examples]
+    sys.modules.pop("mine", None)
+
+
+@pytest.mark.slow
+def test_the_tutorial(served, capsys):
+    shutil.copy(demo_image("CT_small.dcm"), "scan.dcm")
+    shutil.copy(demo_image("MR_small.dcm"), "other.dcm")
+    Path("questions.csv").write_text(blocks("tutorial.md", "csv")[0])
+    run_commands("tutorial.md", [*served, *QUIET])
+    assert "clustered by patient" in capsys.readouterr().out and Path("report.html").exists()
+    assert openpyxl.load_workbook("answers.xlsx").active.max_row == 5
+
+
+@pytest.mark.slow
 def test_own_data(provider, served, capsys):
     shutil.copy(demo_image("MR_small.dcm"), "prior.dcm")
     shutil.copy(demo_image("CT_small.dcm"), "scan.dcm")
@@ -44,25 +68,36 @@ def test_own_data(provider, served, capsys):
     assert (pair["reference"], pair["cluster"], len(pair["more_scans"])) == ("It does not", "P2", 1)
 
 
-def test_the_api_page(provider, served, monkeypatch, capsys):
-    method, *examples = blocks("api.md", "python")
+@pytest.mark.slow
+def test_the_api_page(python_examples, capsys):
+    python_examples(blocks("api.md", "python"))
+    printed = capsys.readouterr().out
+    assert "delta" in printed and "'synthesize'" in printed and printed.split()[-1] in ("A", "B", "CT", "MRI")
+
+
+@pytest.mark.slow
+def test_a_method_of_ones_own(python_examples, provider, served):
+    method, *examples = blocks("own-method.md", "python")
     Path("mine.py").write_text(method)
-    shutil.copy(demo_image("CT_small.dcm"), "scan.dcm")
     make_questions(4)
-    monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.delitem(sys.modules, "mine", raising=False)
     provider.reply = lambda request: "Modality: CT\nOrgans: 0" if "Organs: <" in request.prompt else None
-    for module in ("programs.api", "programs.build", "optimize.api"):
-        monkeypatch.setattr(f"{module}.compose", lambda config, words: compose(config, [*words, *served, *QUIET]))
-    for example in examples:
-        exec(example, {})
+    python_examples(examples)
     assert any("Organs: 0\nCareful: No" in request.prompt for request in provider.requests)
-    assert "delta" in capsys.readouterr().out and len(glob("runs/demo-CountThenAnswer-*")) == 2
-    run_commands("api.md", [*served, *QUIET, "limit=1"])
+    assert len(glob("runs/demo-CountThenAnswer-*")) == 2
+    run_commands("own-method.md", [*served, *QUIET, "limit=1"])
     assert "Careful: Yes" in provider.requests[-1].prompt
-    del sys.modules["mine"]
 
 
+def test_the_method_and_the_metric_that_development_adds(served, monkeypatch):
+    method, metric = blocks("development.md", "python")
+    Path("second_look.py").write_text(method)
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setitem(METRICS, "brevity", eval(metric, {"Metric": Metric}))
+    assert run(*served, *make_questions(2), "method=second_look.SecondLook")
+    assert [step["stage"] for step in answers()["q0"]["steps"]] == ["look", "check"] and metrics()["brevity"] == 100
+
+
+@pytest.mark.slow
 def test_the_way_to_table_3(provider, data):
     Path("data").symlink_to(data)
     prices = [f"{role}.{side}_price=1" for role in ("model", "llm", "judge") for side in ("input", "output")]
@@ -76,12 +111,17 @@ def test_the_way_to_table_3(provider, data):
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+    "page", [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
 )
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         file = page.parent / target if target else page
         assert file.exists(), target
-        assert not anchor or re.search(
-            rf"^#+ {anchor.replace('-', '.')}$", file.read_text(), re.MULTILINE | re.IGNORECASE
-        ), anchor
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
+
+
+def test_the_files_that_development_names_exist():
+    named = re.findall(r"`(\w+/[\w/]+\.(?:py|yaml))`", (ROOT / "docs" / "development.md").read_text())
+    assert [name for name in named if not (ROOT / name).exists()] == ["conf/method/second_look.yaml"]

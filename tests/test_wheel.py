@@ -1,37 +1,39 @@
 """A built wheel works outside the checkout."""
 
-import re
+import os
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
-from tests.commands import ROOT, finish, start
+import pytest
+
+from tests.commands import QUIET, ROOT, metrics
 
 PACKAGES = ("backends", "conf", "eval", "optimize", "programs", "signatures")
 
 
-def test_the_wheel_is_whole_and_runs_the_api_pages_method(provider, served, workplace):
+def python(*words, **options):
+    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_the_wheel_is_whole_and_its_command_runs_beside_a_users_own_files(provider, served, workplace):
     for name in PACKAGES:
         shutil.copytree(ROOT / name, Path("source", name), ignore=shutil.ignore_patterns("__pycache__"))
     sources = {file.relative_to("source").as_posix() for file in Path("source").rglob("*") if file.is_file()}
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, "source")
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "source"], check=True, capture_output=True
-    )
-    with zipfile.ZipFile(next(Path("source/dist").glob("*.whl"))) as wheel:
-        assert sources <= set(wheel.namelist())
-        wheel.extractall("installed")
+    python("-m", "build", "--wheel", "--no-isolation", "source")
+    (wheel,) = Path("source/dist").glob("*.whl")
+    assert sources <= set(zipfile.ZipFile(wheel).namelist())
+    python("-m", "pip", "install", "--no-deps", "--no-index", "--no-compile", "--target=installed", wheel)
 
-    method, example = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL)[:2]
-    settings = repr(["dataset=demo", *served, "judge=none", "tracking.enabled=false"])
-    Path("mine.py").write_text(method)
-    Path("example.py").write_text(
-        example.replace('"dataset=demo"', f"*{settings}") + "import conf\nprint(conf.__file__)"
-    )
-    provider.reply = lambda request: "Modality: CT\nOrgans: 0" if "Organs: <" in request.prompt else None
-    code, output = finish(start("example", PYTHONPATH=str(workplace / "installed")))
-    assert code == 0 and "delta" in output and str(workplace / "installed") in output, output
-    assert any("Organs: 0\nCareful: No" in request.prompt for request in provider.requests)
+    for name in PACKAGES:
+        Path(f"{name}.py").write_text("raise SystemExit('This is a file of the user')")
+    Path("mine.py").write_text("import conf\n\ndef where(image, question):\n    return conf.__file__\n")
+    environment = {**os.environ, "PYTHONPATH": str(workplace / "installed")}
+    python("installed/bin/mccot", "run", "method=mine.where", *served, *QUIET, "out=run", env=environment)
+    assert metrics()["n"] == 8 and str(workplace / "installed" / "conf") in Path("run/answers.jsonl").read_text()
