@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test check lint ui serve setup
+.PHONY: run test check lint ui serve servers setup
 
 run: setup
 	$(BIN)/python -m programs.run $(ARGS)
@@ -23,6 +23,10 @@ ui: setup
 
 serve: setup
 	$(BIN)/python -m programs.serve $(if $(PORT),port=$(PORT)) $(ARGS)
+
+servers: setup
+	PYTHON=$(BIN)/python tests/real_servers/prepare.sh .servers
+	MCCOT_SERVERS=.servers $(BIN)/python -m pytest tests/real_servers $(ARGS)
 
 setup: .venv/.installed
 

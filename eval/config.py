@@ -20,6 +20,7 @@ class ExecutorConfig(BaseModel, frozen=True):
     workers: Count = 1
     cpus: Amount | None = None
     gpus: Amount | None = None
+    send_burned_in: Switch = False
 
 
 class CasesConfig(BaseModel, frozen=True):

@@ -32,6 +32,8 @@ class StepRecord(TypedDict):
     started: float
     confidence: float | None
     note: str | None
+    paid: NotRequired[float | None]
+    cache_keys: NotRequired[list[str]]
     sampled: NotRequired[bool]
     unfinished: NotRequired[bool]
     probability: NotRequired[float | None]

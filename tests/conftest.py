@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from backends.local.weights import model_folder
-from eval.grading.metrics import paper_tokenizer
+from eval.grading.overlap import paper_tokenizer
 from tests.fakes import Provider
 
 settings.register_profile(

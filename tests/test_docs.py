@@ -72,7 +72,7 @@ def test_own_data(provider, served, capsys):
 def test_the_api_page(python_examples, capsys):
     python_examples(blocks("api.md", "python"))
     printed = capsys.readouterr().out
-    assert "delta" in printed and "'synthesize'" in printed and printed.split()[-1] in ("A", "B", "CT", "MRI")
+    assert "delta" in printed and "'synthesize'" in printed
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from eval.preflight import preflight
 from eval.privacy import check_share
 from eval.records import Question, Result, fingerprint
 from eval.runs import summary
-from eval.runs.estimate import affordable_concurrency
+from eval.runs.estimate import affordable_concurrency, expected_steps
 from eval.runs.plan import Plan, set_apart
 from eval.runs.progress import Work, progress_bar
 from eval.runs.provenance import keep_files_read, record_origin
@@ -57,9 +57,14 @@ def run_all(plans: Sequence[Plan]) -> bool:
 def run_quietly(plan: Plan, budget: Budget) -> bool:
     """Answer, score and track a plan that `announce_all` has checked. True if nothing failed."""
     with answered(plan, budget) as judge:
-        _score(plan.folder, judge, plan.config, anew=False)
-        summary.log_shortfalls(plan.folder, judged=judge is not None)
-        return track_run(plan.folder, plan.config.tracking) and _is_complete(plan.folder, judge)
+        return finish_quietly(plan, judge)
+
+
+def finish_quietly(plan: Plan, judge: Judge | None) -> bool:
+    """Score and track a plan, inside `answered`."""
+    _score(plan.folder, judge, plan.config, anew=False)
+    summary.log_shortfalls(plan.folder, judged=judge is not None)
+    return track_run(plan.folder, plan.config.tracking) and _is_complete(plan.folder, judge)
 
 
 def announce_all(plans: Sequence[Plan]) -> None:
@@ -90,6 +95,12 @@ def _check(plan: Plan) -> list[tuple[int, str]]:
         has_work=lambda: _has_work(plan),
     )
     notes = [*plan.recipe.notes, *plan.dataset.notes]
+    if plan.view != plan.config.image and any(
+        len((own["scan"] or {}).get("slices", ())) for own in plan.folder.results()
+    ):
+        notes.append(
+            "This run goes on with the slices that it began with. To survey whole studies, choose another out=."
+        )
     local = all(plan.config.model_named(name).backend == "local" for name in plan.sources)
     if plan.config.repeat and local and not plan.is_sampled:
         notes.append("The models are greedy, so all repeats answer alike. Set model.temperature or llm.temperature.")
@@ -183,8 +194,7 @@ def answer_pending(plan: Plan, models: Models, pending: list[Question], budget: 
     for result in folder.results():
         _check_models(result, models)
     started, stopped, failed, joined = time.monotonic(), None, 0, 0
-    times = [stage.times for stage in plan.program.stages().values()]
-    work = Work(len(pending), sum((fewest + (most or 2 * fewest + 1)) / 2 for fewest, most in times), partly_done)
+    work = Work(len(pending), expected_steps(plan), partly_done)
     progress = progress_bar(total, total - len(pending), lambda: {"calls": budget.calls, "failed": failed}, work)
     try:
         with progress as bar, watching(work.step), closing(_results(plan, models, pending, budget)) as results:

@@ -10,6 +10,7 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 
+from backends.redaction import words_without_secrets
 from eval.config import Config
 from eval.files import replacing, write_text
 from eval.runs.recipe import Recipe
@@ -36,9 +37,10 @@ def commit() -> str | None:
 
 def record_origin(folder: RunFolder, config: Config, recipe: Recipe) -> None:
     """Call it before answering. A run that goes on under another commit lists that too."""
-    command = shlex.join(["mccot", "run", *config.overrides])
+    words = words_without_secrets(config.overrides, config.resolved)
+    command = shlex.join(["mccot", "run", *words])
     if "attributes" in recipe.options:
-        command = f"programs.api.run({', '.join([*map(repr, config.overrides), f'method={recipe.label}(...)'])})"
+        command = f"programs.api.run({', '.join([*map(repr, words), f'method={recipe.label}(...)'])})"
     began = folder.manifest.get("commit") if any(folder.answers.entries()) else commit()
     later = dict.fromkeys([*folder.manifest.get("later_commits", ()), commit()])
     for name, text in recipe.sources.items():
@@ -49,7 +51,7 @@ def record_origin(folder: RunFolder, config: Config, recipe: Recipe) -> None:
             _keep_if_local(folder, [Path(spec.origin)])
     folder.update(
         command=command,
-        overrides=config.overrides,
+        overrides=words,
         directory=str(Path.cwd()),
         commit=began,
         later_commits=[own for own in later if own != began],
