@@ -37,7 +37,7 @@ class CasesConfig(BaseModel, frozen=True):
 class Config(ModelSettings, frozen=True):
     """conf/common.yaml. A command with further settings has a subclass, which names its own file in `yaml`."""
 
-    yaml: ClassVar[str] = "ask"
+    yaml: ClassVar[str] = "load"
 
     resolved: dict[str, Any] = Field(repr=False)
     """All settings as they were typed, which is how run.json stores them."""

@@ -73,7 +73,7 @@ def method_config(choice: str, config: Config) -> Settings:
     """What `method` would be under these settings, had `choice` been chosen."""
     settings = config.resolved
     with _explained():
-        chosen = _chosen("ask", {"method": choice})
+        chosen = _chosen("load", {"method": choice})
         for name in settings.keys() & {"specialists", "dataset"}:
             chosen[name] = settings[name]
         resolved: Any = OmegaConf.to_container(chosen.method, resolve=True)

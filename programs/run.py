@@ -16,12 +16,14 @@ def main() -> bool:
     runs = from_command_line(RunConfig, _HELP)
     if not runs:  # --cfg ends here, before the slow imports.
         return True
+    from eval.loaders.datasets import Dataset
     from eval.runs.experiment import run_all
     from eval.runs.plan import Plan
     from programs.build import recipe_of
 
     sweep = len(runs) > 1 or runs[0].choices["experiment"] is not None
-    return run_all([Plan(config, recipe_of(config), sweep) for config in runs])
+    samples: dict[str, Dataset] = {}
+    return run_all([Plan(config, recipe_of(config), sweep, samples) for config in runs])
 
 
 if __name__ == "__main__":

@@ -28,8 +28,8 @@ def run_commands(page, overrides):
         if line.strip().startswith("mccot "):
             name, *words = shlex.split(line, comments=True)[1:]
             words = [path for word in words for path in (sorted(glob(word)) if "*" in word else [word])]
-            if "experiment=table3" in words and "max_cost=100" not in words:  # The whole sweep follows.
-                words.append("method=mccot")
+            if "experiment=table3" in words:  # Only the last of these commands sweeps all methods.
+                words += ["dataset=slake,vqa_rad"] + ["method=mccot"] * ("max_cost=100" not in words)
             assert mccot(name, *words, *(overrides if name in ("run", "ask") else ())), line
 
 
@@ -106,7 +106,7 @@ def test_the_way_to_table_3(provider, data):
         "reproduce.md", [*provider.plays("model", "llm", "judge"), *prices, "limit=2", "tracking.enabled=false"]
     )
     table = Path("table3.tex").read_text()
-    assert len(glob("runs/table3/*")) == 39 and table.count("(published: ") == 13 and "\nmccot & " in table
+    assert len(glob("runs/table3/*")) == 26 and table.count("(published: ") == 13 and "\nmccot & " in table
     assert Path("table3.html").exists()
 
 

@@ -104,7 +104,9 @@ def test_a_later_format_is_refused_by_name(first, served):
 def test_default_folders_keep_their_names(first):
     configs = {command: compose(RunConfig, [*command.split(), "keep_tuned_on=true"]) for command in PROMISED["folders"]}
     names = {command: Plan(config, recipe_of(config)).folder.path.name for command, config in configs.items()}
-    assert names == PROMISED["folders"]
+    # These models are prompted otherwise now, as the changelog says, so their answers must not be mixed.
+    changed = {command for command in names if names[command] != PROMISED["folders"][command]}
+    assert changed == {command for command in names if "=llava" in command or "=deepseek_vl" in command}
 
 
 def test_cache_keys_stay():

@@ -26,6 +26,7 @@ from eval.runs.estimate import affordable_concurrency, expected_steps
 from eval.runs.plan import Plan, set_apart
 from eval.runs.progress import Work, progress_bar
 from eval.runs.provenance import keep_files_read, record_origin
+from eval.runs.ray_executor import answer_on_ray, make_way_for, pinned_by_workers
 from eval.runs.resuming import adopt, refresh
 from eval.runs.runner import answer_locally, stop_reason
 from eval.runs.scoring import is_scored, score_run
@@ -124,7 +125,7 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
     # A sweep or a loop over models holds one for each role at a time.
     unload(keep=[own["name"] for own in map(config.resolved.__getitem__, ("model", "llm", "judge")) if "name" in own])
     with folder.locked(), budget.logging_to(folder.calls):
-        models = Models.open(config, plan.program.roles(), budget)
+        models = Models.open(pinned_by_workers(plan), plan.program.roles(), budget)
         judge = open_judge(config, budget) if _needs_judge(plan) else None
         identity = plan.identity(models)
         folder.check_resumable(identity)
@@ -172,6 +173,8 @@ def conclude(folder: RunFolder, judge: Judge | None, config: Config, anew: bool 
 
 def _score(folder: RunFolder, judge: Judge | None, config: Config, anew: bool) -> None:
     if anew or not is_scored(folder, judge, config.metrics):
+        if judge:
+            make_way_for(config.judge)
         score_run(folder, judge, config.metrics)
     stored = folder.manifest["settings"]
     changed: dict[str, Any] = {"judge": config.resolved["judge"], "metrics": config.metrics}
@@ -231,8 +234,6 @@ def _check_models(result: Result, models: Models) -> None:
 def _results(plan: Plan, models: Models, pending: list[Question], budget: Budget) -> Generator[Result, None, None]:
     width = affordable_concurrency(plan, budget)
     if plan.config.executor.name == "ray":
-        from eval.runs.ray_executor import answer_on_ray
-
         yield from answer_on_ray(plan, models, pending, budget, width)
     else:
         yield from answer_locally(plan.program, models, pending, plan.view, width)

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,8 @@ class Plan:
     config: RunConfig
     recipe: Recipe
     in_sweep: bool = False
+    samples: dict[str, Dataset] = field(default_factory=dict)
+    """Shared by the plans of a sweep, so that each dataset is read once."""
     suffix: str = ""
     """Sets its folder apart from those of `siblings`."""
     siblings: tuple[Path, ...] = ()
@@ -47,7 +49,10 @@ class Plan:
 
     @cached_property
     def sample(self) -> Dataset:
-        return load_dataset(self.config.dataset, self.config.limit, self.config.seed)
+        settings = self.config.dataset, self.config.limit, self.config.seed
+        if (key := repr(settings)) not in self.samples:
+            self.samples[key] = load_dataset(*settings)
+        return self.samples[key]
 
     @cached_property
     def held_out(self) -> HeldOut:
