@@ -53,8 +53,10 @@ def preflight(
         remedies.append("Unset MLFLOW_TRACKING_URI, or pass tracking.enabled=false.")
     if leaving and config.local_only:
         raise UserError(f"local_only=true, but {'; '.join(leaving)}. {' '.join(remedies)}")
+    working = has_work()
     for name, engine in engines.items():
-        engine.check()
+        if working or name == "judge":  # A finished run does not wait for LiteLLM's import.
+            engine.check()
         if config.max_cost is not None and engine.price(1, 1) is None:
             raise UserError(
                 f"max_cost cannot be enforced: the price of {engine.name} is unknown. Give {name}.input_price and "
@@ -63,7 +65,7 @@ def preflight(
     notices = [(logging.WARNING, f"Leaves this machine: {line}.") for line in leaving]
     if not leaving and not cluster:  # A cluster's nodes are checked on connecting.
         notices.append((logging.INFO, "All models run on this machine: no text or image is sent to a provider."))
-    if not has_work():
+    if not working:
         return notices
     if "model" in engines:
         engines["model"].check_images(images, config.image)
