@@ -8,8 +8,7 @@ from functools import cache
 from backends.errors import UserError
 from eval.loaders.benchmarks import benchmarks
 from eval.loaders.benchmarks.download import Archive
-from eval.loaders.controls import shuffle_options
-from eval.loaders.controls import swap_images as swap_images
+from eval.loaders.controls import shuffle_options, swap_images
 from eval.loaders.demo import read_demo
 from eval.loaders.groups import grouped, with_dicom_patients
 from eval.loaders.question_file import read_question_file
@@ -46,7 +45,9 @@ def load_dataset(dataset: DatasetConfig, limit: int | None = None, seed: int = 0
     digest = fingerprint(essences(questions))
     if dataset.shuffle_options and not any(question.options for question in questions):
         raise UserError("dataset.shuffle_options needs multiple-choice questions, and these have no options.")
-    chosen = sample(grouped(questions, dataset.cluster), limit, seed)
+    # A question may take its patient from another on its image. Grouping all of a large sheet would take a minute.
+    images = {question.image for question in sample(questions, limit, seed)}
+    chosen = sample(grouped([own for own in questions if own.image in images], dataset.cluster), limit, seed)
     if not dataset.is_public:
         chosen = with_dicom_patients(chosen, dataset.cluster)
     own_paths = {question.id: question.paths for question in chosen if dataset.swap_images}

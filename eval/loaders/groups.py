@@ -8,8 +8,7 @@ from functools import cache
 from backends.errors import UserError
 from backends.imaging.tags import patient_id
 from eval.loaders.tables.cells import plain
-from eval.questions import Question
-from eval.questions import cluster_key as cluster_key
+from eval.questions import Question, cluster_key
 
 _PATIENT = re.compile(
     r"(?:patient(?:en)?|pat|pt|subject|subj|participant|person)(?:id|identifier|no|nr|number|code|mrn)"

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from backends.errors import UserError
-from eval.grading.metrics import paper_recall
+from eval.grading.overlap import paper_recall
 from eval.loaders.cases import load_cases
 from eval.loaders.datasets import load_dataset
 from eval.loaders.settings import DatasetConfig

@@ -1,5 +1,6 @@
 """Sheets with a row for each exam, as people and the public chest X-ray sets write them."""
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -33,7 +34,9 @@ def references(dataset):
 
 
 @pytest.mark.parametrize(
-    "cells", [(1, 0), ("1.0", "0.0"), ("1,0", "0,0"), (" Yes", "NO"), (True, False), ("present", "Absent"), ("+", "-")]
+    "cells",
+    [(1, 0), ("1.0", "0.0"), ("1,0", "0,0"), ("1.00E+00", "0.00E+00"), (" Yes.", "NO"), (True, False)]
+    + [("present", "Absent"), ("+", "-"), ("x", "0"), ("✓", "x")],
 )
 def test_labels_as_people_type_them(cells):
     assert references(column(*cells)) == ["yes", "no"]
@@ -76,7 +79,17 @@ def test_uncertain_and_blank_labels_are_never_guessed():
     assert (references(dataset), dataset.left_out) == (["yes", "no"], {"uncertain": 2})
 
 
-@pytest.mark.parametrize("cells", [("yes", "no", "yse"), (1, 0, "o"), ("no", "no", "yse")])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("yes", "no", "yse"),
+        (1, 0, "o"),
+        ("no", "no", "yse"),
+        (1, 0, 9),
+        (1, 0, "x"),
+        ("none", "mild", "sever", "severe"),
+    ],
+)
 def test_a_slip_is_refused_by_row_and_is_no_class(cells):
     with pytest.raises(UserError, match=f"row 4: effusion is '{cells[2]}'"):
         column(*cells)
@@ -86,7 +99,7 @@ def test_a_slip_is_refused_by_row_and_is_no_class(cells):
     ("cells", "classes", "ordered"),
     [
         (("2.0", "0", "1", "10"), ("0", "1", "2", "10"), True),
-        (("Severe", "none", "mild", "Mild"), ("none", "mild", "Severe"), True),
+        (("Severe", "none", "mild", "Mild."), ("none", "mild", "Severe"), True),
         (("4b", "3", "4a"), ("3", "4a", "4b"), True),
         (("nevus", "melanoma"), ("melanoma", "nevus"), False),
     ],
@@ -136,6 +149,29 @@ def test_nih_chestxray14():
         assert [own.finding for own in dataset.questions[:2]] == ["Mass", "Pleural_Thickening"]
 
 
+def test_findings_are_told_from_reports_ids_and_readers():
+    header = ["IMAGE", "FINDINGS", "PLEURAL FLUID", "LABELS", "SITE_ID", "READER 1"]
+    rows = [header, ["a.png", "Small left effusion.", 1, 0, 1, 1], ["b.png", "Clear lungs.", 0, 1, 0, 1]]
+    asked = labels(delimited([["Image"], *rows], delimiter=";")).questions[:2]
+    assert [own.finding for own in asked] == ["PLEURAL FLUID", "LABELS"]
+    assert asked[0].question == "Does this image show pleural fluid?"
+
+
+@pytest.mark.parametrize("cell", ["Mass|Edema", "mass; edema", "Edema, Mass", "['Mass', 'Edema']"])
+def test_a_list_of_findings_however_it_is_divided(cell):
+    dataset = labels(delimited([["image", "findings"], ["a.png", cell], ["b.png", "Mass"], ["c.png", "normal"]]))
+    assert references(dataset) == ["yes", "yes", "no", "yes", "no", "no"]
+
+
+def test_no_sheet_of_a_workbook_is_dropped_unasked():
+    book = openpyxl.load_workbook(workbook([["image", "mass"], ["a.png", 1]]))
+    book.copy_worksheet(book.active).title = "2024"
+    book.save("q.xlsx")
+    with pytest.raises(UserError, match="several sheets"):
+        labels("q.xlsx")
+    assert references(labels("q.xlsx", sheet="2024")) == ["yes"]
+
+
 def test_unusable_rows_can_be_left_out_and_columns_previewed():
     rows = [["a.png", 1, "Q"], ["gone.png", 0, "Q"], ["b.png", "yse", ""], ["c.png", 0, "Q"]]
     file = delimited([["image", "mass", "question"], *rows])
@@ -151,5 +187,5 @@ def test_a_mask_marks_the_first_image_and_is_not_shown_as_one():
     assert (marked.images, marked.mask, marked.mask_path[-6:]) == (("a.png",), "b.png", "/b.png")
     assert marked.essence() != plain.essence() and one(mask="").essence() == plain.essence()
     assert labels(as_json([{"image": "a.png", "mask": "b", "mass": 1}])).questions[0].mask == "b.png"
-    with pytest.raises(UserError, match="row 1: The mask gone.png"):
+    with pytest.raises(UserError, match=r"(?s)row 1: The mask gone.png.*columns.mask=\[\]"):
         one(mask="gone.png")

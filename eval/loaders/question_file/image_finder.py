@@ -17,7 +17,8 @@ Found = tuple[str, str]
 """An image's path, and its name for the record, which is the same however the cell spells it."""
 
 _SUFFIX = re.compile(
-    r"\.(?:png|jpe?g|jfif|tiff?|bmp|webp|gif|dcm|dicom|ima|nii(?:\.gz)?|nrrd|nhdr|mha|mhd|npy|zip|svs|ndpi|mp4|avi|mov)$",
+    r"\.(?:png|jpe?g|jfif|tiff?|bmp|webp|gif|dcm|dicom|ima|nii(?:\.gz)?|nrrd|nhdr|mha|mhd|npy|zip"
+    r"|svs|ndpi|mrxs|scn|bif|mp4|avi|mov)$",
     re.IGNORECASE,
 )
 _DIVIDERS = (r"[|\r\n]", ";", ",", r"\s")

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -27,6 +27,7 @@ from eval.loaders.question_file.label_values import (
     in_order,
     label_text,
     meaning,
+    meanings,
     named_findings,
 )
 from eval.loaders.question_file.sheet import Row, Sheet
@@ -34,12 +35,18 @@ from eval.loaders.settings import Columns, DatasetConfig
 from eval.loaders.tables.cells import plain, shortened
 from eval.questions import Question
 
+Cells = dict[str, Counter[str]]
+"""How often each text stands under each heading."""
+
 MAX_QUESTIONS = 4_000_000
 """All of CheXpert has 3 million."""
 _NOT_IN_A_SHEET: Columns = {own: [] for own in "question answer options alternatives answer_type".split()}
 _IMAGE_HEADINGS = ("imageindex", "path", "filepath", "file", "dicomid", "studyid")
 _LIST_HEADINGS = ("findinglabels", "findings", "labels")
-_NO_FINDING_COLUMN = re.compile(r"reader|rater|radiologist|observer|sex|gender|male|followup|fold|split|^r\d|r\d$|id$")
+_NO_FINDING_COLUMN = re.compile(r"reader|rater|radiologist|observer|sex|gender|male|followup|fold$|split|^r\d|r\d$")
+_ID = re.compile(r"(?:^|[\W_])(?i:id)$|[a-z]I[Dd]$")
+_MOST_WORDS = 6
+"""In the name of a finding."""
 _CHEXPERT_PATIENT = re.compile(r"(?:^|/)(patient\d+)/study\d+/")
 
 
@@ -64,7 +71,7 @@ def read_label_sheet(config: DatasetConfig) -> tuple[list[Question], Sheet]:
     if len(findings) * len(table.rows) > MAX_QUESTIONS:
         raise UserError(f"{table.file} would give over {MAX_QUESTIONS:,} questions. Name fewer dataset.findings.")
     _check_labels(table, findings, config)
-    wordings, (finder, find_all) = _wordings(findings, config), _finder(table, config)
+    wordings, (finder, find_all) = _wordings(findings, config, "".join(table.header).isupper()), _finder(table, config)
     asked, has_patients = {finding.column for finding in findings}, any(map(names_patient, table.header))
 
     def read(row: Row) -> tuple[Row, dict[str, Any]]:
@@ -141,24 +148,34 @@ def _findings(table: Sheet, config: DatasetConfig) -> list[_Finding]:
     return list(findings.values())
 
 
-def _list_columns(cells: dict[str, Counter[str]]) -> list[str]:
+def _list_columns(cells: Cells) -> list[str]:
+    """Those that name findings, as Effusion|Nodule does. A report's sentences or a 1 and a 0 do not."""
+
+    def names_findings(heading: str) -> bool:
+        names = [name for cell in cells[heading] if not meaning(cell) for name in named_findings(cell).values()]
+        return bool(names) and not any(name.endswith(".") or len(name.split()) > _MOST_WORDS for name in names)
+
     lists = [own for own in cells if plain(own) in _LIST_HEADINGS or any("|" in cell for cell in cells[own])]
-    return sorted(lists, key=lambda heading: plain(heading) not in _LIST_HEADINGS)
+    return sorted(filter(names_findings, lists), key=lambda heading: plain(heading) not in _LIST_HEADINGS)
 
 
-def likely_findings(cells: dict[str, Counter[str]]) -> list[str]:
-    """A column of lists, or else every column of yes and no. `cells` counts the texts under each heading."""
+def likely_findings(cells: Cells) -> list[str]:
+    """A column of lists, or else every column that is mostly yes and no."""
+
+    def holds_labels(heading: str) -> bool:
+        said = meanings(cells[heading])
+        unread = [cell for cell, own in said.items() if not own]
+        mostly = 2 * sum(cells[heading][cell] for cell in unread) < cells[heading].total()
+        return (
+            mostly and bool({YES, NO} & set(said.values())) and not any(label_text(own).isdecimal() for own in unread)
+        )
+
     if (lists := _list_columns(cells)) and plain(lists[0]) in _LIST_HEADINGS:
         return lists[:1]
-    said = {heading: set(map(meaning, own)) for heading, own in cells.items()}
-    return [
-        heading
-        for heading, own in said.items()
-        if own & {YES, NO}
-        and 2 * sum(count for cell, count in cells[heading].items() if meaning(cell)) > cells[heading].total()
-        and all(meaning(cell) or not label_text(cell).isdecimal() for cell in cells[heading])
-        and not (plain(heading) in NOTHING_FOUND or names_patient(heading) or _NO_FINDING_COLUMN.search(plain(heading)))
-    ]
+    named = (
+        own for own in cells if not (names_patient(own) or _ID.search(own) or _NO_FINDING_COLUMN.search(plain(own)))
+    )
+    return [heading for heading in named if plain(heading) not in NOTHING_FOUND and holds_labels(heading)] or lists[:1]
 
 
 def _of_list(column: str, cells: Counter[str]) -> Iterator[_Finding]:
@@ -174,30 +191,38 @@ def _of_list(column: str, cells: Counter[str]) -> Iterator[_Finding]:
 
 
 def _of_column(heading: str, cells: Counter[str], config: DatasetConfig) -> _Finding:
-    """Yes and no, unless it holds classes. A slip among yes and no does not make it a column of classes."""
-    if {"+", "-"} <= cells.keys():
-        return _Finding(heading, heading, lambda cell: NO if cell == "-" else meaning(cell))
+    said = meanings(cells)
     given = next((own for name, own in config.classes.items() if plain(name) == plain(heading)), None)
     texts = [label_text(cell) for cell in cells if meaning(cell) not in (BLANK, UNCERTAIN)]
     classes = tuple(given or sorted({text.casefold(): text for text in reversed(texts)}.values(), key=str.casefold))
-    said = set(map(meaning, classes))
-    if not given and (
-        None not in said or (YES in said or {NO} < said and len(said) == len(classes)) and not in_order(classes)
-    ):
-        return _Finding(heading, heading, meaning)
+    if not given and _is_yes_or_no(classes, set(said.values())):
+        return _Finding(heading, heading, said.get)
     if not 1 < len(classes) <= len(ascii_uppercase):
         raise UserError(
             f"The column {heading!r} has {len(classes)} class(es), such as {shortened(classes[0])!r}, and a choice "
             f"takes 2 to 26. List them in order: +dataset.classes.{plain(heading)}=[FIRST,SECOND,...]"
         )
-    grades = classes if given else in_order(classes)
-    by_text = {label_text(own).casefold(): own for own in classes}
+    grades = classes if given else _grades(classes)
+    by_text = {label_text(own).casefold(): own for own in grades or classes}
 
     def read(cell: str) -> str | None:
         unsure = meaning(cell) if meaning(cell) in (BLANK, UNCERTAIN) else None
         return by_text.get(label_text(cell).casefold(), unsure)
 
     return _Finding(heading, heading, read, grades or classes, bool(grades))
+
+
+def _grades(classes: tuple[str, ...]) -> tuple[str, ...]:
+    """Three or more grades keep their order beside one slip, which is then refused by its row."""
+    without_one = combinations(classes, len(classes) - 1) if len(classes) > 3 else ()
+    return next(filter(None, map(in_order, (classes, *without_one))), ())
+
+
+def _is_yes_or_no(classes: tuple[str, ...], said: set[str | None]) -> bool:
+    """A slip among yes and no, or a code such as 9 among 0 and 1, does not make a column one of classes."""
+    if None not in said or (len(classes) == 3 and {"0", "1"} < set(classes) and "2" not in classes):
+        return True
+    return not in_order(classes) and (YES in said or (NO in said and len(classes) == 2))
 
 
 def _check_labels(table: Sheet, findings: list[_Finding], config: DatasetConfig) -> None:
@@ -225,14 +250,14 @@ def _check_labels(table: Sheet, findings: list[_Finding], config: DatasetConfig)
         )
 
 
-def _wordings(findings: list[_Finding], config: DatasetConfig) -> dict[str, str]:
+def _wordings(findings: list[_Finding], config: DatasetConfig, capitals: bool) -> dict[str, str]:
+    """COPD keeps its capitals, unless the whole header is in `capitals`."""
     own = {plain(name): text for name, text in config.questions.items()}
     wordings = {}
     for finding in findings:
         usual = "What is the {finding}?" if finding.classes else "Does this image show {finding}?"
-        words = (
-            word.lower() if word.istitle() and len(word) > 1 else word for word in re.split(r"[\s_]+", finding.name)
-        )
+        words = re.split(r"[\s_]+", finding.name.lower() if capitals else finding.name)
+        words = [word.lower() if word.istitle() and len(word) > 1 else word for word in words]
         text = own.get(plain(finding.name)) or config.question or usual
         wordings[finding.name] = text.replace("{finding}", " ".join(words))
         check_question(wordings[finding.name])

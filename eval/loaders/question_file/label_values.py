@@ -2,15 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from eval.loaders.tables.cells import plain, truth
 
 YES, NO, UNCERTAIN, BLANK = "yes", "no", "uncertain", "blank"
 _WORDS = {
-    YES: "1,yes,y,t,present,positive,pos,+,x,✓,✔,ja,oui,si,sí,sim,是,有,阳性",
-    NO: "0,no,n,f,absent,negative,neg,not present,nein,non,não,否,无,阴性",
+    YES: "1,yes,y,t,present,positive,pos,+,✓,✔,ja,oui,si,sí,sim,是,有,阳性",
+    NO: "0,no,n,f,absent,negative,neg,not present,not seen,✗,✘,nein,non,não,否,无,阴性",
     UNCERTAIN: "-1,?,u,uncertain,unsure,unclear,equivocal,indeterminate,possible,maybe",
     BLANK: ",-,–,na,n/a,#n/a,nan,null,missing,unknown",
 }
@@ -28,20 +28,30 @@ NOTHING_FOUND = ("nofinding", "nofindings", "none", "normal")
 @lru_cache(4096)
 def label_text(cell: str) -> str:
     """2 for 2.0 and 2,0, as pandas and spreadsheets save a column that has blanks."""
-    text = " ".join(unicodedata.normalize("NFKC", cell).replace("−", "-").split())
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    text = " ".join(unicodedata.normalize("NFKC", cell).replace("−", "-").split()).removesuffix(".")
+    return re.sub(r"^(-?\d+)(?:[.,]0+)?(?:[eE]\+?0+)?$", r"\1", text)
 
 
 @lru_cache(4096)
 def meaning(cell: str) -> str | None:
     """One of YES, NO, UNCERTAIN and BLANK, or None for any other text."""
-    text = label_text(cell).casefold().removesuffix(".")
+    text = label_text(cell).casefold()
     return truth(text) or _MEANINGS.get(text)
 
 
+def meanings(cells: Iterable[str]) -> dict[str, str | None]:
+    """What each cell of a column means. A dash or a cross takes its meaning from the marks beside it."""
+    found = {cell: meaning(cell) for cell in cells}
+    marks = {label_text(cell) for cell, own in found.items() if own == YES}
+    cross = NO if marks & set("✓✔") else None if marks else YES
+    beside = {"x": cross, "×": cross} | dict.fromkeys("-–", NO if "+" in marks else BLANK)
+    return {cell: beside.get(label_text(cell).casefold(), own) for cell, own in found.items()}
+
+
+@lru_cache(4096)
 def named_findings(cell: str) -> dict[str, str]:
     """Of a cell such as Effusion|Nodule, by their plain names."""
-    return {plain(name): name.strip() for name in cell.split("|") if plain(name)}
+    return {plain(name): name.strip(" '\"[]") for name in re.split(r"[|;,\r\n]", cell) if plain(name)}
 
 
 def in_order(classes: Collection[str]) -> tuple[str, ...]:

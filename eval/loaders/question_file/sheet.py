@@ -116,8 +116,9 @@ class Sheet:
         if problems := sorted(set(self.problems)):
             lines = [f"  row {number}: {problem}" for number, problem in problems[:_MOST_LISTED]]
             more = [f"  and {len(problems) - _MOST_LISTED} more"] * (len(problems) > _MOST_LISTED)
-            if "options" in self.layout.names and any("option" in problem for _, problem in problems):
-                more.append(f"If the file has no options, say so with {self.group}columns.options=[]")
+            for name, word in (("options", "option"), ("mask", "The mask")):
+                if name in self.layout.names and any(word in problem for _, problem in problems):
+                    more.append(f"If the file has no {name}, say so with {self.group}columns.{name}=[]")
             opening = f"{self.file} has {len(problems)} problem(s), so nothing was run:"
             raise UserError("\n".join([opening, *lines, *more, *self.notes]))
 

@@ -25,7 +25,7 @@ csv.field_size_limit(MAX_TABLE_BYTES)
 def read_delimited(text: str, header_score: HeaderScore) -> Table:
     headers = {mark: with_header(_rows(text[:_START], mark), header_score).header for mark in ",;\t|"}
     scores = {mark: header_score(header) for mark, header in headers.items()}
-    separator = max(scores, key=lambda mark: (scores[mark], 0 if scores[mark] else len(headers[mark])))
+    separator = max(scores, key=lambda mark: (scores[mark], len(headers[mark])))
     if text.count("\n") + text.count("\r") > MAX_ROWS:
         count_rows(filter(any, csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)))
     if not scores[separator] and (headless := _read_headless(text, "|") or _read_headless(text, "\t")):

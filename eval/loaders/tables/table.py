@@ -34,7 +34,8 @@ def with_header(rows: Iterable[tuple[int, list[str]]], header_score: HeaderScore
     filled = list(islice(((number, cells) for number, cells in rows if any(cells)), MAX_ROWS + 1))
     if not filled:
         return Table([], [])
-    at = max(range(min(len(filled), _HEADER_WITHIN)), key=lambda index: header_score(filled[index][1]))
+    early = [(header_score(cells), sum(map(bool, cells)) > 1) for _, cells in filled[:_HEADER_WITHIN]]
+    at = early.index(max(early))
     header = filled[at][1]
     check_rows(len(filled), len(header))
     return Table(header, [(number, cells) for number, cells in filled[at + 1 :] if cells != header])

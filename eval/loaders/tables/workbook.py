@@ -31,9 +31,9 @@ def read_workbook(file: Path, header_score: HeaderScore, sheet: str | None, grou
     tables = {page.title: with_header(_sheet_rows(page), header_score) for page in sheets}
     best = max((header_score(table.header), bool(table.rows)) for table in tables.values())
     fitting = [title for title, table in tables.items() if (header_score(table.header), bool(table.rows)) == best]
-    if len(fitting) > 1 and best >= (2, True):
+    if len(fitting) > 1 and all(best):
         raise UserError(
-            f"{file} has questions on several sheets ({', '.join(fitting)}). Choose one with {group}sheet=."
+            f"{file} has rows to read on several sheets ({', '.join(fitting)}). Choose one with {group}sheet=."
         )
     return tables[fitting[0]]
 
