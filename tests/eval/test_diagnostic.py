@@ -1,6 +1,7 @@
 """eval.diagnostic's figures, each against a calculation of its own."""
 
 import json
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,11 +10,14 @@ import pytest
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from backends.errors import UserError
+from eval.analysis.diagnostic.curves import figures
 from eval.analysis.diagnostic.thresholds import open_threshold
+from eval.analysis.study import open_study
 from eval.runs.power import detectable
 from tests import studies
-from tests.commands import call, run, write_rows
+from tests.commands import QUIET, call, mccot, run, write_rows
 from tests.question_files import delimited, pictures
+from tests.test_docs import blocks
 
 N = 40
 TRUTH = np.arange(N) % 5 < 2
@@ -82,7 +86,7 @@ def test_each_figure_with_failed_and_abstained_answers():
     for metric, figure in expected.items():
         assert (found["a", metric]["value"], found["a", metric]["n"]) == pytest.approx(figure), metric
     assert found["a", "sensitivity", "F"]["value"] == pytest.approx(yes[TRUTH & (SEX == "F")].mean())
-    assert found["a", "accuracy", "30 to 39"]["value"] == pytest.approx(right[10:20].mean())
+    assert found["a", "accuracy", "under 30"]["value"] == pytest.approx(right[:10].mean())
 
 
 def test_runs_against_the_first_and_against_a_reader():
@@ -125,6 +129,10 @@ def test_thresholds_are_chosen_on_other_patients_of_the_same_method():
             open_threshold(setting).unsure({"confidence": own, "confidence_from": "tokens"}) for own in (bar, 0.5, None)
         ]
         assert said[0] is None and all(own.startswith("unsure") for own in said[1:])
+    assert "0.9991, below the threshold of 0.9992" in open_threshold(0.9992).unsure({"confidence": 0.9991})
+    assert open_threshold("pil", studies.settings()).confidence == bar
+    with pytest.raises(UserError, match="pilot had method=mccot, not direct"):
+        open_threshold("pilot", studies.settings() | {"choices": {"method": "direct"}})
     for folder, problem in (("a", "patients or images that are reported"), (made("b", pilot, "Q"), "method, prompts")):
         with pytest.raises(UserError, match=problem):
             diagnose("a", f"threshold={folder}")
@@ -156,6 +164,23 @@ def test_open_questions_and_imported_probabilities():
     assert diagnose("b")["b", "auroc"]["value"] == pytest.approx(roc_auc_score(TRUTH, scores(0)))
 
 
+def test_unjudged_answers_leave_no_accuracy_and_no_curve():
+    results = {n: {"confidence": 1 - n / 20, "confidence_from": "samples"} for n in range(12)}
+    results[0] = {"answer": "", "error": "timeout"}
+    found = diagnose(studies.scored("a", studies.questions(), 5, results=results, grades={7: None, 8: None}))
+    assert found["a", "accuracy"]["value"] is None and ("a", "accuracy_surest_half") not in found
+    assert (found["a", "n_failed"]["value"], found["a", "n_failed"]["n"]) == (1, 12)
+    assert not figures(*open_study(["a"], paired=False))
+
+
+@pytest.mark.slow
+def test_the_report_names_no_figure_after_a_column_that_is_not_shared():
+    asked = studies.questions(8, reference=lambda n: word(n % 2), closed=True, extra={"Finding": "secret"})
+    results = {n: {"probability": n / 10, "confidence": 0.6, "confidence_from": "tokens"} for n in range(8)}
+    drawn = dict(figures(*open_study([studies.scored("a", asked, 8, results=results)], paired=False)))
+    assert "yes/no" in drawn["ROC"] and "secret" not in drawn["ROC"] and diagnose("a")["a", "tp"]["finding"] == "secret"
+
+
 @pytest.mark.slow
 def test_every_kind_of_file_keeps_text_as_text():
     made("a", scores(0), labels={"method": "<b>$x_1$"})
@@ -166,6 +191,7 @@ def test_every_kind_of_file_keeps_text_as_text():
     assert r"\$x\_1\$" in Path("d.tex").read_text() and Path("d.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_a_sheet_is_answered_and_diagnosed(provider, served):
     pictures(*(f"{n}.png" for n in range(4)))
     rows = [[f"{n}.png", n // 2, n % 2, n < 3, "mass|cyst" if n else "No Finding"] for n in range(4)]
@@ -174,7 +200,24 @@ def test_a_sheet_is_answered_and_diagnosed(provider, served):
     assert run(*served, "method=direct", "dataset=labels", "dataset.path=q.csv", "dataset.findings=[mass,cyst]")
     assert call("eval.diagnostic", "run", "readers=[Dr Lee]", "out=d.json")
     rows = [row for row in json.loads(Path("d.json").read_text()) if row["metric"] == "sensitivity"]
-    assert [(row["finding"], row["value"]) for row in rows] == [("mass", 1), ("mass", 1), ("cyst", 0), ("cyst", 2 / 3)]
+    assert [(row["finding"], row["value"]) for row in rows] == [("cyst", 0), ("cyst", 2 / 3), ("mass", 1), ("mass", 1)]
+
+
+@pytest.mark.slow
+def test_the_manuals_study_with_readers_added_after_the_run(provider, served, capsys):
+    pictures(*(f"{n}.png" for n in range(1, 5)))
+    sheet = blocks("diagnostic.md", "csv")[0]
+    provider.reply = lambda request: (
+        None if "Radiology" in request.prompt else "B" if "grade" in request.question else "Yes"
+    )
+    *runs, study = (shlex.split(line)[1:] for line in blocks("diagnostic.md", "bash")[0].splitlines())
+    for text in ("\n".join(line.rsplit(",", 2)[0] for line in sheet.splitlines()), sheet):
+        Path("labels.csv").write_text(text)
+        provider.requests.clear()
+        assert all(mccot(*words, *served, *QUIET) for words in runs)
+    assert not provider.requests and mccot(*study)
+    assert "mccot against ann" in Path("study.html").read_text()
+    assert mccot(*runs[0], *served, *QUIET, "dry_run=true") and "sensitivity for effusion" in capsys.readouterr().out
 
 
 def test_a_dry_run_says_what_its_size_can_show():

@@ -40,6 +40,11 @@ def test_the_paired_tests_are_mcnemars_and_delongs():
     assert auroc(truth, one, patients).value == pytest.approx(wins[0].mean())
 
 
+def test_no_interval_leaves_out_zero_where_the_exact_test_does_not():
+    found = proportion_difference(np.arange(28) < 16, np.arange(28) < 11, np.arange(28))
+    assert (found.p, found.low) == (0.0625, 0)
+
+
 def study(random, patients, prevalence, skill, most_exams=6):
     """Each patient has one state and several exams. Half of a score's variance is the patient's."""
     clusters = np.repeat(np.arange(patients), random.integers(1, most_exams + 1, patients))

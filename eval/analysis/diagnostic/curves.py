@@ -31,9 +31,14 @@ class Panel:
     draw: Callable[[Axes], None]
 
 
-def figures(group: Group, findings: Sequence[Finding] | None = None) -> list[tuple[str, str]]:
-    """A title and an SVG for each kind of curve that the runs' confidences allow."""
-    panels, drawn = panels_of(findings_of(group) if findings is None else findings), []
+def figures(group: Group) -> list[tuple[str, str]]:
+    """For the report. No further column names a figure there, since the user may not have shared it."""
+    return by_kind(panels_of(findings_of(group, column=False)))
+
+
+def by_kind(panels: Sequence[Panel]) -> list[tuple[str, str]]:
+    """A title and an SVG for each kind of curve."""
+    drawn = []
     for kind in dict.fromkeys(panel.kind for panel in panels):
         stream = io.StringIO()
         _save([panel for panel in panels if panel.kind == kind], stream, ".svg")
@@ -58,6 +63,7 @@ def panels_of(findings: Sequence[Finding]) -> list[Panel]:
     ]
     # Each finding lists the same runs first.
     runs = [own for own in zip(*(finding.raters for finding in findings), strict=False) if own[0].source]
+    runs = [raters for raters in runs if any(own.counted.any() for own in raters)]
     for source in dict.fromkeys(own[0].source for own in runs):
         for kind, draw in (("Calibration", _draw_calibration), ("Accuracy against the share answered", _draw_shares)):
             panels.append(Panel(kind, partial(_draw_runs, runs, source, kind, draw)))

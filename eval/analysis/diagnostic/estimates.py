@@ -51,7 +51,10 @@ def proportion_difference(hits: Flags, others: Flags, clusters: Places) -> Figur
     net, p = np.bincount(clusters, differences), mean.p
     if abs(net).max() == 1:
         p = float(stats.binomtest(int((net > 0).sum()), np.count_nonzero(net)).pvalue)
-    return Figure(mean.value, len(hits), *mean.interval(), p, mean.error)
+    low, high = mean.interval()
+    if low is not None and high is not None and p is not None and p >= ALPHA:
+        low, high = min(low, 0.0), max(high, 0.0)  # With few disagreements, the exact test is the stricter.
+    return Figure(mean.value, len(hits), low, high, p, mean.error)
 
 
 def auroc(truth: Flags, scores: Numbers, clusters: Places) -> Figure:

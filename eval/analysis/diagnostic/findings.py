@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.errors import UserError
+from eval.analysis.breakdowns import grouping, members_of
 from eval.analysis.scored import Group, Run
 from eval.analysis.stats import Numbers, Places, numbered
 from eval.command import nearest
+from eval.grading.answer import Answer
 from eval.grading.closed import polarity
 from eval.loaders.question_file.label_values import (
     BLANK,
@@ -20,17 +22,20 @@ from eval.loaders.question_file.label_values import (
     YES,
     in_order,
     label_text,
-    meaning,
+    meanings,
     named_findings,
 )
 from eval.loaders.tables.cells import plain, shortened
-from eval.questions import Question, cluster_key
+from eval.questions import Question
 
 Texts = NDArray[np.object_]
+Subgroups = dict[str, set[str]]
+"""The ids of the questions under each value of a column."""
 
 UNANSWERED = ("failed", "refused", "abstained", "unparsed")
 """These stay in the denominators, and count as wrong."""
-_MOST_SUBGROUPS, _MOST_NUMBERS = 50, 10
+_MOST_SUBGROUPS = 50
+_MOST_UNJUDGED = 0.01
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,9 @@ class Rater:
 
     @property
     def counted(self) -> NDArray[np.bool_]:
-        return np.isin(self.outcome, ("right", "wrong", *UNANSWERED))
+        """No question is, where unjudged answers could move the accuracy by more than a point."""
+        settled = (self.outcome == "unjudged").sum() <= _MOST_UNJUDGED * len(self.outcome)
+        return np.asarray(np.isin(self.outcome, ("right", "wrong", *UNANSWERED)) & settled)
 
     def among(self, places: Places) -> Self:
         arrays = ("said", "outcome", "probability", "confidence")
@@ -86,15 +93,19 @@ class Finding:
         return replace(self, questions=questions, clusters=self.clusters[places], raters=raters)
 
 
-def findings_of(group: Group, readers: Sequence[str] = ()) -> list[Finding]:
-    """Questions that are about no named finding go by their kind."""
+def findings_of(group: Group, readers: Sequence[str] = (), *, column: bool = True) -> list[Finding]:
+    """By a label sheet's finding, else by a further `column` called finding, else by the kind of question."""
+    heading = next((own for own in _headings(group.questions) if column and plain(own) == "finding"), "")
+    if len({question.extra.get(heading) for question in group.questions}) > _MOST_SUBGROUPS:
+        heading = ""  # It holds a report's text.
     places: dict[str, list[int]] = {}
     for at, question in enumerate(group.questions):
         if question.references:
-            places.setdefault(_name(question), []).append(at)
+            kind = "yes/no" if _reference(question) else "choice" if question.options else "other"
+            places.setdefault(question.finding or question.extra.get(heading) or kind, []).append(at)
     clusters, findings = numbered(group.clusters), []
     confidences = {run: confidences_of(run) for run in group.every_run}
-    for name, own in places.items():
+    for name, own in sorted(places.items()):
         questions = [group.questions[at] for at in own]
         finding = Finding(name, *_classes(questions), questions, clusters[own])
         finding.raters.extend(_of_run(run, finding, own, *confidences[run]) for run in group.every_run)
@@ -127,36 +138,24 @@ def confidences_of(run: Run) -> tuple[str | None, Numbers, Numbers]:
     return source, probability, confidence
 
 
-def subgroups(questions: Sequence[Question], column: str) -> dict[str, str]:
-    """Each question's subgroup, by id. A column of many numbers is cut at its quartiles."""
+def subgroups(questions: Sequence[Question], column: str) -> Subgroups:
+    """As in the report's breakdowns, so many numbers or dates are put in ranges."""
     headings = _headings(questions)
     exact = [own for own in headings if plain(own) == plain(column)]
     if len(found := exact or [own for own in headings if plain(own) == f"patient{plain(column)}"]) != 1:
         raise UserError(
             f"by={column} is not a column.{nearest(column, headings)} There are: {', '.join(headings)[:600] or 'none'}."
         )
-    first: dict[str, str] = {}
     cells = [label_text(own.extra.get(found[0], "")) for own in questions]
-    names = [first.setdefault(cluster_key(cell), cell) or "(blank)" for cell in cells]
-    numbers = np.array([_number(cell.removesuffix("Y")) for cell in cells])
-    if len(first) > _MOST_NUMBERS and all(meaning(cells[at]) == BLANK for at in np.flatnonzero(np.isnan(numbers))):
-        bands = np.searchsorted(np.nanquantile(numbers, [0.25, 0.5, 0.75]), numbers)
-        known = [numbers[(bands == band) & ~np.isnan(numbers)] for band in range(4)]
-        titles = [f"{own.min():g} to {own.max():g}" if len(own) else "" for own in known]
-        names = ["(blank)" if np.isnan(own) else titles[band] for own, band in zip(numbers, bands, strict=True)]
-    elif len(first) > _MOST_SUBGROUPS:
-        raise UserError(f"by={column} has {len(first):,} values. Choose a column with at most {_MOST_SUBGROUPS}.")
-    return {question.id: name for question, name in zip(questions, names, strict=True)}
+    members = grouping(found[0], cells)[0] or members_of(cells)
+    if len(members) > _MOST_SUBGROUPS:
+        raise UserError(f"by={column} has {len(members):,} values. Choose a column with at most {_MOST_SUBGROUPS}.")
+    return {name: {questions[at].id for at in places} for name, places in members.items()}
 
 
 def _reference(question: Question) -> str | None:
     wanted = polarity(question.reference or "")
     return None if wanted is None or (question.options and len(question.options) != 2) else YES if wanted else NO
-
-
-def _name(question: Question) -> str:
-    named = question.finding or next((cell for own, cell in question.extra.items() if plain(own) == "finding"), "")
-    return named or ("yes/no" if _reference(question) else "choice" if question.options else "other")
 
 
 def _classes(questions: Sequence[Question]) -> tuple[tuple[str, ...], bool]:
@@ -173,11 +172,12 @@ def _of_run(
     run: Run, finding: Finding, places: list[int], source: str | None, probability: Numbers, confidence: Numbers
 ) -> Rater:
     said, outcomes = [], []
-    for at, truth in zip(places, finding.truth, strict=True):
+    for at, question, truth in zip(places, finding.questions, finding.truth, strict=True):
         row: Mapping[str, Any] = run.rows[at]
         outcome = row["outcome"]
         answer = row["options"].get(row.get("choice")) if row.get("options") else row.get("said")
         if finding.is_yes_or_no and outcome not in UNANSWERED:
+            answer = answer or Answer(question, row.get("scored_answer", row["answer"])).said
             answer = {True: YES, False: NO, None: None}[polarity(answer or "")]
             outcome = "unparsed" if answer is None else "right" if answer == truth else "wrong"
         said.append(None if outcome in UNANSWERED else answer)
@@ -195,14 +195,17 @@ def _of_reader(reader: str, finding: Finding, names: list[str]) -> Rater | None:
     if not (column and finding.classes):
         return None
     cells = [own.extra.get(column, "") for own in finding.questions]
-    lists = finding.is_yes_or_no and any(not meaning(cell) and _names_findings(cell, names) for cell in cells)
+    meant, listable = meanings(cells), {*map(plain, names), "nofinding"}
+    lists = finding.is_yes_or_no and any(
+        not own and named_findings(cell).keys() & listable for cell, own in meant.items()
+    )
     if plain(column) == who and not lists and len(names) > 1 and finding.questions[0].finding:
         if max((own for own in map(plain, names) if own in who), key=len, default=None) != what:
             return None
     classes = {label_text(own).casefold(): own for own in finding.classes}
     said, outcomes = [], []
     for cell, truth, question in zip(cells, finding.truth, finding.questions, strict=True):
-        answer = classes.get(label_text(cell).casefold()) or meaning(cell)
+        answer = classes.get(label_text(cell).casefold()) or meant[cell]
         if lists and answer not in (BLANK, UNCERTAIN):
             answer = YES if what in named_findings(cell) else NO
         if answer not in (*finding.classes, BLANK, UNCERTAIN):
@@ -214,10 +217,6 @@ def _of_reader(reader: str, finding: Finding, names: list[str]) -> Rater | None:
         outcomes.append({BLANK: "not read", UNCERTAIN: "abstained", truth: "right"}.get(answer, "wrong"))
     unknown = np.full(len(cells), np.nan)
     return Rater(reader, reader, np.array(said, object), np.array(outcomes, object), unknown, unknown)
-
-
-def _names_findings(cell: str, names: list[str]) -> bool:
-    return bool(named_findings(cell).keys() & {*map(plain, names), "nofinding"})
 
 
 def _from_columns(row: Mapping[str, Any]) -> Mapping[str, Any]:

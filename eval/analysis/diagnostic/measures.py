@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.metrics import brier_score_loss, confusion_matrix
 
 from eval.analysis.diagnostic.estimates import Figure, Flags, auroc, auroc_difference, proportion, proportion_difference
-from eval.analysis.diagnostic.findings import UNANSWERED, Finding, Rater
+from eval.analysis.diagnostic.findings import UNANSWERED, Finding, Rater, Subgroups
 from eval.analysis.diagnostic.thresholds import Thresholds, half_cut
 from eval.analysis.kappa import weighted_kappa
 from eval.analysis.stats import Numbers, holm
@@ -42,11 +42,11 @@ class Row(TypedDict):
 def measure(
     dataset: str,
     findings: Sequence[Finding],
-    subgroups: Mapping[str, Mapping[str, str]],
+    subgroups: Mapping[str, Subgroups],
     thresholds: Mapping[str, Thresholds],
     difference: float | None = None,
 ) -> list[Row]:
-    """`subgroups` has each question's value in each column, and `thresholds` are by run."""
+    """`subgroups` are by column, and `thresholds` are by run."""
     rows = []
     for whole in findings:
         for by, group, finding in _parts(whole, subgroups):
@@ -85,14 +85,12 @@ def calibration(confidence: Numbers, right: Flags) -> tuple[Numbers, Numbers, Nu
     return sure[counts > 0] / counts[counts > 0], hits[counts > 0] / counts[counts > 0], counts[counts > 0]
 
 
-def _parts(
-    finding: Finding, subgroups: Mapping[str, Mapping[str, str]]
-) -> Iterator[tuple[str | None, str | None, Finding]]:
+def _parts(finding: Finding, subgroups: Mapping[str, Subgroups]) -> Iterator[tuple[str | None, str | None, Finding]]:
     yield None, None, finding
-    for column, by_id in subgroups.items():
-        values = np.array([by_id[question.id] for question in finding.questions], object)
-        for value in sorted(set(values)):
-            yield column, value, finding.among(np.flatnonzero(values == value))
+    for column, members in subgroups.items():
+        for value, ids in members.items():
+            if len(places := np.flatnonzero([question.id in ids for question in finding.questions])):
+                yield column, value, finding.among(places)
 
 
 def _figures(
@@ -103,7 +101,8 @@ def _figures(
     for at, rater in enumerate(finding.raters):
         own = replace(finding, raters=[rater]).among(np.flatnonzero(rater.counted))
         figures = dict(_of_rater(own, thresholds.get(rater.name)))
-        figures["n_not_counted"] = Figure(int((~rater.counted).sum()), len(finding.questions))
+        counts = {name: rater.outcome == name for name in UNANSWERED} | {"not_counted": ~rater.counted}
+        figures |= {f"n_{name}": Figure(int(which.sum()), len(which)) for name, which in counts.items()}
         yield from ((rater, None, *pair) for pair in figures.items())
         if difference and len(runs) == 1 and rater.is_run:
             yield from ((rater, None, *pair) for pair in _sizes(figures, own, difference, runs=2))
@@ -118,7 +117,6 @@ def _of_rater(finding: Finding, thresholds: Thresholds | None) -> Figures:
     (rater,), clusters, n = finding.raters, finding.clusters, len(finding.questions)
     yield "accuracy", proportion(rater.right, clusters)
     yield "n_patients", Figure(len(np.unique(clusters)), n)
-    yield from ((f"n_{name}", Figure(int((rater.outcome == name).sum()), n)) for name in UNANSWERED)
     if finding.is_yes_or_no:
         yield from _of_yes_or_no(finding, thresholds.probability.get(finding.name) if thresholds else None)
     elif finding.classes:
@@ -168,12 +166,9 @@ def _of_classes(finding: Finding) -> Figures:
     (rater,), truth, classes = finding.raters, finding.truth, list(finding.classes)
     answered = np.isin(rater.said, classes)
     pairs = list(zip(truth[answered], rater.said[answered], strict=True))
-    value, low, high = (
-        weighted_kappa(pairs, finding.clusters[answered].tolist(), classes, weighted=finding.ordered)
-        if pairs
-        else (None,) * 3
-    )
-    yield "weighted_kappa" if finding.ordered else "kappa", Figure(value, len(pairs), low, high)
+    if pairs:
+        value, low, high = weighted_kappa(pairs, finding.clusters[answered].tolist(), classes, weighted=finding.ordered)
+        yield "weighted_kappa" if finding.ordered else "kappa", Figure(value, len(pairs), low, high)
     if len(truth):
         counts = confusion_matrix(truth, np.where(answered, rater.said, ""), labels=[*classes, ""])
         for reference, line in zip(classes, counts, strict=False):

@@ -4,27 +4,33 @@ import base64
 import html
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pandas
 
+from eval.analysis.diagnostic.findings import Finding
 from eval.analysis.diagnostic.measures import Row
+from eval.analysis.scored import Group
 from eval.analysis.typesetting import Table
 from eval.command import NOTICE
+from eval.runs.prompt_sources import MEANINGS
 
 _SHARES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}
 _CHIEF = {"accuracy": "Accuracy", "sensitivity": "Sensitivity", "specificity": "Specificity", "auroc": "AUROC"}
 _TABLES = {
     "Diagnostic accuracy, with 95% intervals and denominators. An unanswered question counts against sensitivity or "
     "specificity, and is in neither predictive value.": {**_SHARES, "auroc": "AUROC"},
-    "Counts.": {
+    "Counts, and the figures without the unanswered questions.": {
         **{name: name.upper() for name in ("tp", "fn", "fp", "tn")},
         "unanswered_positive": "Positive, unanswered",
         "unanswered_negative": "Negative, unanswered",
+        "sensitivity_answered": "Sensitivity of those answered",
+        "specificity_answered": "Specificity of those answered",
     },
     "Accuracy, and the questions without an answer, which count as wrong.": {
         "accuracy": "Accuracy",
         "weighted_kappa": "Weighted kappa",
         "kappa": "Kappa",
-        "n_patients": "Groups",
+        "n_patients": "Patients or images",
         **{f"n_{name}": name.capitalize() for name in ("failed", "refused", "abstained", "unparsed")},
         "n_not_counted": "Not read or not judged",
     },
@@ -46,7 +52,7 @@ _TABLES = {
     "Paired differences, with 95% intervals. Each column's p-values are corrected for their number (Holm).": {
         f"{name}_difference": title for name, title in _CHIEF.items()
     },
-    "Patients needed to show the given difference between two runs, with 80% power at the 5% level.": {
+    "Patients needed (or images, where no patient is known), for 80% power at the 5% level.": {
         f"{name}_patients_needed": title for name, title in _CHIEF.items()
     },
 }
@@ -81,6 +87,27 @@ def tables_of(rows: Sequence[Row]) -> list[Table]:
     return tables + [_confusion(", ".join(key), own) for key, own in matrices.items()]
 
 
+def notes_of(group: Group, findings: Sequence[Finding]) -> list[str]:
+    """What the reader of the tables must know."""
+    notes = [f"Intervals and tests are grouped by {group.clustered_by}.", *group.notes]
+    for at, run in enumerate(group.every_run):
+        raters = [finding.raters[at] for finding in findings]
+        label, source = raters[0].label, raters[0].source
+        confidence = np.concatenate([own.confidence for own in raters])
+        notes += [f"{label} {MEANINGS[mark]}." for mark in run.marks]
+        if source:
+            known = f"{(~np.isnan(confidence)).sum():,} of {len(confidence):,}"
+            notes.append(f"{label}: {known} answers have a confidence from {source}, and only those are ranked.")
+        else:
+            notes.append(f"{label} has no confidences, and so no AUROC. Run it with confidence=samples.")
+        if not all(own.counted.any() for own in raters):
+            notes.append(f"{label} has too many unjudged answers for some figures. Grade them with `mccot score`.")
+    if not group.runs[0].judge and not all(question.closed for finding in findings for question in finding.questions):
+        notes.append("Without a judge, an open answer counts as right if it holds every word of its reference.")
+    left_out = group.runs[0].folder.manifest.get("left_out") or {}
+    return notes + [f"Left out before the run: {n:,} ({cause.replace('_', ' ')})." for cause, n in left_out.items()]
+
+
 def page(tables: Sequence[Table], notes: Sequence[str], figures: Sequence[tuple[str, str]]) -> str:
     def parts() -> Iterator[str]:
         yield from (f"<p>{html.escape(note)}</p>" for note in (*notes, NOTICE))
@@ -109,7 +136,7 @@ def _cell(row: Row | None) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     if row["metric"] in ("threshold", "confidence_threshold"):
-        return f"{value:.4g}"
+        return f"{value:.7g}"
     interval = f" ({row['low']:.2f} to {row['high']:.2f})" if row["low"] is not None else ""
     p = "" if row["p"] is None else ", p<0.001" if row["p"] < 0.001 else f", p={row['p']:.3f}"
     return f"{value:{'+' * bool(row['against'])}.3f}{interval}, n={row['n']:,}{p}"

@@ -9,10 +9,12 @@ from sklearn.metrics import roc_curve
 
 from backends.errors import UserError
 from eval.analysis.diagnostic.estimates import Flags
-from eval.analysis.diagnostic.findings import confidences_of, findings_of
+from eval.analysis.diagnostic.findings import Finding, confidences_of, findings_of
 from eval.analysis.scored import Group, Run
 from eval.analysis.stats import Numbers
 from eval.questions import Question, cluster_key
+from eval.records import Settings, flattened
+from eval.runs.finding import find_run
 
 _PROGRAM = ("method", "prompts", "model", "llm")
 
@@ -35,18 +37,22 @@ class Thresholds:
         if self.source not in (None, source):
             return f"unsure (its confidence is from {source}, and the threshold was chosen on {self.source})"
         if confidence < self.confidence:
-            return f"unsure (confidence {confidence:.2f}, below the threshold of {self.confidence:.2f})"
+            digits = next((own for own in range(2, 9) if round(confidence, own) != round(self.confidence, own)), 9)
+            return f"unsure (confidence {confidence:.{digits}f}, below the threshold of {self.confidence:.{digits}f})"
         return None
 
 
-def open_threshold(setting: float | str | None) -> Thresholds | None:
-    """Of the setting `threshold`: a confidence, or a run of which it keeps the surest half."""
+def open_threshold(setting: float | str | None, settings: Settings | None = None) -> Thresholds | None:
+    """Of the setting `threshold`: a confidence, or a run whose surest half sets it. `settings` are the command's."""
     if setting is None:
         return None
     try:
         confidence = float(setting)
     except ValueError:
-        return choose(Run.open(str(setting)))
+        pilot = Run.open(str(find_run(str(setting))))
+        if settings and (change := _other_program(pilot, settings)):
+            raise UserError(f"A threshold holds only for its own method and models, and {setting} {change}.") from None
+        return choose(pilot)
     if not 0 <= confidence <= 1:
         raise UserError(f"threshold must be a confidence from 0 to 1, or a run folder, not {setting}.")
     return Thresholds(confidence)
@@ -54,13 +60,10 @@ def open_threshold(setting: float | str | None) -> Thresholds | None:
 
 def pilot_of(run: Run, pilots: Sequence[Run]) -> Run:
     """The one that has the run's method, prompts and models."""
-
-    def program(own: Run) -> list[Any]:
-        return [own.folder.manifest["labels"].get(key) for key in _PROGRAM]
-
     if len(pilots) == 1 and pilots[0].folder.manifest["imported"] and run.folder.manifest["imported"]:
         return pilots[0]
-    if len(fitting := [own for own in pilots if program(own) == program(run)]) != 1:
+    fitting = [own for own in pilots if all(own.labels.get(key) == run.labels.get(key) for key in _PROGRAM)]
+    if len(fitting) != 1:
         raise UserError(
             f"threshold= must name one run with the method, prompts and models of {run.given}, and names "
             f"{len(fitting)}. For several: threshold=[FIRST,SECOND]"
@@ -80,8 +83,10 @@ def choose(
             "flatter them. Choose it on a run of other patients."
         )
     source, findings = confidences_of(apart)[0], findings_of(Group("", [apart]))
-    if not (source and findings):
-        raise UserError(f"{pilot.given} needs references and confidences. Run it with confidence=samples.")
+    if not source:
+        raise UserError(f"{pilot.given} has no confidences. Run it with confidence=samples.")
+    if not any(finding.raters[0].counted.any() for finding in findings):
+        raise UserError(f"{pilot.given} needs references, and a grade for each answer that takes one.")
     if tested and (other := confidences_of(tested)[0]) != source:
         raise UserError(
             f"The confidences of {pilot.given} are from {source}, and those of {tested.given} from {other}."
@@ -97,22 +102,12 @@ def choose(
         raise UserError(
             f"No confidence gives accuracy={accuracy} on {pilot.given}. The best is {max(accuracies, default=0):.2f}."
         )
-    by_finding = {}
-    for finding in findings:
-        scores = finding.raters[0].probability
-        truth = (finding.truth == "yes")[~np.isnan(scores)]
-        if finding.is_yes_or_no and truth.any() and not truth.all():
-            false, true, cuts = (
-                own[1:] for own in roc_curve(truth, scores[~np.isnan(scores)], drop_intermediate=False)
-            )
-            at = np.argmax(true - false if sensitivity is None else true >= sensitivity)
-            # Half way to the next lower score, so that a like case does not fall just short.
-            by_finding[finding.name] = float(cuts[at : at + 2].mean())
+    by_finding = {own.name: cut for own in findings if (cut := _probability_cut(own, sensitivity)) is not None}
     shared = len(pilot.rows) - len(apart.rows)
     sure = "its surest half" if accuracy is None else f"an accuracy of {accuracy:g}"
     likely = "the largest Youden index" if sensitivity is None else f"a sensitivity of {sensitivity:g}"
     note = (
-        f"Thresholds were chosen on {len(apart.rows):,} questions of {pilot.given}"
+        f"Thresholds were chosen on {len(apart.rows):,} questions of another run"
         + f", leaving out {shared:,} on patients or images that are reported here" * bool(shared)
         + f": that of confidence for {sure}, and those of probability for {likely}."
     )
@@ -131,6 +126,27 @@ def half_cut(confidence: Numbers) -> float | None:
     """The highest confidence that at least half of all questions reach. Equal confidences are never parted."""
     known = np.sort(confidence[~np.isnan(confidence)])[::-1]
     return float(known[: (len(confidence) + 1) // 2][-1]) if len(known) else None
+
+
+def _probability_cut(finding: Finding, sensitivity: float | None) -> float | None:
+    scores = finding.raters[0].probability
+    truth = (finding.truth == "yes")[~np.isnan(scores)]
+    if not finding.is_yes_or_no or truth.all() or not truth.any():
+        return None
+    false, true, cuts = (own[1:] for own in roc_curve(truth, scores[~np.isnan(scores)], drop_intermediate=False))
+    at = np.argmax(true - false if sensitivity is None else true >= sensitivity)
+    # Half way to the next lower score, so that a like case does not fall just short.
+    return float(cuts[at : at + 2].mean())
+
+
+def _other_program(pilot: Run, settings: Settings) -> str | None:
+    """The first way in which the pilot's method, prompts or models are not those of `settings`."""
+    if pilot.folder.manifest["imported"]:
+        return None
+    before, now = flattened(pilot.folder.manifest["settings"]), flattened(settings)
+    keys = ["choices.method", "choices.prompts", *(f"{own}.name" for own in ("model", "llm") if pilot.labels[own])]
+    key = next((own for own in keys if before.get(own) != now.get(own)), None)
+    return key and f"had {key.removeprefix('choices.')}={before.get(key)}, not {now.get(key)}"
 
 
 def _subjects(row: Mapping[str, Any]) -> set[str]:
