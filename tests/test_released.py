@@ -102,11 +102,16 @@ def test_a_later_format_is_refused_by_name(first, served):
 
 @pytest.mark.slow
 def test_default_folders_keep_their_names(first):
-    configs = {command: compose(RunConfig, [*command.split(), "keep_tuned_on=true"]) for command in PROMISED["folders"]}
-    names = {command: Plan(config, recipe_of(config)).folder.path.name for command, config in configs.items()}
-    # These models are prompted otherwise now, as the changelog says, so their answers must not be mixed.
-    changed = {command for command in names if names[command] != PROMISED["folders"][command]}
-    assert changed == {command for command in names if "=llava" in command or "=deepseek_vl" in command}
+    """Given the small models' former limits. The two that are prompted otherwise now must not mix their answers."""
+    limits = "{default:40,field:20,caption:36,assign:20,guide:36,observe:32,synthesize:32,qvix_questions:64}"
+    for command, name in PROMISED["folders"].items():
+        words = [*command.split(), "keep_tuned_on=true"]
+        for role, settings in compose(RunConfig, words).resolved.items():
+            if role in ("model", "llm") and settings.get("stop_after"):
+                words += [f"+{role}.max_tokens={limits}", f"{role}.stop_after=null"]
+        config = compose(RunConfig, words)
+        is_mended = "=llava" in command or "=deepseek_vl" in command
+        assert (Plan(config, recipe_of(config)).folder.path.name == name) != is_mended, command
 
 
 def test_cache_keys_stay():

@@ -160,15 +160,8 @@ class RunFolder:
                 raise UserError(f"{self.path} holds results but no run.json. Choose another folder with out=.")
             return
         if (lines := self.differences(identity)) and any(self.answers.entries()):
-            raise UserError(
-                "\n".join(
-                    [
-                        f"{self.path} cannot be resumed, because this changed:",
-                        *lines,
-                        "Change it back, or choose another folder with out=.",
-                    ]
-                )
-            )
+            remedy = "Change it back, or choose another folder with out=. `mccot resume RUN` goes on as the run began."
+            raise UserError("\n".join([f"{self.path} cannot be resumed, because this changed:", *lines, remedy]))
 
     def differences(self, identity: dict[str, Any]) -> list[str]:
         """A line for each thing in which the run's own identity is another."""
