@@ -11,6 +11,7 @@ from pathlib import Path
 from backends.limits import MAX_FRAMES, MAX_ZIP_BYTES
 
 HEAD_BYTES = 348
+_WHOLE_STUDY = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".svs", ".ndpi", ".mrxs", ".tif", ".tiff")
 _DATA_FILE = re.compile(rb"^\s*(?:data ?file:|ElementDataFile\s*[=:])\s*(.*?)\s*$", re.MULTILINE | re.IGNORECASE)
 
 
@@ -81,7 +82,7 @@ def dicom_files(path: Path) -> list[Path]:
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
-    """For a zip, its only file or a private folder with all. Any other path stays."""
+    """For a zip, its one volume or slide, or else a private folder with all. Any other path stays."""
     if not (path.is_file() and is_zip(head := read_head(path)) and not is_dicom(head)):
         yield path
         return
@@ -93,7 +94,8 @@ def unpacked(path: Path) -> Iterator[Path]:
             )
         archive.extractall(folder)
         files = files_in(Path(folder))
-        yield files[0] if len(files) == 1 else Path(folder)
+        whole = files if len(files) == 1 else [file for file in files if file.name.lower().endswith(_WHOLE_STUDY)]
+        yield whole[0] if len(files) == 1 or (len(whole) == 1 and not dicom_files(Path(folder))) else Path(folder)
 
 
 def text_header(file: Path) -> bytes:

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,15 @@ _ORIENTATION = 274
 
 @contextmanager
 def open_raster(file: Path, head: bytes, view: View) -> Iterator[Volume]:
-    with Image.open(file, formats=_FORMATS) as image:
+    with ExitStack() as held:
+        image = held.enter_context(Image.open(file, formats=_FORMATS))
         check_pixels(*image.size)
 
         def read(index: int) -> Pixels:
+            nonlocal image
+            if index < image.tell():  # Pillow cannot go back in an animated PNG.
+                held.close()
+                image = held.enter_context(Image.open(file, formats=_FORMATS))
             if image.format == "PNG" and head[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):
                 import imagecodecs  # Pillow cuts 16-bit colour to its top byte.
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,6 @@ _FOLLOWED = 3
 """The tiles that are looked at more closely, at each power."""
 _IN_MEMORY = 2**23
 
-Scores = Mapping[Any, float | None]
-
 
 class Slabs:
     """A volume or film, drawn once for all its questions. A long one waits in a temporary file with no name."""
@@ -45,11 +44,13 @@ class Slabs:
 
     def survey(self, look: Look, scan: Scan) -> Scan:
         scores = look(map(self._url, self.slabs))
-        return self.showing([self.slabs[at] for at in best_slices(scores)], scan, _counts(scores))
+        shown = best_slices(scores)
+        seen = [slab for at, slab in enumerate(self.slabs) if scores[at] is not None or at in shown]
+        share = round(len(_numbers(seen)) / self.slabs[-1][1], 4)
+        return self.showing([self.slabs[at] for at in shown], scan, _counts(scores) | {"share": share})
 
     def showing(self, slabs: Sequence[Slab], scan: Scan, counts: Details) -> Scan:
-        numbers = [number for first, last in slabs for number in range(first, last + 1)]
-        details = {"frame": numbers[0], "slices": numbers, "slabs": [list(slab) for slab in slabs], "share": 1.0}
+        details = {"frame": slabs[0][0], "slices": _numbers(slabs), "slabs": list(map(list, slabs)), "share": 1.0}
         details |= self._details | counts
         return scan.showing(list(map(self._url, slabs)), details, caption(scan.details | details))
 
@@ -94,6 +95,8 @@ class Tiles:
             shown = sorted(list(dict.fromkeys(order))[: SHOWN - 1], key=lambda tile: -tile.downsample)
             seen = slide.area()._replace(downsample=self.tissue[0].downsample)
             details = slide.details([slide.overview(), *shown], seen) | _counts(scores)
+            read = [score is not None or tile in shown for tile, score in zip(self.tissue, scores, strict=False)]
+            details["share"] *= fmean(read)
             return scan.showing([scan.url, *map(url, shown)], details, caption(details))
 
     def calls(self) -> tuple[int, int]:
@@ -165,6 +168,10 @@ def _unmarked(scores: Sequence[float | None], parts: int) -> list[int]:
     """Where nothing is marked: an even sample, and the picture that came nearest to a yes, if the scores differ."""
     nearest = [max(range(len(scores)), key=lambda at: scores[at] or 0)] * (len(set(scores)) > 1)
     return list(dict.fromkeys([*nearest, *evenly(range(len(scores)), parts)]))
+
+
+def _numbers(slabs: Sequence[Slab]) -> list[int]:
+    return [number for first, last in slabs for number in range(first, last + 1)]
 
 
 def _counts(scores: Sequence[float | None]) -> Details:

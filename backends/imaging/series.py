@@ -43,11 +43,12 @@ class Frame:
     modality: str
     description: str
     alike: tuple[str, ...]
-    """What the frames of a volume share: patient, study, size and contrast."""
+    """What the frames of a volume share: patient, study and size."""
+    contrast: tuple[str, ...]
     orientation: tuple[float, ...]
     position: tuple[float, ...]
     location: tuple[float, ...]
-    acquisition: tuple[float, ...]
+    acquisition: tuple[int, ...]
     time: tuple[float, ...]
     ancillary: bool
     """A scout, a dose screen, a segmentation or a private object."""
@@ -64,11 +65,13 @@ class Series:
     label: str
     """What `image.series` calls it: its number, with a letter where that number has several."""
     frames: list[Frame]
+    mark: str = ""
+    """What sets it apart from others of its number."""
 
     def __str__(self) -> str:
         first, count = self.frames[0], len(self.frames)
         name = f'{first.modality} "{first.description}"' if first.description else first.modality
-        return f"{self.label}: {name.strip() or 'unnamed'}, {count} slice{'s' * (count > 1)}"
+        return f"{self.label}: {name.strip() or 'unnamed'}, {count} slice{'s' * (count > 1)}{self.mark}"
 
     @property
     def is_stack(self) -> bool:
@@ -115,15 +118,11 @@ def find_series(files: Sequence[Path]) -> list[Series]:
     def series_of(frame: Frame) -> Hashable:
         # Some anonymisers give each slice a series UID of its own.
         lone = uses[frame.series_uid] == 1 and frame.position
-        return frame.number, frame.description if lone else frame.series_uid, frame.alike
+        return frame.number, frame.description if lone else frame.series_uid, frame.alike, frame.contrast
 
     stacks = [stack for group in _grouped(frames, series_of) for own in _parallel(group) for stack in _stacks(own)]
-    stacks.sort(key=lambda stack: (stack[0].number, -len(stack), stack[0].series_uid, stack[0].alike))
-    return [
-        Series(f"{stack[0].number}{chr(ord('a') + at % 26) * (at // 26 + 1) if len(shared) > 1 else ''}", stack)
-        for shared in _grouped(stacks, lambda stack: stack[0].number)
-        for at, stack in enumerate(shared)
-    ]
+    stacks.sort(key=lambda stack: (stack[0].number, -len(stack), stack[0].series_uid, stack[0].alike, stack[0].contrast))
+    return [series for shared in _grouped(stacks, lambda stack: stack[0].number) for series in _labelled(shared)]
 
 
 def as_volume(frames: Sequence[Frame], opener: Callable[[Path], DicomFile] = DicomFile) -> Volume:
@@ -168,7 +167,7 @@ def frame_of(file: Path, header: pydicom.Dataset, index: int) -> Frame:
     if len(position) == 3 and orientation and (offset := _offset(header, tags, index)):
         position = tuple(np.array(position) + offset * np.cross(orientation[:3], orientation[3:]))
     modality, description = str(tags.get("Modality") or "")[:8], str(tags.get("SeriesDescription") or "")
-    shared = ("PatientID", "StudyDate", "StudyTime", "Rows", "Columns", "PhotometricInterpretation", *_CONTRAST)
+    shared = ("PatientID", "StudyDate", "StudyTime", "Rows", "Columns", "PhotometricInterpretation")
     return Frame(
         file,
         index,
@@ -178,10 +177,11 @@ def frame_of(file: Path, header: pydicom.Dataset, index: int) -> Frame:
         modality=modality,
         description=" ".join(description.split())[:64],
         alike=tuple(str(tags.get(name)) for name in shared),
+        contrast=tuple(str(tags.get(name)) for name in _CONTRAST),
         orientation=orientation,
         position=position if len(position) == 3 else (),
         location=tags.numbers("SliceLocation"),
-        acquisition=tuple(map(tags.number, _PASS)),
+        acquisition=tuple(int(tags.number(name)) for name in _PASS),
         time=(tags.number("TriggerTime"), tags.number("InstanceNumber"), index),
         ancillary=bool(_ANCILLARY.search(f"{tags.get('ImageType')} {description}"))
         or ("Secondary Capture" in kind.name and not position and tags.number("NumberOfFrames") <= 1)
@@ -189,6 +189,15 @@ def frame_of(file: Path, header: pydicom.Dataset, index: int) -> Frame:
         burned_in=str(tags.get("BurnedInAnnotation")).upper() == "YES",
         slide=is_slide(header),
     )
+
+
+def _labelled(stacks: Sequence[list[Frame]]) -> Iterator[Series]:
+    """Those that share a number."""
+    tags = [dict(zip((*_CONTRAST, *_PASS), (*own[0].contrast, *own[0].acquisition), strict=True)) for own in stacks]
+    differing = [name for name in tags[0] if len({own[name] for own in tags}) > 1]
+    for at, (stack, own) in enumerate(zip(stacks, tags, strict=True)):
+        letter = chr(ord("a") + at % 26) * (at // 26 + 1) if len(stacks) > 1 else ""
+        yield Series(f"{stack[0].number}{letter}", stack, "".join(f", {name} {own[name]}" for name in differing[:1]))
 
 
 def _offset(header: pydicom.Dataset, tags: Tags, index: int) -> float:
@@ -204,7 +213,7 @@ def _offset(header: pydicom.Dataset, tags: Tags, index: int) -> float:
 def _frames_in(file: Path) -> list[Frame]:
     header = pydicom.dcmread(file, force=True, stop_before_pixels=True)
     if is_slide(header):  # Each level of its pyramid counts as one frame. The label and the photograph do not count.
-        level = replace(frame_of(file, header, 0), alike=(), position=(), orientation=(), ancillary=False)
+        level = replace(frame_of(file, header, 0), alike=(), contrast=(), position=(), orientation=(), ancillary=False)
         return [level] if "VOLUME" in header.ImageType else []
     if header.get("Rows") and header.get("Columns"):
         return [frame_of(file, header, index) for index in range(count_frames(header))]

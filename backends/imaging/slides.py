@@ -124,6 +124,8 @@ def is_slide(file: Path) -> bool:
     if not formats.is_tiff(head):
         return file.suffix.lower() == ".mrxs"  # By its content, it is the JPEG of a preview.
     with tifffile.TiffFile(file) as tiff:
+        if not tiff.pages:
+            raise ValueError("it is cut short")
         first = tiff.pages.first
         if first.is_svs or first.is_ndpi or first.is_scn or first.is_bif or first.is_philips:
             return True

@@ -9,6 +9,7 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image
 from pydicom.encaps import encapsulate
 from pydicom.fileset import FileSet
 
@@ -37,6 +38,13 @@ def itk(name, compressed=False):
 def saved(name, values, save=np.save):
     save(name, values)
     return name
+
+
+def zipped(*files):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        for file in files:
+            archive.write(file)
+    return "a.zip"
 
 
 def export():
@@ -75,6 +83,7 @@ EXPORTS = {
     "array": lambda: HEAD,
     "export": export,
     "zip": lambda: shutil.make_archive("study", "zip", export()),
+    "zip of a header and its pixels": lambda: zipped(itk("a.mhd"), "a.raw"),
     "cd": disc,
     "spect from the feet": lambda: spect(1),
     "spect from the head": lambda: spect(-1),
@@ -203,3 +212,17 @@ def test_two_patients_in_one_folder_are_never_one_volume():
         edit(file, PatientID=f"P{number % 2}", SeriesInstanceUID=f"1.{number}")
     with pytest.raises(UserError, match="holds 2 series"):
         load_scan("series")
+
+
+def test_magnitude_and_phase_are_told_apart_in_the_list():
+    for kind in "PM":
+        series(prefix=kind, Modality="MR", ImageType=["ORIGINAL", "PRIMARY", kind])
+    with pytest.raises(UserError, match="2a: MR, 12 slices, ImageType .*'M'.*2b: .*'P'"):
+        load_scan("series")
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.png", "a.webp"])
+def test_every_frame_of_an_animation_is_shown_in_order(name):
+    first, *more = (Image.new("L", (8, 8), 20 * number) for number in range(12))
+    first.save(name, save_all=True, append_images=more, lossless=True)
+    assert [pixels(url)[0, 0] for url in whole(name)] == list(range(0, 240, 20))

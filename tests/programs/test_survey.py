@@ -99,6 +99,12 @@ def test_a_reply_that_cannot_be_read_is_counted_and_its_slab_is_shown(provider, 
     assert record["answer"].startswith("Yes") and record["scan"]["unread"] and not record["scan"]["marked"]
 
 
+def test_slabs_whose_replies_cannot_be_read_do_not_count_as_looked_at(provider, served):
+    provider.reply = lambda request: "Hmm."
+    scan = load(*served, "method=direct")(ct(body(100)), QUESTION).record["scan"]
+    assert (scan["unread"], scan["share"]) == (20, 8 / 20)
+
+
 def test_a_mask_picks_the_slices_and_a_redrawn_one_is_asked_about_again(provider, served):
     words = [*served, "method=direct"]
     for place in (10, 50):
