@@ -14,7 +14,6 @@ from backends.errors import CallFailed, StopRun, UserError
 from backends.imaging.images import Scan, ScanSource, View, source_digest
 from backends.imaging.memory_budget import MemoryBudget
 from backends.imaging.studies import load_study
-from backends.prompting.message_images import as_image
 from backends.redaction import describe_error
 from backends.roles import MLLM, Models
 from backends.steps import Step, recording
@@ -44,12 +43,6 @@ def scans_of(question: Question, scans: ScanSource) -> list[Scan]:
     """Its mask belongs to its first image."""
     first = scans(question.path, question.mask_path) if question.mask_path else scans(question.path)
     return [first, *map(scans, question.more_paths)]
-
-
-def shown_image(question: Question, scans: ScanSource) -> tuple[dspy.Image, list[Scan]]:
-    """What a method is given as its image, and the scans that this is made of."""
-    loaded = scans_of(question, scans)
-    return as_image([scan.urls for scan in loaded]), loaded
 
 
 def answer_one(
