@@ -121,7 +121,9 @@ def find_series(files: Sequence[Path]) -> list[Series]:
         return frame.number, frame.description if lone else frame.series_uid, frame.alike, frame.contrast
 
     stacks = [stack for group in _grouped(frames, series_of) for own in _parallel(group) for stack in _stacks(own)]
-    stacks.sort(key=lambda stack: (stack[0].number, -len(stack), stack[0].series_uid, stack[0].alike, stack[0].contrast))
+    stacks.sort(
+        key=lambda stack: (stack[0].number, -len(stack), stack[0].series_uid, stack[0].alike, stack[0].contrast)
+    )
     return [series for shared in _grouped(stacks, lambda stack: stack[0].number) for series in _labelled(shared)]
 
 
