@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal
+from typing import Literal, get_args
 
 import dspy
 
@@ -16,6 +16,7 @@ from eval.grading.terms import terms
 from programs.query import Query
 from programs.voting import meaning
 
+Origin = Literal["tokens", "samples", "method"]
 OPEN_QUESTION = re.compile(r"\W*((in|on|at|from|of) )?(what|where|which|why|how|describe|name)\b", re.IGNORECASE)
 
 
@@ -23,7 +24,7 @@ OPEN_QUESTION = re.compile(r"\W*((in|on|at|from|of) )?(what|where|which|why|how|
 class Confidence:
     confidence: float | None = None
     probability: float | None = None
-    confidence_from: Literal["tokens", "samples", "method"] | None = None
+    confidence_from: Origin | None = None
 
 
 def stated_or_from_tokens(prediction: dspy.Prediction, query: Query, source: Step | None) -> Confidence:
@@ -32,7 +33,7 @@ def stated_or_from_tokens(prediction: dspy.Prediction, query: Query, source: Ste
     said = says_yes(answer, query)
     if stated is None and probability is not None:
         stated = 1 - probability if said is False else probability
-    origin = prediction.get("confidence_from") or "method"
+    origin: Origin = own if (own := prediction.get("confidence_from")) in get_args(Origin) else "method"
     if stated is None:
         if source is None or source.confidence is None:
             return Confidence()

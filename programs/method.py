@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, astuple
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
 import dspy
 from pydantic_core import to_jsonable_python
@@ -24,7 +24,7 @@ from programs.stage import Stage
 from programs.survey import Survey
 from programs.voting import draw_samples
 
-AnyImage = ImageSource | dspy.Image | Scan
+AnyImage: TypeAlias = ImageSource | dspy.Image | Scan
 
 
 class Method(dspy.Module):
@@ -63,7 +63,8 @@ class Method(dspy.Module):
             scans = [] if isinstance(image, Images) else self._surveyed(self._loaded(image), query)
             image = shown(scans) if scans else image
             query.related = [*query.related, *(scan.details["sha256"] for scan in scans if "sha256" in scan.details)]
-            with files_read() if self.has_user_code else nullcontext({}) as files:
+            watching: AbstractContextManager[dict[str, str]] = files_read() if self.has_user_code else nullcontext({})
+            with watching as files:
                 returned, prediction, source = self._answer(image, query)
                 confidence = self._confidence(prediction, source, image, query)
         record = _record(prediction) | {name: own for name, own in asdict(confidence).items() if own is not None}

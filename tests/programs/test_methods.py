@@ -8,7 +8,10 @@ import dspy
 import pytest
 from PIL import Image
 
+from backends.calls import Reply
 from backends.errors import UserError
+from eval.config import Config
+from eval.settings import compose
 from programs.baselines.visual_cot import crop_region
 from programs.benchmark.loopback import completion
 from programs.build import load
@@ -175,3 +178,21 @@ def test_a_misspelt_stage_is_an_error(served):
     Path("mine.yaml").write_text("synthesise: Be brief.")
     with pytest.raises(UserError, match="Did you mean synthesize"):
         load(*served, "prompts=file", "prompts.path=mine.yaml")
+
+
+def test_a_small_models_text_ends_with_a_sentence_unless_it_is_given_room(tiny_models, monkeypatch):
+    def reply(engine, call, usable):
+        calls.append(call)
+        return Reply("Text.", values={slot.name: "Text." for slot in call.form} or None)
+
+    calls = []
+    monkeypatch.setattr("backends.local.engine.LocalEngine.reply", reply)
+    ask(tiny_models, "specialists=[anatomy]", "llm.max_tokens.guide=200")
+    assert [(call.stop_after, call.max_tokens) for call in calls] == [(16, 64), (16, 64), (0, 200), (16, 64), (16, 64)]
+
+
+def test_a_run_from_before_that_stop_keeps_its_limits():
+    stored = compose(Config, ["llm.max_tokens.guide=36"]).resolved
+    del stored["llm"]["stop_after"]
+    resumed = compose(Config, [], stored=stored).llm
+    assert resumed.stop_after is None and resumed.max_tokens["guide"] == 36 and not resumed.additions()
