@@ -60,7 +60,7 @@ class Method(dspy.Module):
         if own_models:
             own_models.restart()
         with own_models.active() if own_models else nullcontext(), recording() as steps:
-            scans = [] if isinstance(image, Images) else self._surveyed(self._loaded(image), query)
+            scans = [] if isinstance(image, Images) else self.survey(self._loaded(image), query)
             image = shown(scans) if scans else image
             query.related = [*query.related, *(scan.details["sha256"] for scan in scans if "sha256" in scan.details)]
             watching: AbstractContextManager[dict[str, str]] = files_read() if self.has_user_code else nullcontext({})
@@ -118,7 +118,7 @@ class Method(dspy.Module):
             model_for(MLLM).engine.check_images(paths, self.view)
         return [scan for item in items for scan in _scans_in(item, self.view)]
 
-    def _surveyed(self, scans: Sequence[Scan], query: Query) -> list[Scan]:
+    def survey(self, scans: Sequence[Scan], query: Query) -> list[Scan]:
         """Each study narrowed to the pictures that matter. Without an MLLM, its sample stays."""
         needed = any(scan.study is not None for scan in scans) and MLLM in self.roles()
         return list(self.surveyor()(scans, query) if needed else scans)

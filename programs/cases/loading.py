@@ -11,8 +11,8 @@ from backends.imaging.images import source_digest
 from backends.local.weights import resolve_revision
 from backends.roles import LLM, source_of
 from eval.config import Config
-from eval.loaders.groups import cluster_key
 from eval.loaders.settings import DatasetConfig
+from eval.questions import cluster_key
 from eval.records import fingerprint
 from programs.cases.archive import Archive, Case, Encoder
 from programs.cases.embedding_cache import stored_or_computed
