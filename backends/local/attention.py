@@ -10,12 +10,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention as attention
-from transformers import AttentionInterface
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 
+from backends.local.cpu import unfused_attention
 from backends.local.kv_cache import Bucket, CacheEntry
 
-IMPLEMENTATION = "mccot_packed"
+PACKED, UNFUSED = "mccot_packed", "mccot_unfused"
 # torch's CPU kernel is up to twice as fast on queries in fours and keys in whole vectors.
 _QUERY_ROWS = 4
 _KEY_COLUMNS = 32
@@ -54,7 +57,10 @@ class Packing:
         dtype: torch.dtype,
         device: torch.device,
         mutual: Mapping[CacheEntry, list[range]],
+        unfused: bool,
     ) -> None:
+        self._attention = unfused_attention if unfused else scaled_dot_product_attention
+        self._query_rows = 1 if unfused else _QUERY_ROWS
         self._several = []
         singles = defaultdict(list)
         offset = 0
@@ -73,7 +79,7 @@ class Packing:
             offsets, rows, positions = torch.tensor(entries).T
             by_row = torch.zeros(int(rows.max()) + 1, dtype=torch.long).index_put_((rows,), positions)
             offsets, rows, positions = (index.to(device) for index in (offsets, rows, positions))
-            columns = _columns(by_row, bucket)
+            columns = bucket.width if unfused else _columns(by_row, bucket)  # A matrix product would copy a slice.
             self._single.append((bucket, offsets, rows, positions, _Masks(by_row, by_row, columns, dtype, device)))
 
     def attend(
@@ -82,8 +88,8 @@ class Packing:
         query: torch.Tensor,
         key: torch.Tensor,
         value: torch.Tensor,
-        scale: float | None,
-        window: int | None = None,
+        scale: float,
+        window: int | None,
     ) -> torch.Tensor:
         """All tensors are [token, head, feature]."""
         output = torch.empty_like(query, memory_format=torch.contiguous_format)
@@ -93,9 +99,9 @@ class Packing:
             mask = masks[window][:, None, None]
             keys, values = bucket.states[layer, :, : len(mask), :, : mask.shape[-1]]
             keys[rows, :, positions], values[rows, :, positions] = key[offsets], value[offsets]
-            queries = query.new_zeros(len(mask), heads, group + -group % _QUERY_ROWS, features)
+            queries = query.new_zeros(len(mask), heads, group + -group % self._query_rows, features)
             queries[rows, :, :group] = query[offsets].view(-1, heads, group, features)
-            found = attention(queries, keys, values, attn_mask=mask, scale=scale)
+            found = self._attention(queries, keys, values, attn_mask=mask, scale=scale)
             output[offsets] = found[rows, :, :group].flatten(1, 2)
         for entry, tokens, masks in self._several:
             mask = masks[window]
@@ -104,7 +110,7 @@ class Packing:
             keys[:, new], values[:, new] = key[tokens].transpose(0, 1), value[tokens].transpose(0, 1)
             # The query heads that share a key head go through as one longer run of queries.
             queries = query[tokens].transpose(0, 1).reshape(1, heads, -1, features)
-            found = attention(queries, keys[None], values[None], attn_mask=mask.repeat(group, 1), scale=scale)
+            found = self._attention(queries, keys[None], values[None], attn_mask=mask.repeat(group, 1), scale=scale)
             output[tokens] = found.reshape(heads * group, -1, features).transpose(0, 1)
         return output
 
@@ -113,8 +119,21 @@ def _packed_attention(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, _mask: None, **options: Any
 ) -> tuple[torch.Tensor, None]:
     by_token = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
-    scale, window = options.get("scaling"), options.get("sliding_window")
+    scale, window = options["scaling"], options.get("sliding_window")
     return options["packing"].attend(module.layer_idx, *by_token, scale, window)[None], None
 
 
-AttentionInterface.register(IMPLEMENTATION, _packed_attention)
+def _tower_attention(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, **options: Any
+) -> Any:
+    """Head by head, so that the scores stay in the processor's cache."""
+    if mask is not None:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    queries, keys, values = (tensor.flatten(0, 1).contiguous() for tensor in (query, key, value))
+    found = [unfused_attention(*head, None, options["scaling"]) for head in zip(queries, keys, values, strict=True)]
+    return torch.stack(found).view(query.shape).transpose(1, 2), None
+
+
+AttentionInterface.register(PACKED, _packed_attention)
+AttentionInterface.register(UNFUSED, _tower_attention)
+AttentionMaskInterface.register(UNFUSED, sdpa_mask)

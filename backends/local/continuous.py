@@ -15,11 +15,11 @@ from weakref import WeakSet
 import torch
 
 from backends.local import devices
-from backends.local.attention import IMPLEMENTATION, Packing
+from backends.local.attention import PACKED, UNFUSED, Packing
 from backends.local.batcher import Batcher, Job
 from backends.local.checkpoint import Checkpoint
 from backends.local.constrained_decoding import ReplyDecoder
-from backends.local.cpu import speed_up
+from backends.local.cpu import is_faster_unfused, speed_up
 from backends.local.embedding import Embedder, EncodedPrompt
 from backends.local.kv_cache import CacheEntry, CacheFull, KVCache
 from backends.local.memory import machine_bytes
@@ -62,7 +62,10 @@ class ContinuousBatcher(Batcher):
         if not getattr(model, "is_quantized", False):
             speed_up(model)
         self._layers, self._head = model.get_decoder(), model.get_output_embeddings()
-        model.get_decoder().config._attn_implementation = IMPLEMENTATION
+        self._layers.config._attn_implementation = PACKED
+        self._unfused = is_faster_unfused(checkpoint.text_config, model)
+        if checkpoint.sees and is_faster_unfused(model.config.vision_config, model):
+            model.config.vision_config._attn_implementation = UNFUSED
         self._cache = KVCache(checkpoint.text_config, self._dtype, self._device)
         self._prefixes = PrefixCache(0)
         self._embedder = Embedder(checkpoint)
@@ -197,7 +200,7 @@ class ContinuousBatcher(Batcher):
         hidden = self._layers(
             **self._embedder.inputs([(own.prompt, own.tokens, own.entry.length) for own in running]),
             use_cache=False,
-            packing=Packing(feeds, self._dtype, self._device, mutual),
+            packing=Packing(feeds, self._dtype, self._device, mutual, self._unfused),
         ).last_hidden_state[0]
         for entry, count in feeds:
             entry.length += count

@@ -1,4 +1,4 @@
-"""What makes a model faster on the CPU: packed weights, reused memory, and no more threads than cores."""
+"""What makes a model faster on the CPU: packed weights, unfused attention, reused memory and few threads."""
 
 import ctypes
 import mmap
@@ -11,9 +11,14 @@ from typing import Any
 
 import torch
 
+from backends.local.devices import is_amd_with_bfloat16
+
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _MALLOC_OPTIONS = {_MMAP_THRESHOLD: 32 * 2**20, _TRIM_THRESHOLD: 2**30, _TOP_PAD: 64 * 2**20}
 _SOFT_PAUSE = 1
+_SMALL_SCORES = {"llama", "smollm3", "idefics3_vision", "smolvlm_vision"}
+"""Unfused attention rounds its scores to 16 bits. That harms models with large ones, such as Qwen2."""
+_MOST_SCORES = 2**24
 
 
 class PackedLinear(torch.nn.Module):
@@ -30,7 +35,7 @@ class PackedLinear(torch.nn.Module):
 
 
 class FusedNorm(torch.nn.Module):
-    """Llama's RMS norm in one kernel instead of six."""
+    """Llama's RMS norm through torch's own, which takes half the time."""
 
     def __init__(self, norm: Any) -> None:
         super().__init__()
@@ -77,6 +82,22 @@ def _discard(weight: torch.Tensor) -> None:
     if platform.system() == "Linux" and weight.is_contiguous() and length > 0:
         start = ctypes.c_void_p(weight.data_ptr() + skipped)
         ctypes.CDLL(None).madvise(start, ctypes.c_size_t(length), mmap.MADV_DONTNEED)
+
+
+def is_faster_unfused(config: Any, model: Any) -> bool:
+    """On AMD's CPUs, torch's fused attention takes twice as long in bfloat16 as two matrix products."""
+    suits = model.device.type == "cpu" and model.dtype == torch.bfloat16 and type(config).model_type in _SMALL_SCORES
+    return suits and is_amd_with_bfloat16()
+
+
+def unfused_attention(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attn_mask: torch.Tensor | None, scale: float
+) -> torch.Tensor:
+    """As `scaled_dot_product_attention`, which remains for scores too many to hold at once."""
+    if query.shape[:-1].numel() * key.shape[-2] > _MOST_SCORES:
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, attn_mask=attn_mask, scale=scale)
+    scores = (query * scale) @ key.mT
+    return (scores if attn_mask is None else scores.add_(attn_mask)).softmax(-1) @ value
 
 
 def keep_freed_memory() -> None:

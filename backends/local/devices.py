@@ -68,10 +68,15 @@ def choose_precision(wanted: str, device: str, on_gpu: str | None = None) -> str
         return on_gpu or ("bfloat16" if native else "float16")
     if device.startswith("mps"):
         return on_gpu or "bfloat16"
+    # Without AMX, Intel's bfloat16 instructions are slower than its float32 ones.
+    return "bfloat16" if is_amd_with_bfloat16() or torch.cpu.get_capabilities().get("amx_bf16") else "float32"
+
+
+def is_amd_with_bfloat16() -> bool:
+    import torch
+
     features = torch.cpu.get_capabilities()
-    # Without AMX, Intel's bfloat16 instructions are slower than its float32 ones. Only AMD has SSE4a.
-    is_faster = features.get("amx_bf16") or (features.get("avx512_bf16") and features.get("sse4a"))
-    return "bfloat16" if is_faster else "float32"
+    return bool(features.get("avx512_bf16") and features.get("sse4a"))  # Only AMD has SSE4a.
 
 
 def free_bytes(device: Any) -> int | None:

@@ -32,7 +32,8 @@ def tiny(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_a_real_model_in_batches_and_on_16_bit_weights_equals_generate(monkeypatch):
+def test_a_real_model_equals_generate_in_batches_on_16_bit_weights_and_with_unfused_attention(monkeypatch):
+    monkeypatch.setattr("backends.local.continuous.is_faster_unfused", lambda *_: True)
     monkeypatch.setattr("backends.local.settings._SMALL_BYTES", 0)
     checkpoint, batched = engine(**SMOLVLM, batching="plain").load().checkpoint, engine(**SMOLVLM)
     batch = calls(True, ((0,), ()))
@@ -92,11 +93,12 @@ def test_real_models_answer_the_demo_offline_and_a_repeat_loads_none(tiny_models
     from backends.local.weights import model_folder
 
     model_folder("facebook/bart-large-mnli")
-    words = [*tiny_models, "limit=1", "out=run", "local_only=true"]
+    words = [*tiny_models, "limit=1", "specialists=[radiology]", "out=run", "local_only=true"]
     code, output = finish(start("programs.run", *words))
     assert code == 0 and output.count("Loading HuggingFaceTB") == 2, output
     for record in answers().values():
         assert {step["stage"] for step in record["steps"]} == {"caption", "assign", "guide", "observe", "synthesize"}
+        assert 0 < record["confidence"] <= 1
     assert metrics()["n_unjudged"] == 0 and (workplace / "mlflow.db").exists()
     code, output = finish(start("programs.run", *words, "cache=false"))
     assert code == 0 and "Loading" not in output
