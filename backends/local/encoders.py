@@ -36,7 +36,10 @@ _lock = threading.Lock()
 def embed_images(encoder: str, images: Sequence[Image.Image]) -> NDArray[np.float32]:
     """A vision transformer's class token joined to its mean patch, or a convolutional network's mean feature."""
     with _using("an encoder of images", encoder) as (processor, model):
-        pixels = processor(images=[image.convert("RGB") for image in images], return_tensors="pt")["pixel_values"]
+        # Most encoders' processors would cut out the centre, and with it a finding at the edge.
+        crops = getattr(processor, "do_center_crop", False)
+        whole = {"do_center_crop": False, "size": dict(processor.crop_size)} if crops else {}
+        pixels = processor(images=[own.convert("RGB") for own in images], **whole, return_tensors="pt")["pixel_values"]
         tower = getattr(model, "vision_model", model)  # CLIP and SigLIP also hold a text model.
         states = tower(pixel_values=pixels.to(model.device)).last_hidden_state
         return _unit(states.mean((2, 3)) if states.ndim == 4 else torch.cat([states[:, 0], states[:, 1:].mean(1)], 1))
