@@ -14,8 +14,8 @@ from backends.local.weights import read_config, stored_bytes
 
 _BESIDE_WEIGHTS = 2.2e9
 """The libraries, activations, and the keys and values of a few calls."""
-_SMALLER = {4.0e9: "model=smolvlm llm=smollm_small", 3.0e9: "model=smolvlm_tiny llm=smollm_tiny judge=none"}
-"""Settings, by the memory that they need."""
+_SMALLER = {4.7e9: "model=smolvlm llm=smollm_small", 3.8e9: "model=smolvlm_tiny llm=smollm_tiny judge=none"}
+"""Settings, by the memory that they need in float32."""
 
 
 def machine_bytes() -> int:
@@ -36,8 +36,7 @@ def check_memory(models: Iterable[LocalSettings]) -> None:
     import torch
 
     by_device: dict[str, list[tuple[str, float]]] = defaultdict(list)
-    for settings in models:
-        device = devices.choose_device(settings.device)
+    for settings, device in [(own, devices.choose_device(own.device)) for own in models]:
         shared = {"mps": "cpu", "cuda": "cuda:0"}.get(device, device)
         by_device[shared].append((settings.name, _weight_bytes(settings, device)))
     for device, weights in by_device.items():

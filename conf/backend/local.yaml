@@ -17,6 +17,7 @@ thinking: false # For models whose chat template can switch it, such as Qwen3 an
 temperature: 0 # 0 is greedy. Above it, replies are sampled, and differ with `repeat`.
 max_images: null # A question's images beyond this many are joined into one. null: 1 for LLaVA-1.5 and its kin, else any.
 shortlist: null # For models too small to say which specialists are needed: see docs/models.md.
+stop_after: null # End text with the first sentence or line that ends after this many tokens.
 # Output tokens by stage. `answer` covers stages that give only an answer, `field` each output of a stage after its
 # first, and `default` the rest. Add a baseline's stage with +, as in +model.max_tokens.ccot_answer=64.
 max_tokens: {default: 1024, answer: null, field: null, caption: null, assign: null, guide: null, observe: null, synthesize: null}

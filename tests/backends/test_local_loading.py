@@ -18,12 +18,14 @@ from backends.errors import StopRun, UserError
 from backends.imaging.images import png_url
 from backends.local import cpu, devices
 from backends.local.continuous import ContinuousBatcher
-from backends.local.encoders import entailment
+from backends.local.encoders import embed_images, entailment
 from backends.local.engine import LocalSettings, unload
 from backends.local.loading import load_processor
-from backends.local.memory import check_memory
+from backends.local.memory import _SMALLER, check_memory
 from backends.local.padded import PaddedBatcher
 from backends.local.weights import model_folder
+from eval.config import RunConfig
+from eval.settings import compose
 from tests.local_calls import at_once, by_generate, calls, engine
 from tests.tiny_current import save_current
 
@@ -148,6 +150,17 @@ def test_models_that_cannot_fit_are_refused_before_their_weights_download(tiny, 
         check_memory([replace(large, device="cuda", batching="plain")])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "words"), _SMALLER.items())
+def test_the_settings_that_a_small_machine_is_offered_fit_it(size, words, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=size + 1))
+    float32 = [f"{role}.{word}" for role in ("model", "llm") for word in ("dtype=float32", "device=cpu")]
+    default, offered = (compose(RunConfig, [*own, *float32]) for own in ([], words.split()))
+    with pytest.raises(UserError, match=f"Try {words},"):
+        check_memory([default.model, default.llm])
+    check_memory([offered.model, offered.llm])
+
+
 @pytest.mark.parametrize(
     ("listed", "hidden", "warned"),
     [("GPU 0: Tesla T4 (UUID: GPU-1)", False, True), ("GPU 0: Tesla T4", True, False), ("No devices", False, False)],
@@ -237,6 +250,16 @@ def test_llava_gets_the_whole_image_padded_as_it_was_trained(tiny, size):
         right = transformers.LlavaImageProcessorPil(**sizes, do_pad=pads)(image, return_tensors="pt")["pixel_values"]
         assert torch.equal(model.load().checkpoint.tensors([call])["pixel_values"], right)
     assert padded.identity == cropped.identity | {"padded": True} and "padded" not in engine(tiny["gemma3"]).identity
+
+
+def test_an_image_encoder_sees_the_edges_too(tmp_path):
+    config = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    for part in (transformers.Dinov2Model(config), transformers.BitImageProcessor()):
+        part.save_pretrained(tmp_path / "encoder")
+    clear, marked = Image.new("L", (200, 100)), Image.new("L", (200, 100))
+    marked.paste(255, (0, 0, 30, 100))
+    first, second = embed_images(str(tmp_path / "encoder"), [clear, marked])
+    assert first @ second < 0.9999
 
 
 def test_other_weights_with_the_same_sizes_and_dates_are_another_model(tiny):
