@@ -1,7 +1,7 @@
 """Groups questions that are not independent: by a column that the user names, or else by patient."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -19,15 +19,16 @@ _NOBODY = re.compile(r"|anon|anonym(?:ous|i[sz]ed)?|deidentified|removed|unknown
 """What stands in place of an id that is unknown or was removed."""
 
 
-def names_patient(heading: str) -> bool:
-    return bool(_PATIENT.fullmatch(plain(heading)))
+def patient_headings(headings: Iterable[str]) -> list[str]:
+    """Those that say who the patient is, with ids before names."""
+    found = {own: bool(match[1]) for own in headings if (match := _PATIENT.fullmatch(plain(own)))}
+    return sorted(found, key=found.__getitem__)
 
 
 def grouped(questions: Sequence[Question], column: str | None, setting: str = "dataset.cluster") -> list[Question]:
     """With the patients that a column names, and clustered by `column` or else by those."""
     headings = list(dict.fromkeys(heading for question in questions for heading in question.extra))
-    found = {own: bool(match[1]) for own in headings if (match := _PATIENT.fullmatch(plain(own)))}
-    filled = (own for own in sorted(found, key=found.__getitem__) if any(q.extra.get(own) for q in questions))
+    filled = (own for own in patient_headings(headings) if any(question.extra.get(own) for question in questions))
     if heading := next(filled, None):
         questions = _with_patients(questions, [question.extra.get(heading) for question in questions], column)
     if not column:

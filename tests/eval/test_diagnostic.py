@@ -207,9 +207,6 @@ def test_a_sheet_is_answered_and_diagnosed(provider, served):
 def test_the_manuals_study_with_readers_added_after_the_run(provider, served, capsys):
     pictures(*(f"{n}.png" for n in range(1, 5)))
     sheet = blocks("diagnostic.md", "csv")[0]
-    provider.reply = lambda request: (
-        None if "Radiology" in request.prompt else "B" if "grade" in request.question else "Yes"
-    )
     *runs, study = (shlex.split(line)[1:] for line in blocks("diagnostic.md", "bash")[0].splitlines())
     for text in ("\n".join(line.rsplit(",", 2)[0] for line in sheet.splitlines()), sheet):
         Path("labels.csv").write_text(text)

@@ -178,8 +178,9 @@ def test_unusable_rows_can_be_left_out_and_columns_previewed():
     for dataset in (labels(file, skip_unusable=True), load(file, skip_unusable=True)):
         assert [own.image for own in dataset.questions] == ["a.png", "c.png"] and dataset.left_out == {"unusable": 2}
         assert [number for number, _ in dataset.unusable] == [3, 4]
-    preview = columns_of(DatasetConfig(name="file", path=delimited([["Scan", "mass", "question"], *rows])))
-    assert (preview.columns, preview.findings) == ({"question": ["question"]}, ["mass"])
+    titled = delimited([["Studie", "", ""], [], ["Scan", "mass", "MRN"], *rows], delimiter=";")
+    preview = columns_of(DatasetConfig(name="labels", path=titled))
+    assert (preview.headings[0], preview.columns, preview.findings) == ("Scan", {"patient": ["MRN"]}, ["mass"])
 
 
 def test_a_mask_marks_the_first_image_and_is_not_shown_as_one():

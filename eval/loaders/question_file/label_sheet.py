@@ -13,7 +13,7 @@ from typing import Any
 from backends.errors import UserError
 from backends.limits import check_question
 from eval.command import nearest
-from eval.loaders.groups import names_patient
+from eval.loaders.groups import patient_headings
 from eval.loaders.question_file import exam_of
 from eval.loaders.question_file.ambiguities import check_images
 from eval.loaders.question_file.columns import Headings
@@ -72,7 +72,7 @@ def read_label_sheet(config: DatasetConfig) -> tuple[list[Question], Sheet]:
         raise UserError(f"{table.file} would give over {MAX_QUESTIONS:,} questions. Name fewer dataset.findings.")
     _check_labels(table, findings, config)
     wordings, (finder, find_all) = _wordings(findings, config, "".join(table.header).isupper()), _finder(table, config)
-    asked, has_patients = {finding.column for finding in findings}, any(map(names_patient, table.header))
+    asked, has_patients = {finding.column for finding in findings}, patient_headings(table.header)
 
     def read(row: Row) -> tuple[Row, dict[str, Any]]:
         extra = {heading: cell for heading, cell in row.extra.items() if heading not in asked}
@@ -173,7 +173,9 @@ def likely_findings(cells: Cells) -> list[str]:
     if (lists := _list_columns(cells)) and plain(lists[0]) in _LIST_HEADINGS:
         return lists[:1]
     named = (
-        own for own in cells if not (names_patient(own) or _ID.search(own) or _NO_FINDING_COLUMN.search(plain(own)))
+        own
+        for own in cells
+        if not (patient_headings([own]) or _ID.search(own) or _NO_FINDING_COLUMN.search(plain(own)))
     )
     return [heading for heading in named if plain(heading) not in NOTHING_FOUND and holds_labels(heading)] or lists[:1]
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from eval.loaders.groups import patient_headings
 from eval.loaders.question_file import question_headings
 from eval.loaders.question_file.label_sheet import label_headings, likely_findings
 from eval.loaders.question_file.nested import unfold
@@ -15,7 +16,7 @@ from eval.loaders.tables import read_table
 class Preview:
     headings: list[str]
     columns: dict[str, list[str]]
-    """The file's headings for each of our columns that it has."""
+    """The file's headings for each of our columns that it has, and under `patient` for the one that names patients."""
     findings: list[str]
 
 
@@ -33,4 +34,6 @@ def columns_of(config: DatasetConfig) -> Preview:
         for place, heading in enumerate(header)
         if heading and place not in layout.places
     }
+    if patients := [own for own in patient_headings(cells) if any(cells[own])]:
+        columns["patient"] = patients[:1]
     return Preview(list(filter(None, header)), columns, likely_findings(cells))
