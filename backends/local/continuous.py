@@ -26,6 +26,8 @@ from backends.local.memory import machine_bytes
 from backends.local.prefix_cache import PrefixCache, block_keys
 
 _TOKENS_PER_PASS = 600
+_LONGEST_READ = 2048
+"""A longer prompt takes several passes. In one, its attention mask would grow with the square of its length."""
 _CPU_STATE_BYTES, _CPU_STATE_SHARE = 3.6e9, 0.2
 """The most that all models together keep beside their weights in the machine's own memory."""
 _LEAST_STATE_BYTES, _STATE_BYTES_PER_CALL = 1.2e9, 56e6
@@ -53,6 +55,12 @@ class _Sequence:
     def written(self) -> int:
         return len(self.tokens) - len(self.prompt.tokens)
 
+    @property
+    def read_to(self) -> int:
+        """Where the next pass stops reading. Tokens that see one another are read together."""
+        end = min(len(self.tokens), self.entry.length + _LONGEST_READ)
+        return next((run.stop for run in self.prompt.mutual if end in run), end)
+
 
 class ContinuousBatcher(Batcher):
     def __init__(self, checkpoint: Checkpoint, batch_size: int) -> None:
@@ -67,7 +75,7 @@ class ContinuousBatcher(Batcher):
         if checkpoint.sees and is_faster_unfused(model.config.vision_config, model):
             model.config.vision_config._attn_implementation = UNFUSED
         self._cache = KVCache(checkpoint.text_config, self._dtype, self._device)
-        self._prefixes = PrefixCache(0)
+        self._prefixes = PrefixCache()
         self._embedder = Embedder(checkpoint)
         self._running: list[_Sequence] = []
         self._begun: dict[Job, _Sequence] = {}
@@ -195,10 +203,10 @@ class ContinuousBatcher(Batcher):
     def _forward(self) -> torch.Tensor:
         """Read every sequence's new tokens. Returns the logits after each."""
         running = self._running
-        feeds = [(sequence.entry, len(sequence.tokens) - sequence.entry.length) for sequence in running]
+        feeds = [(sequence.entry, sequence.read_to - sequence.entry.length) for sequence in running]
         mutual = {sequence.entry: sequence.prompt.mutual for sequence in running}
         hidden = self._layers(
-            **self._embedder.inputs([(own.prompt, own.tokens, own.entry.length) for own in running]),
+            **self._embedder.inputs([(own.prompt, own.tokens[: own.read_to], own.entry.length) for own in running]),
             use_cache=False,
             packing=Packing(feeds, self._dtype, self._device, mutual, self._unfused),
         ).last_hidden_state[0]
@@ -210,6 +218,8 @@ class ContinuousBatcher(Batcher):
 
     def _advance(self, logits: torch.Tensor) -> None:
         for sequence, row in zip(self._running, logits, strict=True):
+            if sequence.entry.length < len(sequence.tokens):
+                continue
             self._prefixes.keep(sequence.prefix_keys, sequence.entry)
             sequence.prefix_keys = []
             sequence.tokens += sequence.decoder.advance(row)

@@ -1,5 +1,6 @@
 """Turns calls into the decoder's input, running the vision tower once for each image."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -44,7 +45,7 @@ class EncodedPrompt:
 
 
 Feed = tuple[EncodedPrompt, list[int], int]
-"""A prompt, all tokens so far, and the index of the first that the decoder has not read."""
+"""A prompt, the tokens up to the last that is to be read, and the index of the first that the decoder has not read."""
 
 
 class Embedder:
@@ -87,11 +88,11 @@ class Embedder:
         rows: list[int] = []
         features = []
         for prompt, tokens, start in feeds:
-            if prompt.slots and start <= prompt.slots[-1]:
-                unread = [len(ids) + slot - start for slot in prompt.slots if slot >= start]
+            unread = slice(bisect_left(prompt.slots, start), bisect_left(prompt.slots, len(tokens)))
+            if slots := prompt.slots[unread]:
                 whole = [torch.stack([image.features, *image.deeper]) for image in prompt.images.values()]
-                features.append(torch.cat(whole, dim=1)[:, -len(unread) :])
-                rows += unread
+                features.append(torch.cat(whole, dim=1)[:, unread])
+                rows += [len(ids) + slot - start for slot in slots]
             ids += tokens[start:]
             positions += _on_three_axes(prompt, start, len(tokens)) if self._rope_index else range(start, len(tokens))
         for row in rows:

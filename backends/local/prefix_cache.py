@@ -26,9 +26,9 @@ def block_keys(tokens: list[int], images: dict[int, str]) -> list[bytes]:
 
 
 class PrefixCache:
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self) -> None:
         self._blocks: LRUCache[bytes, torch.Tensor] = LRUCache(math.inf, getsizeof=lambda block: block.nbytes)
-        self._max_bytes = max_bytes
+        self._max_bytes = 0
 
     @property
     def bytes_held(self) -> int:

@@ -63,7 +63,9 @@ def test_both_batchers_equal_generate(tiny, architecture, monkeypatch):
         batch.append(Call((Turn("user", "Is this\n like this?", (picture(0), picture(2)), (8, 18)),), 4))
     texts, confidences = zip(*(by_generate(plain.checkpoint, call) for call in batch), strict=True)
     assert len(set(confidences)) == len(batch)
-    for batcher in (narrow, plain, fast, fast):  # The last has prefixes and image features from its caches.
+    # The last has prefixes and image features from its caches. The first reads prompts in pieces that split images.
+    for batcher, longest_read in ((narrow, 11), (plain, 999), (fast, 999), (fast, 999)):
+        monkeypatch.setattr("backends.local.continuous._LONGEST_READ", longest_read)
         replies = at_once(batcher, batch)
         assert tuple(reply.text for reply in replies) == texts
         assert [reply.confidence for reply in replies] == pytest.approx(confidences, rel=1e-4)
