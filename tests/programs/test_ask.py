@@ -10,7 +10,7 @@ from PIL import Image
 
 from backends.errors import UserError
 from programs.build import load
-from tests.commands import call
+from tests.commands import call, make_questions, metrics, run
 from tests.programs.test_confidence import CLOSED, IMAGE, with_tokens
 from tests.scans import body, ct
 
@@ -68,3 +68,17 @@ def test_a_users_method_gets_the_survey_and_a_variant_rewords_it(provider, serve
     assert prediction.answer == "Yes" and [21, 25] in prediction.record["scan"]["slabs"]
     assert [step.stage for step in prediction.steps] == ["survey"] * 10 + ["look"] * 2
     assert "anything bright" in prediction.steps[0].prompt
+
+
+@pytest.mark.slow
+def test_a_run_sets_the_threshold_and_counts_abstentions(provider, served, capsys):
+    def reply(request):
+        number = int(request.question[-2]) if "number" in request.question else 1
+        return with_tokens(
+            "Liver" if number else "I cannot determine this from the image", {"Liver": 0.5 + number / 10}
+        )
+
+    provider.reply = reply
+    assert run(*served, *make_questions(4), "method=direct") and metrics()["n_abstained"] == 1
+    assert ask(served, "threshold=run", "out=answer.html") and Path("answer.html").exists()
+    assert "unsure (confidence 0.60, below the threshold of 0.70)" in capsys.readouterr().out
