@@ -16,6 +16,7 @@ from backends.limits import check_question
 from backends.prompting.message_images import Images, as_image, groups_in
 from backends.roles import MLLM, Models, model_for
 from backends.steps import Step, recording
+from eval.runs.recipe import UNCAPPED_TIMES
 from programs.confidence import Confidence, from_samples, stated_or_from_tokens
 from programs.custom.files import files_read
 from programs.follow_up import follow_up
@@ -107,7 +108,7 @@ class Method(dspy.Module):
         """Let the stages' `times` cover that many passes."""
         for stage in self.predictors():
             fewest, most = stage.times
-            stage.times = fewest * repeats, most and most * repeats
+            stage.times = fewest * repeats, (UNCAPPED_TIMES if most is None else most) * repeats
 
     def _loaded(self, source: Any) -> list[Scan]:
         # Nested lists of numbers are one image's pixels.

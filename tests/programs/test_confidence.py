@@ -118,6 +118,8 @@ def test_agreement_among_samples(provider, served, question, first, samples, con
 def test_samples_are_counted_ahead_and_make_another_run():
     plain, sampled = (recipe_of(compose(Config, ["method=direct", f"confidence={own}"])) for own in ("auto", "samples"))
     assert sampled.build().stages()["direct"].times == (6, 6) and sampled.depends and not plain.depends
+    own = recipe_of(compose(Config, ["confidence=samples"]), dspy.Predict("image, question -> answer"))
+    assert own.build().stages()["answer"].times == (6, 30)
 
 
 def test_a_methods_own_figure_is_marked_as_such(served):
