@@ -11,6 +11,7 @@ from backends.errors import CallFailed
 from backends.imaging.images import Scan
 from backends.roles import MLLM
 from backends.steps import recording, side_by_side
+from eval.grading.closed import verdicts
 from programs.stage import Stage
 from signatures.survey import SurveySlice, SurveyTile
 
@@ -58,7 +59,9 @@ def _score(stage: Stage, question: str, url: str) -> float | None:
         except CallFailed as failure:
             if failure.outcome not in _UNREAD:
                 raise
-            return None
+            # Some models keep to no layout, and say "There is no nodule."
+            said = verdicts(question, steps[-1].reply) if failure.outcome == "unreadable" else set()
+            return float(*said) if len(said) == 1 else None
     if (probability := steps[-1].probability) is None:
         return float(marked)
     return 0.5 * marked + 0.49 * probability

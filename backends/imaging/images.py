@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from PIL import Image
 
@@ -65,6 +65,15 @@ class Scan:
     def showing(self, urls: Sequence[str], details: Details, caption: str) -> "Scan":
         """Other pictures of the same image. `sha256` stays, so that it names the image whatever was asked."""
         return Scan(urls[0], self.details | details, tuple(urls[1:]), caption)
+
+
+class Effort(NamedTuple):
+    """What one question on an image takes."""
+
+    calls: tuple[int, int] = (0, 0)
+    """The survey's fewest and most."""
+    pictures: int = 1
+    """The most that the method gets."""
 
 
 class ScanSource(Protocol):

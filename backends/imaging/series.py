@@ -199,7 +199,7 @@ def _labelled(stacks: Sequence[list[Frame]]) -> Iterator[Series]:
     differing = [name for name in tags[0] if len({own[name] for own in tags}) > 1]
     for at, (stack, own) in enumerate(zip(stacks, tags, strict=True)):
         letter = chr(ord("a") + at % 26) * (at // 26 + 1) if len(stacks) > 1 else ""
-        yield Series(f"{stack[0].number}{letter}", stack, "".join(f", {name} {own[name]}" for name in differing[:1]))
+        yield Series(f"{stack[0].number}{letter}", stack, "".join(f", {name} {own[name]}" for name in differing))
 
 
 def _offset(header: pydicom.Dataset, tags: Tags, index: int) -> float:
@@ -215,7 +215,8 @@ def _offset(header: pydicom.Dataset, tags: Tags, index: int) -> float:
 def _frames_in(file: Path) -> list[Frame]:
     header = pydicom.dcmread(file, force=True, stop_before_pixels=True)
     if is_slide(header):  # Each level of its pyramid counts as one frame. The label and the photograph do not count.
-        level = replace(frame_of(file, header, 0), alike=(), contrast=(), position=(), orientation=(), ancillary=False)
+        shared: dict[str, Any] = {"alike": (), "contrast": ("",) * len(_CONTRAST), "position": (), "orientation": ()}
+        level = replace(frame_of(file, header, 0), ancillary=False, **shared)
         return [level] if "VOLUME" in header.ImageType else []
     if header.get("Rows") and header.get("Columns"):
         return [frame_of(file, header, index) for index in range(count_frames(header))]

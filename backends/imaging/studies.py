@@ -4,12 +4,12 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from PIL import Image
 
 from backends.imaging import formats, masks, selection
-from backends.imaging.images import Details, Scan, png_url, source_digest, which
+from backends.imaging.images import Details, Effort, Scan, png_url, source_digest, which
 from backends.imaging.slices import Slab, Slices
 from backends.imaging.slides import Slide, Tile
 from backends.imaging.sources import ImageSource, open_source, open_stored, reading, shown
@@ -28,23 +28,13 @@ def load_study(source: ImageSource, view: View, mask: str | None = None) -> Scan
             details["mask_sha256"] = source_digest(mask)
             return scan.showing(list(map(png_url, pictures)), details, text + masks.CAPTION)
         if isinstance(opened, Slide):
-            tiles = _tiles(source, opened, pictures[0])
-            return replace(scan, study=tiles)
+            return replace(scan, study=_tiles(source, opened, pictures[0]))
         if not (slabs := _slabs(opened)):
             return scan
         display = _display(opened)
         urls = ((slab, png_url(opened.picture(values, display))) for slab, values in opened.each(slabs))
         study = selection.Slabs(urls, {"window": display.name})
         return study.showing(slabs, scan, {}) if len(slabs) <= SHOWN else replace(scan, study=study)
-
-
-class Effort(NamedTuple):
-    """What one question on an image takes."""
-
-    calls: tuple[int, int] = (0, 0)
-    """The survey's fewest and most."""
-    pictures: int = 1
-    """The most that the method gets."""
 
 
 def effort(path: str, view: View, mask: str | None = None) -> Effort:

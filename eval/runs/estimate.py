@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from backends.budget import Budget
 from backends.errors import UserError
-from backends.imaging.studies import Effort, effort
+from backends.imaging.images import Effort
 from backends.prompting.adapter import PlainAdapter
 from backends.prompting.prompts import image_fields
 from backends.roles import MLLM, open_model, source_of
@@ -120,6 +120,8 @@ def _first_effort(plan: Plan) -> Effort:
 
 
 def _effort(plan: Plan, paths: Sequence[str], mask: str | None) -> Effort:
+    from backends.imaging.studies import effort
+
     fewest = most = pictures = 0
     for path, marks in zip_longest(paths, [mask]) if MLLM in plan.program.roles() else ():
         with suppress(UserError):  # Its questions fail by themselves, with the cause.

@@ -13,7 +13,6 @@ from cachetools import LRUCache, cached
 from backends.errors import CallFailed, StopRun, UserError
 from backends.imaging.images import Scan, ScanSource, View, source_digest
 from backends.imaging.memory_budget import MemoryBudget
-from backends.imaging.studies import load_study
 from backends.redaction import describe_error
 from backends.roles import MLLM, Models
 from backends.steps import Step, recording
@@ -28,6 +27,8 @@ _SCAN_CACHE_BYTES = 64 * 2**20
 
 def scan_loader(view: View) -> ScanSource:
     """A loader that decodes an image once for all its questions, and only two images at a time."""
+    from backends.imaging.studies import load_study  # A finished run does not wait for the readers.
+
     # Always the same two threads, since the allocator keeps for each thread what it once needed.
     decoding = ThreadPoolExecutor(2)
 
@@ -41,8 +42,7 @@ def scan_loader(view: View) -> ScanSource:
 
 def scans_of(question: Question, scans: ScanSource) -> list[Scan]:
     """Its mask belongs to its first image."""
-    first = scans(question.path, question.mask_path) if question.mask_path else scans(question.path)
-    return [first, *map(scans, question.more_paths)]
+    return [scans(question.path, question.mask_path), *(scans(path, None) for path in question.more_paths)]
 
 
 def answer_one(

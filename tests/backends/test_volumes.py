@@ -138,7 +138,7 @@ def test_two_passes_and_a_localiser_inside_a_series_are_never_mixed(first, secon
     series(head=-HEAD, prefix="A", **second)
     series(**first)
     series(orientation=SAGITTAL, head=HEAD[..., :1], prefix="L")
-    with pytest.raises(UserError, match="2a: CT, 12 slices; 2b: CT, 12 slices; 2c: CT, 1 slice"):
+    with pytest.raises(UserError, match="2a: CT, 12 slices[^;]*; 2b: CT, 12 slices[^;]*; 2c: CT, 1 slice"):
         load_scan("series")
     assert np.array_equal(shown("series", series="2a", slices=12)[0], DRAWN)
 

@@ -16,6 +16,8 @@ from tests.commands import answers, run, write_rows
 from tests.fakes import Failure
 from tests.scans import GREEN, LABEL, body, ct, glass, holds, nifti, series, slide
 
+pytestmark = pytest.mark.slow
+
 QUESTION = "Is there a nodule?"
 SEEN = "a bright spot"
 
@@ -42,7 +44,6 @@ def questions(*images, **columns):
     return ["dataset=file", "dataset.path=questions.csv"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["direct", "mccot"])
 def test_a_lesion_is_found_anywhere_in_300_slices_and_none_in_a_clean_series(provider, served, method):
     provider.reply = looks_for(255)
@@ -58,7 +59,6 @@ def test_a_lesion_is_found_anywhere_in_300_slices_and_none_in_a_clean_series(pro
     assert any("131-135, 136-140, 141-145" in request.prompt for request in provider.requests)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["direct", "mccot"])
 def test_a_patch_is_found_in_a_slide_and_its_label_is_never_sent(provider, served, method):
     provider.reply = looks_for(GREEN)
@@ -97,6 +97,13 @@ def test_a_reply_that_cannot_be_read_is_counted_and_its_slab_is_shown(provider, 
     provider.reply = lambda own: "Hmm." if "Yes" in sees(own) and len(own.images) == 1 else sees(own)
     record = load(*served, "method=direct")(ct(body(60, lesion=33)), QUESTION).record
     assert record["answer"].startswith("Yes") and record["scan"]["unread"] and not record["scan"]["marked"]
+
+
+def test_a_reply_in_plain_words_counts(provider, served):
+    sees = looks_for(255)
+    provider.reply = lambda request: "There is a nodule." if "Yes" in sees(request) else "There is no nodule."
+    scan = load(*served, "method=direct")(ct(body(60, lesion=33)), QUESTION).record["scan"]
+    assert (scan["marked"], scan["unread"]) == (3, 0) and 33 in scan["slices"]
 
 
 def test_slabs_whose_replies_cannot_be_read_do_not_count_as_looked_at(provider, served):
