@@ -16,7 +16,8 @@ from statsmodels.stats.multitest import multipletests
 from eval.runs.summary import dollars
 from programs.api import open_run
 from programs.benchmark.loopback import completion, filler
-from tests.commands import QUIET, ROOT, answers, call, run, write_rows
+from tests.commands import QUIET, ROOT, answers, call, mccot, run, write_rows
+from tests.fakes import Provider
 from tests.studies import paint, typeset
 
 pytestmark = pytest.mark.slow
@@ -90,11 +91,11 @@ def difference(scores, baseline):
     return 2 * stats.t.sf(abs(paired.mean()) / np.sqrt(variance), freedom)
 
 
-def test_from_a_new_method_to_its_typeset_table(study):
+def test_from_a_new_method_to_its_typeset_table_and_its_hand_over(study, monkeypatch):
     models = "model.name=hosted_vllm/small,hosted_vllm/large"
     sweep = ["--multirun", "dataset.path=chest.csv,brain.csv", "out=study"]
     assert run(*study, *sweep, "method=direct,mccot,mine.LookTwice", models, "repeat=0,1,2")
-    folders = sorted(Path("study").iterdir(), key=lambda folder: "-direct-" not in folder.name)
+    folders = sorted(Path("study").iterdir())
     choices = [
         "baseline=direct",
         "columns=exact,similarity,cost",
@@ -135,6 +136,8 @@ def test_from_a_new_method_to_its_typeset_table(study):
         p = {key: difference(scores, grid[key[0], "direct"]) for key, scores in grid.items() if key[1] != "direct"}
         found = [rows.loc[(dataset, model, METHODS[method]), "p"] for model, method in p]
         assert found == pytest.approx(multipletests(list(p.values()), method="holm")[1])
+    assert list(table.index[::3].get_level_values("Method")) == ["Direct"] * 2
+    assert all(len(own.split(" | ")) == (6 if key[0] == "mean" else 3) for key, own in rows["runs"].items())
     figure = Path("main.svg").read_text(encoding="utf-8")
     assert "Ours (small)" in figure and all(str(folder) in figure for folder in folders)
     assert set(open_run(next(own for own in folders if "LookTwice" in own.name)).frame()["changed"]) <= {True, False}
@@ -152,3 +155,21 @@ def test_from_a_new_method_to_its_typeset_table(study):
     if shutil.which("pdflatex"):
         log = typeset(r"See \ref{tab:main} and \ref{tab:main-differences}. \input{main}", times=2)
         assert "undefined" not in log and "Overfull" not in log
+
+    sent, theirs = next(Path("study").glob("chest-LookTwice-paper-large-*")), Provider()
+    shutil.copytree(sent, "colleague/received")
+    Path("colleague/data").mkdir()
+    for file in Path().glob("chest*"):
+        shutil.move(file, "colleague/data")
+    Path("mine.py").unlink()
+    del sys.modules["mine"]
+    monkeypatch.chdir("colleague")
+    try:
+        moved = "dataset.path=data/chest.csv", f"model.api_base={theirs.address}"
+        assert mccot("repeat", "received", *moved, "--trust") and len(theirs.requests) == 20
+    finally:
+        theirs.shutdown()
+        theirs.server_close()
+    assert mccot("compare", "received", "last", "out=again.json")
+    again = {row["metric"]: row for row in json.loads(Path("again.json").read_text())}
+    assert again["exact"]["delta"] == -open_run("received").metrics["exact"] and again["similarity"]["n_paired"] == 10

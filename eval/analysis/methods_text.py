@@ -79,8 +79,9 @@ def _data(group: Group, run: Run) -> Iterator[str]:
     counted = _listed(f"{n:,} {kind}" for kind, n in kinds.items())
     yield f"We evaluated {len(questions):,} questions from {source}: {counted}."
     if images:
-        grouped = f", in {len(set(group.clusters)):,} groups by {group.clustered_by}" * (group.clustered_by != "image")
-        yield f"They are about {images:,} images{grouped}."
+        yield f"Distinct images: {images:,}."
+    if group.clustered_by != "image":
+        yield f"Distinct groups by {group.clustered_by}: {len(set(group.clusters)):,}."
     if findings := Counter(filter(None, (question.finding for question in questions))):
         yield f"Each asks about one finding: {_listed(f'{name} ({n:,})' for name, n in findings.items())}."
         if chosen := {name: dataset[name] for name in ("uncertain", "blank") if dataset.get(name) is not None}:
@@ -167,6 +168,8 @@ def _scoring(group: Group, run: Run) -> Iterator[str]:
         how = _JUDGES.get(judge.get("kind"), "by the language model {}").format(_named(judge))
         yield f"Answers without options were graded from 1 to 4 against the reference, without the image, {how}."
         yield "Accuracy is 100 × (mean grade − 1) / 3."
+    for metric in filter(lambda own: own.source, group.metrics.values()):
+        yield f"The metric {metric.label} is the authors' own function."
     outcomes = count_outcomes(run.rows)
     counted = ", ".join(f"{outcomes[name]:,} {name}" for name in SHORTFALLS[:3])
     yield f"Of the answers, {counted} and {outcomes['unparsed']:,} could not be parsed. All of these count as wrong."
@@ -182,11 +185,8 @@ def _scoring(group: Group, run: Run) -> Iterator[str]:
             if estimate.limits and value is None:
                 yield f"{label} is between {estimate.limits[0]:.1f} and {estimate.limits[1]:.1f}, as some are unjudged."
             else:
-                yield (
-                    f"{label} was {value:.3g} ("
-                    + (f"{low:.3g} to {high:.3g}; " if low is not None else "")
-                    + f"n = {estimate.n:,})."
-                )
+                interval = "" if low is None else f"{low:.3g} to {high:.3g}; "
+                yield f"{label} was {value:.3g} ({interval}n = {estimate.n:,})."
 
 
 def _software(run: Run) -> Iterator[str]:

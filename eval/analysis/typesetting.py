@@ -77,7 +77,8 @@ def latex(*tables: Table) -> str:
         for start in range(0, max(len(table.rows), 1), _ROWS_ON_A_PAGE):
             lines += [
                 r"\begin{table}[htbp]",
-                r"\centering",
+                r"\centering\setlength{\tabcolsep}{4pt}",
+                *[r"\addtocounter{table}{-1}"] * bool(start),
                 rf"\caption{{{'Continued.' if start else _escaped(table.caption)}}}",
                 *[rf"\label{{{table.label}}}"] * (bool(table.label) and not start),
                 r"\smallskip",

@@ -69,6 +69,13 @@ def test_other_questions_and_other_judges_are_refused(provider):
         call("eval.compare", "a", "c")
 
 
+def test_one_judge_at_two_addresses_is_one_judge():
+    asked = questions(4)
+    for name, port in (("a", 8000), ("b", 8001)):
+        RunFolder(scored(name, asked, 2, grades={})).update(judge={"name": "j", "api_base": f"http://localhost:{port}"})
+    assert row_of("a", "b", metric="accuracy")["delta"] == 0
+
+
 def test_tables_escape_names_and_label_published_figures():
     runs = predicted("a", 3), predicted("b", 7)
     call("eval.score", "b.csv", "out=b", "name='50% <b>|x_y'", *QUIET)

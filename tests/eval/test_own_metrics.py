@@ -22,10 +22,13 @@ MINE = """
 def ratio(reference, answer):
     return len(answer) / len(reference)
 
-def surplus(pred, truth):
-    return len(pred) - len(truth)
+def surplus(answer, truth):
+    return len(answer) - len(truth)
 
 surplus.higher_is_better, surplus.label = False, "Extra letters"
+
+def same(pred, truth):
+    return pred == truth
 
 def fragile(answer, reference):
     return 1 / len(answer)
@@ -89,12 +92,29 @@ def test_rescoring_keeps_own_metrics_and_other_code_is_not_compared():
     assert call("eval.score", "b", "metrics=[]", UNTRACKED) and "ratio" not in metrics("b")
 
 
-def test_rescoring_never_imports_from_the_runs_folder():
+def test_an_own_metric_that_is_a_share_gets_the_interval_that_ours_get():
+    for name, preds in (("a", ["lung"] * 6), ("b", ["lung"] * 5 + ["liver"])):
+        predicted(name, preds, "metrics=[mine.same]")
+    rows = {row["metric"]: row for row in compare_runs(["a", "b"])}
+    for key in ("score_low", "score_high", "low", "high"):
+        assert 100 * rows["same"][key] == pytest.approx(rows["exact"][key])
+
+
+def test_a_run_that_lacks_an_own_metric_is_named_in_the_caption_and_can_get_it_as_last(capsys):
+    predicted("a", ["lung", "l"], "metrics=[mine.ratio]")
+    predicted("b", ["lung", "lu"])
+    assert call("eval.compare", "a", "b") and "1 of the runs were not scored with ratio" in capsys.readouterr().out
+    assert call("eval.score", "last", "metrics=[mine.ratio]", UNTRACKED) and metrics("b")["ratio"] == 0.75
+
+
+@pytest.mark.parametrize("target", ["a.mine.ratio", "os.rename", "gone.ratio"])
+def test_rescoring_runs_no_function_on_the_word_of_a_folder_alone(target):
     predicted("a", ["lung"], "metrics=[mine.ratio]")
     shutil.copy("mine.py", "a")
-    Path("a/run.json").write_text(Path("a/run.json").read_text().replace('"mine.ratio"', '"a.mine.ratio"'))
-    with pytest.raises(UserError, match="lies in the run's folder"):
+    Path("a/run.json").write_text(Path("a/run.json").read_text().replace("mine.ratio", target))
+    with pytest.raises(UserError, match="not run unasked"):
         call("eval.score", "a", UNTRACKED)
+    assert call("eval.score", "a", "metrics=[]", UNTRACKED)
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def test_the_methods_paragraph_comes_from_the_record_and_names_no_place(provider
     text = Path("methods.md").read_text(encoding="utf-8")
     for words in (
         "6 questions",
-        "3 images, in 1 groups by patient",
+        "Distinct images: 3. Distinct groups by patient: 1.",
         "seed 7",
         "hosted_vllm/model",
         "temperature 0.3",
