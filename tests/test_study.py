@@ -13,7 +13,6 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from eval.runs.summary import dollars
 from programs.api import open_run
 from programs.benchmark.loopback import completion, filler
 from tests.commands import QUIET, ROOT, answers, call, mccot, run, write_rows
@@ -49,7 +48,7 @@ def study(provider, workplace, monkeypatch):
     def reply(request):
         chance = 1 if "First look" in request.prompt and request.model == "small" else CHANCES[request.model]
         answer = "left lung" if draw.random() < chance else draw.choice(["liver", "lung"])
-        text = filler(request.opening + request.prompt)
+        text = re.sub(r"(?m)^(Anatomy|Pathology): .*", r"\1: not needed", filler(request.opening + request.prompt))
         text = re.sub(r"(?m)^Answer: .*", f"Answer: {answer}", text) if ": " in text else answer
         usage = {"prompt_tokens": 9_000, "completion_tokens": 1_000, "total_tokens": 10_000}
         return completion(text, "") | {"usage": usage, "model": request.model}
@@ -127,7 +126,7 @@ def test_from_a_new_method_to_its_typeset_table_and_its_hand_over(study, monkeyp
         if method != "direct":
             assert row["delta"] == pytest.approx(mean - summary.loc[(dataset, model, "direct"), "mean"])
     for (model, method), calls in stored.groupby(["model", "method"])["calls"].sum().items():
-        assert table.loc[(model, METHODS[method]), "Cost"] == dollars(calls / 300)
+        assert table.loc[(model, METHODS[method]), "Cost"] == rf"\${calls / 300:.2f}"
     for dataset, own in stored.groupby("dataset"):
         grid = {
             key: part.pivot(index="repeat", columns="id", values="exact").to_numpy()

@@ -25,7 +25,7 @@ _TAKEN = {
 
 
 class UserFunction:
-    """`module.name`. Of `offered`, it gets those that it names, and the first two in any case, in their order."""
+    """`module.name`. It gets those of `offered` that it names, and the answer and the reference under any names."""
 
     def __init__(self, target: str, offered: Sequence[str]) -> None:
         try:
@@ -36,21 +36,21 @@ class UserFunction:
                 f"The function {target} cannot be imported ({type(error).__name__}: {error}). For the function f in "
                 "the file mine.py of the working directory, write mine.f."
             ) from error
-        named = {name: name for name in offered if name in signature.parameters}
-        others = (name for name in signature.parameters if name not in offered)
-        self.takes = named | dict(zip(others, (name for name in offered[:2] if name not in named), strict=False))
-        """By parameter, what it is given."""
+        names, self._by_place = list(signature.parameters), ["answer", "reference"]
+        if set(self._by_place) <= set(names):
+            self._by_place = []
+        elif names[:1] == ["reference"] or names[1:2] == ["answer"]:
+            self._by_place.reverse()
+        self.named = [name for name in offered if name in names and name not in self._by_place]
         try:
-            signature.bind(**self.takes)
-            if not set(offered[:2]) <= set(self.takes.values()):
-                raise TypeError
+            signature.bind(*self._by_place, **dict.fromkeys(self.named))
         except TypeError:
             raise UserError(
                 f"{target} must take `answer` and `reference`, and may take: {', '.join(offered[2:])}."
             ) from None
 
     def __call__(self, **values: str) -> Any:
-        return self.function(**{parameter: values[name] for parameter, name in self.takes.items()})
+        return self.function(*map(values.get, self._by_place), **{name: values[name] for name in self.named})
 
     def source_hash(self, whole_file: bool = False) -> str | None:
         """None where there is no source to read."""

@@ -179,7 +179,7 @@ class FunctionJudge(Judge):
     def __init__(self, config: FunctionConfig) -> None:
         self._function = UserFunction(config.name, ("answer", "reference", "question", "rationale"))
         self._file = self._function.source_hash(whole_file=True)
-        self.reads_rationale = "rationale" in self._function.takes
+        self.reads_rationale = "rationale" in self._function.named
         self.identity = {"kind": "function", "name": config.name, "code": self._function.source_hash()}
 
     def key(self, case: Case) -> str:

@@ -27,7 +27,7 @@ def surplus(answer, truth):
 
 surplus.higher_is_better, surplus.label = False, "Extra letters"
 
-def same(pred, truth):
+def same(pred, truth, /):
     return pred == truth
 
 def fragile(answer, reference):

@@ -1,6 +1,7 @@
 """The rows, columns and names of a paper's tables, breakdowns, and the methods paragraph."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -22,24 +23,10 @@ def on_two_datasets(*identities, results=({}, {})):
     runs = []
     for at, identity in enumerate(identities):
         asked, name = questions(4, 4, f"set{at}", 10 * at), f"set{at}"
-        runs.append(
-            scored(
-                f"{name}-direct",
-                asked,
-                labels={"method": "direct", "dataset": name},
-                identity=identity | {"method": {}, "code": {}, "prompts": {}, "model": {}},
-            )
-        )
-        runs.append(
-            scored(
-                f"{name}-mine",
-                asked,
-                2,
-                labels={"method": "mine", "dataset": name},
-                identity=identity,
-                results=results[at],
-            )
-        )
+        shutil.rmtree(f"runs/{name}", ignore_errors=True)
+        direct = identity | {"method": {}, "code": {}, "prompts": {}, "model": {}}
+        for method, own in (("direct", {"identity": direct}), ("mine", {"identity": identity, "results": results[at]})):
+            runs.append(scored(f"runs/{name}/{method}", asked, labels={"method": method, "dataset": name}, **own))
     return {(row["label"], row["dataset"]) for row in compare_runs(runs)}
 
 
@@ -58,8 +45,6 @@ def test_an_edited_file_or_another_temperature_splits_a_row_and_a_window_or_a_po
     )
     files = [{0: {"files": {f"/{own}/prompt.txt": own}}} for own in "ab"]
     assert ("mine (version 2)", "set1") in on_two_datasets(plain, plain, results=files)
-    for folder in Path().glob("set?-*"):
-        (folder / "answers.jsonl").unlink()
     warm = {"model": {"api_base": "http://one/v1", "temperature": 0.7}}
     assert ("mine (model.temperature=0.7)", "set1") in on_two_datasets(plain, warm)
 
