@@ -1,13 +1,15 @@
 """Command: measure a judge against labelled answers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from backends.errors import StopRun, UserError
 from backends.prompting.answers import find_answer
 from eval.command import parser, run_command
-from eval.grading.judges import BEST_GRADE, Judge, open_judge
+from eval.grading.answer import Answer
+from eval.grading.judges import Judge, open_judge, rank
 from eval.preflight import announce
 from eval.questions import Question
 from eval.runs.summary import print_table
@@ -30,14 +32,13 @@ _LONGEST_SHORT_ANSWER = 5
 
 
 def regrade(judge: Judge, answered: Sequence[tuple[Question, str]]) -> list[int | None]:
-    """Each answer's best grade over its references."""
-    cases = [judge.cases(own.question, own.references, find_answer(answer), "") for own, answer in answered]
-    verdicts = list(judge.grade(list(dict.fromkeys(case for own in cases for case in own if case.answer))))
+    """Each answer's best grade over its references. A choice is graded by its text, as people grade it."""
+    cases = [judge.cases_of(Answer(replace(own, options={}), find_answer(answer))) for own, answer in answered]
+    verdicts = list(judge.grade(list(dict.fromkeys(case for own in cases for case in own))))
     if reason := next((verdict.stopped for verdict in verdicts if verdict.stopped), None):
         raise StopRun(reason)
     grades = {verdict.case: verdict.grade for verdict in verdicts}
-    found = [[grades.get(case, 1) for case in own] for own in cases]
-    return [max(filter(None, own), default=None) if all(own) or BEST_GRADE in own else None for own in found]
+    return [max(map(grades.get, own), key=rank, default=1) for own in cases]
 
 
 def print_labelled(judge: Judge, file: Path, columns: dict[str, str | None]) -> bool:

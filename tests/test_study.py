@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -43,9 +44,11 @@ def study(provider, workplace, monkeypatch):
                 for n in range(size)
             ],
         )
-    draw = random.Random(0)
+    asked = Counter()
 
     def reply(request):
+        asked[request.model, request.question] += 1
+        draw = random.Random(f"{request.model} {request.question} {asked[request.model, request.question]}")
         chance = 1 if "First look" in request.prompt and request.model == "small" else CHANCES[request.model]
         answer = "left lung" if draw.random() < chance else draw.choice(["liver", "lung"])
         text = re.sub(r"(?m)^(Anatomy|Pathology): .*", r"\1: not needed", filler(request.opening + request.prompt))
@@ -87,7 +90,10 @@ def difference(scores, baseline):
         added = max(0, (shifts.mean(axis=1) ** 2 - stats.sem(shifts, axis=1) ** 2).sum() / 6)
         freedom = min(freedom, (variance + added) ** 2 / (variance**2 / freedom + added**2 / 2))
         variance += added
-    return 2 * stats.t.sf(abs(paired.mean()) / np.sqrt(variance), freedom)
+    p = 2 * stats.t.sf(abs(paired.mean()) / np.sqrt(variance), freedom)
+    if len(paired) - max(Counter(paired.round(6)).values()) < 5:  # The Clopper-Pearson bound, for nearly equal values.
+        p = max(p, 2 * (100 / (100 + abs(paired.mean()))) ** len(paired))
+    return min(p, 1)
 
 
 def test_from_a_new_method_to_its_typeset_table_and_its_hand_over(study, monkeypatch):

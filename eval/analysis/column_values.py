@@ -10,8 +10,8 @@ _NUMBER = re.compile(
 )
 _TIME = re.compile(r"[ T]\d\d?:\d\d.*")
 _DATES = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y", "%d-%b-%y"),
-    *(f"{first}{year}" for first in ("%d.%m.", "%d/%m/", "%m/%d/", "%d-%m-", "%m-%d-") for year in ("%Y", "%y")),
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y"),
+    *("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
 )
 
 
@@ -31,11 +31,14 @@ def read_numbers(values: Collection[str]) -> dict[str, float]:
 
 
 def read_dates(values: Collection[str]) -> list[dict[str, pd.Timestamp]]:
-    """Each way of reading most of them as dates. There are two where the day or the month may come first."""
+    """Each way of reading most of them as dates. They differ where the day or the month may come first."""
     texts = pd.Series(
         {value: _TIME.sub("", value) for value in values if re.search(r"\d{8}|\d\W\w+\W+\d|\d, \d", value)}, dtype=str
     )
-    parsed = (pd.to_datetime(texts, format=form, errors="coerce").dropna() for form in _DATES)
-    readings = [own[own.dt.year.between(1900, 2100)].to_dict() for own in parsed]
+    readings: list[dict[str, pd.Timestamp]] = [{}, {}]
+    for reading, order in zip(readings, ("%d/%m/", "%m/%d/"), strict=True):
+        for form in (*_DATES, *(order.replace("/", mark) + year for mark in "/-" for year in ("%Y", "%y"))):
+            days = pd.to_datetime(texts, format=form, errors="coerce").dropna()
+            reading.update(days[days.dt.year.between(1900, 2100)].to_dict())
     most = max(map(len, readings))
     return [own for own in readings if len(own) == most > len(values) / 2]

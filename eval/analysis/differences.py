@@ -81,20 +81,23 @@ def differences(groups: Sequence[Group]) -> list[Comparison]:
                 least, most = entry.score.limits or (None, None)
                 spread = stdev(entry.score.repeats) if score is not None and len(entry.score.repeats) > 1 else None
                 rows.append(
-                    cast(
-                        Comparison,
-                        {
-                            "run": first.given if len(entry.runs) == 1 else first.label,
-                            **{"label": first.label, "method": first.method, "model": first.model},
-                            "dataset": dataset,
-                            "metric": metric,
-                            "n_scored": entry.score.n,
-                            **{"score": score, "score_low": low, "score_high": high},
-                            **{"score_sd": spread, "score_min": least, "score_max": most},
-                            **difference,
-                            **_together([usages[run] for run in entry.runs]),
-                            "zero_shot": first.zero_shot,
-                        },
+                    Comparison(
+                        run=first.given if len(entry.runs) == 1 else first.label,
+                        label=first.label,
+                        method=first.method,
+                        model=first.model,
+                        dataset=dataset,
+                        metric=metric,
+                        n_scored=entry.score.n,
+                        score=score,
+                        score_low=low,
+                        score_high=high,
+                        score_sd=spread,
+                        score_min=least,
+                        score_max=most,
+                        **difference,
+                        **_together([usages[run] for run in entry.runs]),
+                        zero_shot=first.zero_shot,
                     )
                 )
     return rows

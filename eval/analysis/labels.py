@@ -37,6 +37,9 @@ def name_runs(groups: Sequence[Sequence[Run]], *, paths: bool = True, models: bo
         for key, part in _differing(everyone, settings)
         if key.startswith(_OF_THE_PROGRAM) and not key.endswith(_LAST_RESORT)
     }
+    # A method that was given other options is not the published one, even if no other run shows that.
+    typed = ((run, word.partition("=")[0]) for run in everyone for word in run.folder.manifest.get("overrides", ()))
+    differing |= {_scoped(run, key.lstrip("+")) for run, key in typed if key.lstrip("+").startswith("method.")}
 
     def chosen(run: Run, key: str) -> str:
         if key == "cases" and not paths and _choice(run, key):
@@ -94,9 +97,13 @@ def _choice(run: Run, key: str) -> str:
 def _specialists(run: Run) -> list[str]:
     """How those on offer depart from the paper's."""
     method = run.identity.get("method", {})
-    offered = method.get("specialists") or dict(method.get("wraps") or {}).get("specialists") or _PAPER_SPECIALISTS
+    if not (offered := method.get("specialists") or dict(method.get("wraps") or {}).get("specialists")):
+        return []
     added = [f"with {name}" for name in offered if name not in _PAPER_SPECIALISTS]
-    return added + [f"without {name}" for name in _PAPER_SPECIALISTS if name not in offered]
+    typed = (run.folder.manifest["settings"].get(key) or [] for key in ("specialists", "add_specialists"))
+    files = {name for own in typed for name in ([own] if isinstance(own, str) else own)} - set(_PAPER_SPECIALISTS)
+    reworded = ["reworded specialists"] * (len(files) > len(added))
+    return added + reworded + [f"without {name}" for name in _PAPER_SPECIALISTS if name not in offered]
 
 
 def _scoped(run: Run, key: str) -> tuple[str, str]:

@@ -26,6 +26,10 @@ _CONFIDENCE = {
     "samples": "the agreement among sampled answers",
     "method": "the method",
 }
+_DIAGNOSTIC = (
+    "For each finding, sensitivity, specificity and predictive values have Korn and Graubard's intervals, and AUROC "
+    "has Newcombe's, widened to Obuchowski's variance. The figures that follow pool all findings."
+)
 _JUDGES = {
     "nli": "by rules on their words and then by entailment under {}",
     "yes_no": "by rules on their words and then by a yes or no from {}",
@@ -84,6 +88,8 @@ def _data(group: Group, run: Run) -> Iterator[str]:
         yield f"Distinct groups by {group.clustered_by}: {len(set(group.clusters)):,}."
     if findings := Counter(filter(None, (question.finding for question in questions))):
         yield f"Each asks about one finding: {_listed(f'{name} ({n:,})' for name, n in findings.items())}."
+        wordings = {question.finding: question.question for question in questions if question.finding}
+        yield "The questions read: " + " ".join(f'"{text}"' for text in wordings.values())
         if chosen := {name: dataset[name] for name in ("uncertain", "blank") if dataset.get(name) is not None}:
             yield f"Labels were read with {_values(chosen)}."
     if settings.get("limit"):
@@ -179,6 +185,8 @@ def _scoring(group: Group, run: Run) -> Iterator[str]:
         f"Intervals are 95% t intervals clustered by {group.clustered_by} (the CR2 variance, with Bell and McCaffrey's "
         "degrees of freedom), widened by the Clopper-Pearson bound where nearly all values are equal."
     )
+    if any(question.finding for question in group.questions):
+        yield _DIAGNOSTIC
     for name in group.leading:
         if estimate := group.estimate(run, name):
             (value, low, high), label = estimate.figures(), group.metrics[name].label

@@ -100,15 +100,19 @@ def _score_caption(
     unscaled = {
         layout.heading(groups, name) for group in groups for name in layout.shown(group) if group.metrics[name].source
     }
-    models, llms = {run.model for run in runs} - {""}, {run.labels["llm"] for run in runs if run.labels["llm"]}
+    models = {run.model for run in runs} - {""}
+    alike = {
+        "Model": models,
+        "LLM": {run.labels["llm"] for run in runs} - {None},
+        "Prompts": {run.labels["prompts"] for run in runs} - {None},
+        "Judge": {run.judge for run in runs if run.judge} or {"none"},
+    }
     cells = [cell for line in body for cell in line[1 + (len(models) > 1) :]]
     sentences = {
         layout.caption: True,
         "Scores are from 0 to 100" + f", apart from {', '.join(sorted(unscaled))}" * bool(unscaled) + ".": True,
         f"Questions: {sizes}.": True,
-        f"Model: {min(models, default='')}.": len(models) == 1,
-        f"LLM: {min(llms, default='')}.": len(llms) == 1,
-        f"Judge: {next(filter(None, (run.judge for run in runs)), 'none')}.": True,
+        **{f"{title}: {name}.": len(names) == 1 for title, names in alike.items() for name in names},
         f"Scoring rules: version {max(run.rules for run in runs)}.": True,
         "The best" + " of each model" * (len(models) > 1) + " is bold.": layout.label
         and any(isinstance(cell, Bold) for cell in cells),

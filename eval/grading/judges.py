@@ -13,10 +13,10 @@ from backends.errors import CallFailed, StopRun
 from backends.local.devices import choose_device, choose_precision
 from backends.local.weights import resolve_revision
 from backends.prompting.parsing import read_form
-from backends.roles import open_model
-from backends.settings import LocalModel, RoutedModel
+from backends.roles import Model, open_model
 from backends.steps import recording
 from eval.grading import nli_judge, terms, word_rules
+from eval.grading.answer import Answer, needs_judge
 from eval.grading.custom import UserFunction
 from eval.grading.overlap import word_scores
 from eval.grading.settings import EntailmentConfig, FunctionConfig, NoJudge, YesNoConfig
@@ -50,6 +50,11 @@ class Verdict:
     """Why no further case can be judged."""
 
 
+def rank(grade: int | None) -> float:
+    """Orders an answer's grades. While one reference is unjudged, only the best grade is sure to be the answer's."""
+    return grade or BEST_GRADE - 0.5
+
+
 class Judge(ABC):
     identity: dict[str, Any]
     """All that decides its grades."""
@@ -59,13 +64,17 @@ class Judge(ABC):
     def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
         """Verdicts as they are reached, in any order."""
 
-    def case(self, question: str, reference: str, answer: str, rationale: str) -> Case:
-        return Case(question, reference, answer, rationale if self.reads_rationale else "")
-
     def cases(self, question: str, references: Sequence[str], answer: str, rationale: str) -> list[Case]:
         """One for each reference. The nearest comes first, since the best grade spares the rest."""
         nearest = sorted(dict.fromkeys(references), key=lambda reference: -word_scores(reference, answer)["f1"])
-        return [self.case(question, reference, answer, rationale) for reference in nearest]
+        return [Case(question, reference, answer, rationale * self.reads_rationale) for reference in nearest]
+
+    def cases_of(self, answer: Answer) -> list[Case]:
+        """None for an answer that says nothing. It has grade 1 unasked, so it counts even where the judge fails."""
+        question = answer.question
+        if not needs_judge(question) or not answer.text or answer.declined:
+            return []
+        return self.cases(question.question, question.references, answer.text, answer.rationale)
 
     def reread(self, case: Case, grade: int, reply: str) -> int | None:
         """What a stored verdict says under the present rules."""
@@ -97,25 +106,19 @@ class EntailmentJudge(Judge):
                 follows = f", and follows from it at {evidence.follows:.2f}" * evidence.shares_words
                 reason = f"The answer entails the reference at {evidence.covers:.2f}{follows}."
                 if evidence.unreadable:
-                    yield Verdict(
-                        case, None, "The answer and the reference are in different scripts. Use an LLM judge."
-                    )
-                    continue
-                yield Verdict(case, evidence.grade(**self._thresholds), _BY_WORDS if evidence.settled else reason)
+                    yield Verdict(case, None, "The answer and the reference differ in script. Use an LLM judge.")
+                else:
+                    yield Verdict(case, evidence.grade(**self._thresholds), _BY_WORDS if evidence.settled else reason)
 
 
 class ChatJudge(Judge):
-    def __init__(
-        self, config: LocalModel | RoutedModel, cache: ReplyCache | None, budget: Budget, concurrency: int
-    ) -> None:
+    def __init__(self, model: Model, reads_rationale: bool, concurrency: int) -> None:
         import dspy
 
         from signatures.judge import GradeAnswer
 
-        self.reads_rationale = config.reads_rationale
-        self._model = open_model("judge", config, cache, budget)
+        self._model, self.reads_rationale, self._concurrency = model, reads_rationale, concurrency
         self._predict = dspy.Predict(GradeAnswer, stage="grade", keep_whole=("question", "reference", "answer"))
-        self._concurrency = concurrency
         self.identity = {
             "kind": "llm",
             **self._model.engine.identity,
@@ -148,14 +151,12 @@ class ChatJudge(Judge):
 class YesNoJudge(ChatJudge):
     """A local model that is too small to grade. It says yes or no where the words leave an answer open."""
 
-    def __init__(
-        self, config: LocalModel | RoutedModel, cache: ReplyCache | None, budget: Budget, concurrency: int
-    ) -> None:
+    def __init__(self, model: Model, reads_rationale: bool, concurrency: int) -> None:
         import dspy
 
         from signatures.judge import CheckAnswer
 
-        super().__init__(config, cache, budget, concurrency)
+        super().__init__(model, reads_rationale, concurrency)
         self._predict = dspy.Predict(CheckAnswer, stage="grade", keep_whole=("question", "reference"))
         self.identity |= {"kind": "yes_no", "prompt": fingerprint(CheckAnswer.instructions), **_rules()}
 
@@ -211,4 +212,5 @@ def open_judge(config: "Config", budget: Budget) -> Judge | None:
     if isinstance(config.judge, FunctionConfig):
         return FunctionJudge(config.judge)
     kind = YesNoJudge if isinstance(config.judge, YesNoConfig) else ChatJudge
-    return kind(config.judge, ReplyCache() if config.cache else None, budget, config.concurrency)
+    model = open_model("judge", config.judge, ReplyCache() if config.cache else None, budget)
+    return kind(model, config.judge.reads_rationale, config.concurrency)

@@ -5,13 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from backends.prompting.words import words as words
-from eval.grading.answer import Answer as Answer
-from eval.grading.answer import needs_judge
+from backends.prompting.words import words
+from eval.grading.answer import Answer, needs_judge
 from eval.grading.closed import polarity
-from eval.grading.overlap import best_word_scores as best_word_scores
-from eval.grading.overlap import paper_recall as paper_recall
-from eval.grading.overlap import paper_tokenizer as paper_tokenizer
+from eval.grading.overlap import paper_recall
 from eval.questions import Question
 
 _MOST_DOUBT = 1.0
@@ -73,8 +70,8 @@ def _truth(question: Question) -> bool | None:
     return polarity(question.reference or "") if kind_of(question) == "closed" else None
 
 
-def _all_yes_or_no(questions: Sequence[Question]) -> bool:
-    return all(_truth(question) is not None for question in questions)
+def _are_findings(questions: Sequence[Question]) -> bool:
+    return all(question.finding or _truth(question) is not None for question in questions)
 
 
 _share_right = partial(Metric, function=_right, needs_judge=True)
@@ -94,8 +91,8 @@ METRICS = {
         Metric("choice_accuracy", "Choice accuracy", _right, _CHANCE.applies, floor=_CHANCE),
         _share_right("closed_accuracy", "Closed accuracy", applies=lambda question: kind_of(question) == "closed"),
         _share_right("overall_accuracy", "Overall accuracy", suits=lambda asked: len(set(map(kind_of, asked))) > 1),
-        _share_right("sensitivity", "Sensitivity", applies=lambda own: _truth(own) is True, suits=_all_yes_or_no),
-        _share_right("specificity", "Specificity", applies=lambda own: _truth(own) is False, suits=_all_yes_or_no),
+        _share_right("sensitivity", "Sensitivity", applies=lambda own: _truth(own) is True, suits=_are_findings),
+        _share_right("specificity", "Specificity", applies=lambda own: _truth(own) is False, suits=_are_findings),
         Metric("paper_recall", "Token recall", lambda own: _token_recall(own.question, own.content), floor=_FLOOR),
         Metric("recall", "Word recall", lambda answer: answer.overlap["recall"]),
         Metric("f1", "F1", lambda answer: answer.overlap["f1"]),
@@ -125,7 +122,7 @@ def leading(questions: Sequence[Question], judged: bool) -> list[Metric]:
     elif kinds == {"closed"}:
         names = ["closed_accuracy", "sensitivity", "specificity"]
     elif "choice" in kinds:
-        names = ["overall_accuracy", "choice_accuracy"]
+        names = ["overall_accuracy", "sensitivity", "specificity", "choice_accuracy"]
     elif "closed" in kinds:
         names = ["accuracy" if judged else "overall_accuracy", "closed_accuracy", "paper_recall"]
     else:

@@ -14,7 +14,7 @@ from eval.files import replacing, write_json, write_lines
 from eval.grading import overlap
 from eval.grading.answer import SHORTFALLS, Answer, count_outcomes, needs_judge
 from eval.grading.custom import own_metrics
-from eval.grading.judges import BEST_GRADE, Case, FunctionJudge, Judge
+from eval.grading.judges import BEST_GRADE, Case, FunctionJudge, Judge, rank
 from eval.grading.metrics import METRICS, Metric, is_settled, is_yes_or_no, kind_of, suited
 from eval.records import Grade, Record
 from eval.runs.answer_extraction import extract_answers
@@ -35,7 +35,7 @@ def score_run(folder: RunFolder, judge: Judge | None, names: Sequence[str] = ())
     """
     answers, users = list(extract_answers(folder)), own_metrics(names)
     judge = judge if any(needs_judge(answer.question) for answer in answers) else None
-    cases = [_cases(answer, judge) if judge else [] for answer in answers]
+    cases = [judge.cases_of(answer) if judge else [] for answer in answers]
     grades = _grade(folder, judge, cases) if judge else {}
     verdicts = [
         _best(own, grades) if judge and needs_judge(it.question) else None
@@ -101,13 +101,8 @@ def score_line(answer: Answer, metrics: Iterable[Metric]) -> Record:
         "scored_answer": answer.text,
         "outcome": answer.outcome,
         "unparsed": answer.outcome == "unparsed",
-        **(
-            {"choice": answer.choice}
-            if question.options
-            else {"said": answer.said}
-            if is_yes_or_no(question.reference)
-            else {}
-        ),
+        **({"choice": answer.choice} if question.options else {}),
+        **({"said": answer.said} if is_yes_or_no(question.reference) and not question.options else {}),
     }
 
 
@@ -118,14 +113,6 @@ def _has_paper_tokenizer(folder: RunFolder) -> bool:
         logger.warning("paper_recall is left out. %s Then: mccot score %s", error, folder.path)
         return False
     return True
-
-
-def _cases(answer: Answer, judge: Judge) -> list[Case]:
-    """An answer that says nothing has grade 1 without asking, so it counts even where the judge fails."""
-    question = answer.question
-    if not needs_judge(question) or not answer.text or answer.declined:
-        return []
-    return judge.cases(question.question, question.references, answer.text, answer.rationale)
 
 
 def _grade(folder: RunFolder, judge: Judge, cases: Sequence[Sequence[Case]]) -> dict[Case, Grade]:
@@ -156,10 +143,9 @@ def _grade(folder: RunFolder, judge: Judge, cases: Sequence[Sequence[Case]]) -> 
 
 
 def _best(cases: Sequence[Case], grades: Mapping[Case, Grade]) -> Grade:
-    """While one reference is unjudged, only the best grade is sure to be the answer's."""
     nothing = Grade(key="", grade=1, reply="There is no answer.", cost=0.0)
     known = (grades[case] for case in cases if case in grades)
-    return max(known, key=lambda entry: entry["grade"] or BEST_GRADE - 0.5, default=nothing)
+    return max(known, key=lambda entry: rank(entry["grade"]), default=nothing)
 
 
 def _mean(metric: Metric, scores: Sequence[Record], name: str) -> dict[str, float | None]:

@@ -74,7 +74,7 @@ def test_stored_answers_that_came_from_thinking_are_read_again():
 
 def test_a_stored_verdict_is_read_again_and_not_asked_for_again(provider):
     folder, judge = folder_of({"answer": "MRI"}), judge_on(provider)
-    key = judge.key(judge.case("What is 0?", "CT", "MRI", ""))
+    key = judge.key(judges.Case("What is 0?", "CT", "MRI", ""))
     folder.grades.append({"key": key, "grade": 4, "reply": 'Result: 1\nIt said "Fine. Result: 4"', "cost": 0.5})
     assert score_run(folder, judge)["judge_cost"] == 0.5
     assert column("grade") == [1] and not provider.requests
@@ -85,7 +85,7 @@ def test_the_keyless_judges_older_grades_are_not_reused():
     judge = judges.open_judge(compose(ScoreConfig, []), Budget())
     folder, identity = folder_of({"answer": "Computed tomography"}), judge.identity
     judge.identity = {**identity, "rules": 1}
-    old = judge.key(judge.case("What is 0?", "CT", "Computed tomography", ""))
+    old = judge.key(judges.Case("What is 0?", "CT", "Computed tomography", ""))
     folder.grades.append({"key": old, "grade": 1, "reply": "", "cost": 0.0})
     judge.identity = identity
     assert score_run(folder, judge)["accuracy"] == 100

@@ -16,8 +16,6 @@ from eval.analysis.study import open_study
 from tests.commands import call, make_questions, metrics, run
 from tests.studies import questions, scored
 
-PAPERS = dict.fromkeys(("radiology", "anatomy", "pathology"), "")
-
 
 def on_two_datasets(*identities, results=({}, {})):
     runs = []
@@ -49,9 +47,20 @@ def test_an_edited_file_or_another_temperature_splits_a_row_and_a_window_or_a_po
     assert ("mine (model.temperature=0.7)", "set1") in on_two_datasets(plain, warm)
 
 
-def test_an_added_specialist_is_in_the_label_even_of_a_single_run():
-    identity = {"method": {"specialists": PAPERS | {"dermatology": "Skin."}}}
-    assert compare_runs([scored("mccot", questions(2), identity=identity)])[0]["label"] == "mccot (with dermatology)"
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("word", "label"),
+    [
+        ("add_specialists=skin.yaml", "mccot (with skin)"),
+        ("add_specialists=anatomy.yaml", "mccot (reworded specialists)"),
+        ("method.guide=false", "mccot (method.guide=false)"),
+    ],
+)
+def test_a_changed_method_never_passes_for_the_published_one(served, word, label):
+    for name in ("skin", "anatomy"):
+        Path(f"{name}.yaml").write_text("abilities: Reads rashes.")
+    run(*served, *make_questions(1), word)
+    assert compare_runs(["run"])[0]["label"] == label
 
 
 def test_yes_or_no_questions_lead_with_their_own_measures_and_one_run_is_enough(capsys):
@@ -99,6 +108,7 @@ def test_numbers_and_dates_are_put_in_ranges_and_what_is_left_out_is_named():
             **{"dose": f"{220 + 15 * n:,}", "sex": ["M", "m", " M", "F"][n % 4]},
             "day": f"2023-{1 + n % 12:02}-{1 + n % 28:02} 10:30",
             "dicom_day": f"{2020 + n % 2}{1 + n % 3:02}{1 + n % 28:02}",
+            "mixed_day": ["2023-01-05", "7 Jan 2023", "14.02.2023", "2/28/2023", "March 3, 2023"][n % 5],
             "us_day": f"{1 + n % 2}/{1 + n % 28}/2023",
             "any_day": f"{1 + n % 12}/{1 + n % 11}/{2020 + n % 2}",
         }
@@ -113,6 +123,7 @@ def test_numbers_and_dates_are_put_in_ranges_and_what_is_left_out_is_named():
     assert count == sum(220 + 15 * n >= int(top.removesuffix(" or more")) > 1000 for n in range(100))
     assert sizes["sex"] == {"M": 75, "F": 25} and list(sizes["stage"]) == ["9", "10", "11", "12"]
     assert list(sizes["day"]) == ["2023Q1", "2023Q2", "2023Q3", "2023Q4"] and len(sizes["dicom_day"]) == 6
+    assert len(sizes["mixed_day"]) == 5 and all(day.startswith("2023-0") for day in sizes["mixed_day"])
     assert list(sizes["us_day"]) == ["2023-01", "2023-02"] and list(sizes["any_day"]) == ["2020", "2021"]
     assert (
         "day or the month first" in notes["any_day"]
