@@ -151,10 +151,7 @@ def print_next_steps(folder: RunFolder, judged: bool) -> None:
     if not metrics["n_scored"]:
         print("The questions have no references, so they are answered and not scored.")
     print(f"Run folder:  {folder.path}\nRead it:     mccot report {path}")
-    if (
-        metrics.keys() & {"sensitivity", "specificity"}
-        or folder.manifest["settings"]["choices"].get("dataset") == "labels"
-    ):
+    if metrics.keys() & {"sensitivity", "specificity"} or any(own.get("finding") for own in folder.results()):
         print(f"By finding:  mccot diagnostic {path}")
     print(f"Export it:   mccot export {path} out=answers.xlsx\n{NOTICE}")
 
