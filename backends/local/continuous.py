@@ -28,7 +28,7 @@ from backends.local.prefix_cache import PrefixCache, block_keys
 _TOKENS_PER_PASS = 600
 _LONGEST_READ = 2048
 """A longer prompt takes several passes. In one, its attention mask would grow with the square of its length."""
-_CPU_STATE_BYTES, _CPU_STATE_SHARE = 3.6e9, 0.2
+_CPU_STATE_BYTES, _CPU_STATE_SHARE = 3e9, 0.2
 """The most that all models together keep beside their weights in the machine's own memory."""
 _LEAST_STATE_BYTES, _STATE_BYTES_PER_CALL = 1.2e9, 56e6
 """A few calls gain little from a large cache, so there it grows with the calls that have waited at once."""
