@@ -152,6 +152,7 @@ def test_prompts_are_never_compiled_on_the_split_that_is_reported():
         load_dataset(DatasetConfig(name="pmc_vqa", split="paper", path="."))
 
 
+@pytest.mark.slow
 def test_a_run_sends_the_options_and_a_shuffled_one_has_its_own_folder(provider, served):
     omnimedvqa(packed=True, count=8)
     provider.reply = lambda request: "The answer is B"

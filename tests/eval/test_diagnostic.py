@@ -151,7 +151,8 @@ def test_classes_get_a_confusion_matrix_and_a_kappa(ordered):
     assert [found["a", f"confusion: hot > {own}"]["value"] for own in (*classes, "(unanswered)")] == [1, 0, 2, 1]
 
 
-def test_open_questions_and_imported_probabilities():
+@pytest.mark.slow
+def test_open_questions_and_imported_probabilities(caplog):
     results = {n: {"confidence": 1 - n / 20, "confidence_from": "samples"} for n in range(12)}
     found = diagnose(studies.scored("a", studies.questions(), 5, results=results))
     assert found["a", "accuracy_surest_half"]["value"] == pytest.approx(5 / 6) and ("a", "auroc") not in found
@@ -162,6 +163,9 @@ def test_open_questions_and_imported_probabilities():
     write_rows("p.csv", rows)
     assert call("eval.score", "p.csv", "out=b", "judge=none", "tracking.enabled=false")
     assert diagnose("b")["b", "auroc"]["value"] == pytest.approx(roc_auc_score(TRUTH, scores(0)))
+    write_rows("p.csv", [{**row, "probability": "85%"} for row in rows])
+    assert call("eval.score", "p.csv", "out=c", "judge=none", "tracking.enabled=false")
+    assert diagnose("c")["c", "auroc"]["value"] is None and "'85%' is not from 0 to 1" in caplog.text
 
 
 def test_unjudged_answers_leave_no_accuracy_and_no_curve():

@@ -95,6 +95,7 @@ def test_answers_that_only_look_unclear():
     )
 
 
+@pytest.mark.slow
 @given(st.lists(st.text("ab ,;.'\"\\é1", min_size=1, max_size=8).map(lambda text: f"x{text}x"), min_size=2, max_size=6))
 def test_any_texts_survive_any_spelling(texts):
     for cell in (texts, json.dumps(texts), repr(texts), str(np.array(texts, dtype=object)), "|".join(texts)):
@@ -168,6 +169,7 @@ def test_predictions_have_the_same_columns():
         read_predictions(Path(as_json([{"question": "Which?", "truth": "x", "pred": "x"}])))
 
 
+@pytest.mark.slow
 def test_the_optimisers_parts_share_no_patient_and_no_pixels():
     for number in range(12):
         Path(f"{number}.png").write_bytes(picture(number))

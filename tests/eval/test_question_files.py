@@ -152,12 +152,14 @@ def test_a_file_over_the_size_limit_is_refused_unread():
         read_questions(Path("q.csv"))
 
 
+@pytest.mark.slow
 def test_the_official_vqa_rad_spreadsheet(data):
     (file,) = (data / "vqa-rad").glob("*.xlsx")
     questions = read_questions(file, images=str(data / "vqa-rad"))
     assert (len(questions), sum(not question.closed for question in questions)) == (2248, 949)
 
 
+@pytest.mark.slow
 def test_without_references_questions_are_answered_and_not_scored(provider, served):
     delimited([row[:3] for row in (HEADER, *ROWS)])
     assert run(*served, *provider.plays("judge"), "dataset=file", "dataset.path=q.csv")
@@ -165,6 +167,7 @@ def test_without_references_questions_are_answered_and_not_scored(provider, serv
     assert (metrics()["f1"], metrics()["accuracy"], metrics()["n_unjudged"]) == (None, None, 0)
 
 
+@pytest.mark.slow
 def test_no_exported_cell_is_a_formula(provider, served):
     replies = {f"00{number}": reply for number, reply in enumerate(["=1+1", "+cmd", "-2+3", "@SUM(A1)", "#N/A"])}
     provider.reply = lambda request: next(reply for id_, reply in replies.items() if f"Case {id_}?" in request.prompt)

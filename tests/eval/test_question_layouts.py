@@ -135,6 +135,7 @@ def test_a_conversation_gives_a_question_for_each_turn(columns):
         assert seen(file, columns=columns) == [(id_, *own) for id_, own in zip(("7-1", "7-2", "8"), ASKED, strict=True)]
 
 
+@pytest.mark.slow
 def test_no_reply_of_a_conversation_reaches_the_model(provider, served):
     assert run(
         *served,

@@ -31,6 +31,7 @@ def repeated(value, times):
     return pyarrow.DictionaryArray.from_arrays([0] * times, [value])
 
 
+@pytest.mark.slow
 def test_a_small_parquet_file_that_stands_for_gigabytes(monkeypatch):
     monkeypatch.setattr("eval.loaders.tables.parquet._BATCH_BYTES", 2**22)
     image = np.random.default_rng(0).bytes(200_000)
@@ -47,6 +48,7 @@ def test_a_small_parquet_file_that_stands_for_gigabytes(monkeypatch):
 ROW = '{"image": "a.png", "question": "Q"}'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content"),
     [("q.jsonl", f"{ROW}\n" * 50_000), ("q.json", f"[{','.join([ROW] * 50_000)}]"), ("q.csv", "a.png,Q\n" * 200_000)],
@@ -70,6 +72,7 @@ def test_no_cell_is_of_any_length(column):
     assert len(str(error.value)) < 500
 
 
+@pytest.mark.slow
 def test_reading_a_csv_takes_linear_time():
     def seconds(count):
         rows = [["image", "question"], *(["a.png", f'Is the "mass" {number} large?' * 5] for number in range(count))]

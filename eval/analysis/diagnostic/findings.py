@@ -1,5 +1,6 @@
 """A study's questions by finding, with what each run and each human reader said of them."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,11 +23,14 @@ from eval.loaders.question_file.label_values import (
     YES,
     in_order,
     label_text,
+    meaning,
     meanings,
     named_findings,
 )
 from eval.loaders.tables.cells import plain, shortened
 from eval.questions import Question
+
+logger = logging.getLogger(__name__)
 
 Texts = NDArray[np.object_]
 Subgroups = dict[str, set[str]]
@@ -125,9 +129,7 @@ def confidences_of(run: Run) -> tuple[str | None, Numbers, Numbers]:
 
     Those from any but the run's commonest source are left out, so that no figure mixes two.
     """
-    rows: list[Mapping[str, Any]] = list(run.rows)
-    if run.folder.manifest["imported"]:
-        rows = [_from_columns(row) for row in rows]
+    rows: Sequence[Mapping[str, Any]] = _from_columns(run) if run.folder.manifest["imported"] else run.rows
     sources = [row.get("confidence_from") or "method" for row in rows]
     counts = Counter(own for own, row in zip(sources, rows, strict=True) if row.get("confidence"))
     source = max(counts, key=counts.__getitem__, default=None)
@@ -219,17 +221,23 @@ def _of_reader(reader: str, finding: Finding, names: list[str]) -> Rater | None:
     return Rater(reader, reader, np.array(said, object), np.array(outcomes, object), unknown, unknown)
 
 
-def _from_columns(row: Mapping[str, Any]) -> Mapping[str, Any]:
+def _from_columns(run: Run) -> list[dict[str, Any]]:
     """A file of predictions may have the columns `probability` and `confidence`."""
-    cells = {plain(heading): cell for heading, cell in row.get("extra", {}).items()}
-    found = {name: _number(cells[name]) for name in ("probability", "confidence") if cells.get(name)}
-    if wrong := [name for name, value in found.items() if not 0 <= value <= 1]:
-        raise UserError(
-            f"The {wrong[0]} of question {row['id']} is {shortened(cells[wrong[0]])!r}, and not from 0 to 1."
-        )
-    if "probability" in found and row.get("said"):
-        found.setdefault("confidence", found["probability"] if row["said"] == YES else 1 - found["probability"])
-    return {**found, "confidence_from": "file"} if found else row
+    rows: Sequence[Mapping[str, Any]] = run.rows
+    found: list[dict[str, Any]] = [{"confidence_from": "file"} for _ in rows]
+    for name in ("probability", "confidence"):
+        cells = [next((cell for own, cell in row.get("extra", {}).items() if plain(own) == name), "") for row in rows]
+        if wrong := [cell for cell in cells if meaning(cell) != BLANK and not 0 <= _number(cell) <= 1]:
+            logger.warning(
+                "The column %s of %s is not used: %r is not from 0 to 1.", name, run.given, shortened(wrong[0])
+            )
+            continue
+        for own, row, value in zip(found, rows, map(_number, cells), strict=True):
+            if not np.isnan(value):
+                own[name] = value
+                if name == "probability" and row.get("said"):
+                    own["confidence"] = value if row["said"] == YES else 1 - value
+    return found
 
 
 def _number(cell: str) -> float:

@@ -17,8 +17,6 @@ from eval.runs.power import patients_needed
 
 Figures = Iterator[tuple[str, Figure]]
 
-BINS = 10
-
 
 class Row(TypedDict):
     """docs/diagnostic.md explains the keys."""
@@ -80,7 +78,7 @@ def measure(
 
 def calibration(confidence: Numbers, right: Flags) -> tuple[Numbers, Numbers, Numbers]:
     """The mean confidence, the accuracy and the number of answers in each tenth of confidence that has any."""
-    bins = np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], confidence)
+    bins = np.searchsorted(np.arange(1, 10) / 10, confidence)
     counts, sure, hits = (np.bincount(bins, own) for own in (np.ones(len(bins)), confidence, right))
     return sure[counts > 0] / counts[counts > 0], hits[counts > 0] / counts[counts > 0], counts[counts > 0]
 

@@ -29,13 +29,12 @@ Shown = dict[int, Found]
 FindAll = Callable[[str], list[Found]]
 FindMask = Callable[[str], Found]
 
-MAX_REFERENCE_CHARACTERS = MAX_CONTEXT_CHARACTERS
 MAX_CELL_CHARACTERS = 1_000_000
 _CONVERSATION = re.compile(r"""\[\s*\{\s*["'](?:from|role)["']""", re.IGNORECASE)
 
 
 def read_question_file(config: FileConfig, group: str = "dataset.") -> tuple[list[Question], Sheet]:
-    table = Sheet(config, question_headings(config), group)
+    table = Sheet(config, Headings(("image", "question"), config.columns), group)
     # VQA-Med keeps its images in a folder beside the file, and names them by id.
     folder = Path(config.images).expanduser() if config.images else table.file.parent if table.headless else None
     finder = ImageFinder(table.file.parent, folder, group)
@@ -43,10 +42,6 @@ def read_question_file(config: FileConfig, group: str = "dataset.") -> tuple[lis
     check_answers(table, questions)
     check_images(table, questions, finder)
     return questions, table
-
-
-def question_headings(config: FileConfig) -> Headings:
-    return Headings(("image", "question"), config.columns)
 
 
 def read_predictions(
@@ -150,7 +145,7 @@ def _check_cells(row: Row) -> None:
         raise UserError("The question is a conversation that is cut short or damaged.")
     check_question(row.cells["question"])
     for name, cell in (*row.cells.items(), *row.several.get("alternatives", {}).items(), *row.extra.items()):
-        limit = MAX_REFERENCE_CHARACTERS if name in ("answer", "alternatives", "options") else MAX_CELL_CHARACTERS
+        limit = MAX_CONTEXT_CHARACTERS if name in ("answer", "alternatives", "options") else MAX_CELL_CHARACTERS
         if len(cell) > limit and name not in ("image", "mask"):
             name = "reference" if name == "answer" else f"column {name}"
             raise UserError(f"The {name} has {len(cell):,} characters, over the limit of {limit:,}. Shorten it.")

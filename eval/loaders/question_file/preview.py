@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eval.loaders.groups import patient_headings
-from eval.loaders.question_file import question_headings
+from eval.loaders.question_file.columns import Headings
 from eval.loaders.question_file.label_sheet import label_headings, likely_findings
 from eval.loaders.question_file.nested import unfold
 from eval.loaders.settings import DatasetConfig
@@ -22,7 +22,7 @@ class Preview:
 
 def columns_of(config: DatasetConfig) -> Preview:
     """A file that lacks a column is no error here."""
-    headings = label_headings(config) if config.name == "labels" else question_headings(config)
+    headings = label_headings(config) if config.name == "labels" else Headings(("image", "question"), config.columns)
     file = Path(str(config.path)).expanduser()
     table, _ = unfold(read_table(file, headings.score, config.sheet, config.encoding), headings)
     header, layout = table.header, headings.layout(table.header)
