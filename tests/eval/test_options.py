@@ -184,7 +184,7 @@ def test_the_optimisers_parts_share_no_patient_and_no_pixels():
         for joined in ("Q0 Q1 Q2 Q3 copy", "Q4 Q5 Q6 Q7 pair", "Q8 Q9", "Q10 Q11"):
             assert len({name in first for name in joined.split()}) == 1
         assert learn and choose and len(learn + choose) == 14
-    assert learn[0].inputs().options == {"A": "x", "B": "y"} and "answer" not in learn[0].inputs()
+    assert learn[0].inputs()["options"] == {"A": "x", "B": "y"} and "answer" not in learn[0].inputs()
 
 
 def orders(texts, question="Which?"):

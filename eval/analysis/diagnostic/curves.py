@@ -79,8 +79,8 @@ def _save(panels: Sequence[Panel], target: Any, suffix: str) -> None:
             axes = figure.add_subplot(lines, columns, number, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
             panel.draw(axes)
             named = [own for own in axes.lines if own.get_gid()]
-            place = {"loc": "upper left", "bbox_to_anchor": (0, -0.17)}
-            axes.legend(named, [own.get_label() for own in named], frameon=False, fontsize=7.5, **place)
+            labels = [str(own.get_label()) for own in named]
+            axes.legend(named, labels, loc="upper left", bbox_to_anchor=(0, -0.17), frameon=False, fontsize=7.5)
         figure.savefig(target, format=suffix[1:], dpi=300, metadata=UNDATED.get(suffix))
 
 

@@ -12,7 +12,7 @@ from eval.analysis.diagnostic.estimates import Figure, Flags, auroc, auroc_diffe
 from eval.analysis.diagnostic.findings import UNANSWERED, Finding, Rater, Subgroups
 from eval.analysis.diagnostic.thresholds import Thresholds, half_cut
 from eval.analysis.kappa import weighted_kappa
-from eval.analysis.stats import Numbers, holm
+from eval.analysis.stats import Numbers, Places, holm
 from eval.runs.power import patients_needed
 
 Figures = Iterator[tuple[str, Figure]]
@@ -62,7 +62,7 @@ def measure(
                         low=figure.low,
                         high=figure.high,
                         n=figure.n,
-                        against=other and other.name,
+                        against=other.name if other else None,
                         p=figure.p,
                         p_uncorrected=figure.p,
                     )
@@ -76,10 +76,10 @@ def measure(
     return rows
 
 
-def calibration(confidence: Numbers, right: Flags) -> tuple[Numbers, Numbers, Numbers]:
+def calibration(confidence: Numbers, right: Flags) -> tuple[Numbers, Numbers, Places]:
     """The mean confidence, the accuracy and the number of answers in each tenth of confidence that has any."""
     bins = np.searchsorted(np.arange(1, 10) / 10, confidence)
-    counts, sure, hits = (np.bincount(bins, own) for own in (np.ones(len(bins)), confidence, right))
+    counts, sure, hits = np.bincount(bins), np.bincount(bins, confidence), np.bincount(bins, right)
     return sure[counts > 0] / counts[counts > 0], hits[counts > 0] / counts[counts > 0], counts[counts > 0]
 
 

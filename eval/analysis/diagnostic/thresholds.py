@@ -21,7 +21,7 @@ _PROGRAM = ("method", "prompts", "model", "llm")
 
 @dataclass(frozen=True)
 class Thresholds:
-    confidence: float | None
+    confidence: float
     """Below it, an answer is "unsure"."""
     probability: dict[str, float] = field(default_factory=dict)
     """By finding: from it up, the finding is called present."""
@@ -32,7 +32,7 @@ class Thresholds:
     def unsure(self, result: Mapping[str, Any]) -> str | None:
         """What to show in place of this answer, if it is not sure enough."""
         confidence, source = result.get("confidence"), result.get("confidence_from") or "method"
-        if confidence is None or self.confidence is None:
+        if confidence is None:
             return "unsure (the answer has no confidence; try confidence=samples)"
         if self.source not in (None, source):
             return f"unsure (its confidence is from {source}, and the threshold was chosen on {self.source})"
@@ -85,7 +85,7 @@ def choose(
     source, findings = confidences_of(apart)[0], findings_of(Group("", [apart]))
     if not source:
         raise UserError(f"{pilot.given} has no confidences. Run it with confidence=samples.")
-    if not any(finding.raters[0].counted.any() for finding in findings):
+    if all(np.isnan(finding.raters[0].confidence[finding.raters[0].counted]).all() for finding in findings):
         raise UserError(f"{pilot.given} needs references, and a grade for each answer that takes one.")
     if tested and (other := confidences_of(tested)[0]) != source:
         raise UserError(
@@ -122,10 +122,10 @@ def accuracy_by_share(confidence: Numbers, right: Flags) -> tuple[Numbers, Numbe
     return -cuts, kept / len(confidence), np.cumsum(np.bincount(places, right[known])) / kept
 
 
-def half_cut(confidence: Numbers) -> float | None:
+def half_cut(confidence: Numbers) -> float:
     """The highest confidence that at least half of all questions reach. Equal confidences are never parted."""
     known = np.sort(confidence[~np.isnan(confidence)])[::-1]
-    return float(known[: (len(confidence) + 1) // 2][-1]) if len(known) else None
+    return float(known[: (len(confidence) + 1) // 2][-1])
 
 
 def _probability_cut(finding: Finding, sensitivity: float | None) -> float | None:
