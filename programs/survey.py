@@ -41,7 +41,8 @@ class Survey(dspy.Module):
         score = partial(_score, self.tiles if "tiles" in scan.details else self.slices, question)
 
         def look(urls: Iterable[str]) -> list[float | None]:
-            left, scores = iter(urls), []
+            left = iter(urls)
+            scores: list[float | None] = []
             while True:
                 with _BATCHES:
                     if not (batch := list(islice(left, _AT_ONCE))):

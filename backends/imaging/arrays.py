@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -29,7 +30,7 @@ def open_nifti(file: Path, packed: bool, view: View) -> Iterator[Volume]:
         stream.seek(0)
         if head[344:347] != b"n+1" and head[4:7] != b"n+2":
             raise ValueError("it is compressed, and is not NIfTI. Unpack it")
-        image = (nibabel.Nifti2Image if head[4:7] == b"n+2" else nibabel.Nifti1Image).from_stream(stream)
+        image: Any = (nibabel.Nifti2Image if head[4:7] == b"n+2" else nibabel.Nifti1Image).from_stream(stream)
         columns, rows, count, *further = *image.shape, 1, 1
         check_voxels(columns, rows, count, *further)
         volumes = math.prod(further)
@@ -50,7 +51,7 @@ def open_itk(file: Path, view: View) -> Volume:
     reader.SetFileName(str(file))
     try:
         reader.ReadImageInformation()
-        columns, rows, count, *further = *reader.GetSize(), 1, 1
+        columns, rows, count, *further = [*reader.GetSize(), 1, 1]
         check_voxels(columns, rows, count, *further, channels := reader.GetNumberOfComponents())
         depth = SimpleITK.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
         if math.prod(reader.GetSize()) * channels * depth > MAX_IMAGE_BYTES:
@@ -90,7 +91,7 @@ def open_array(load: Callable[[], Pixels], view: View) -> Volume:
     number = view.chosen_volume(volumes := math.prod(further))
 
     def read(index: int) -> Pixels:
-        at = (*np.unravel_index(number - 1, further or [1])[: len(further)], index)
+        at: Any = (*np.unravel_index(number - 1, further or [1])[: len(further)], index)
         values = _plain(np.array(load()[:, :, index] if slices_last else load()[at]))
         return rasters.from_array(values) if colour else values
 

@@ -47,7 +47,8 @@ def open_raster(file: Path, head: bytes, view: View) -> Iterator[Volume]:
 def open_tiff(file: Path, view: View) -> Iterator[Volume]:
     # Given a path, Pillow maps an uncompressed TIFF into memory, and then scrambles one that is rotated.
     with tifffile.TiffFile(file) as tiff, file.open("rb") as stream:
-        pages: list[Any] = [page for page in tiff.pages if not (page.index and page.keyframe.is_reduced)]
+        pages: list[Any] = list(tiff.pages)
+        pages = [page for page in pages if not (page.index and page.keyframe.is_reduced)]
         sizes = {axis: size for axis, size in tiff.series[0].sizes.items() if axis not in ("height", "width", "sample")}
         stacks = np.arange(len(pages))[None]
         has_channels_or_times = len(sizes) > 1 and math.prod(sizes.values()) == len(pages)
@@ -104,11 +105,12 @@ def as_stack(count: int, read: Callable[[int], Pixels], view: View, kind: Kind) 
     frame = view.chosen(count)[0] if view.frame else 1
     first = read(frame - 1)
     is_picture = first.dtype == np.uint8
+    rows, columns = first.shape[:2]
     volume = Volume(
-        (count, *first.shape[:2]), read, kind, display=AS_STORED if is_picture else None, is_picture=is_picture
+        (count, rows, columns), read, kind, display=AS_STORED if is_picture else None, is_picture=is_picture
     )
     if count == 1 or view.one_frame:
-        volume.shape, volume.read = (1, *first.shape[:2]), lambda _: first
+        volume.shape, volume.read = (1, rows, columns), lambda _: first
         volume.kind, volume.details = "image", {"frame": frame, "frames": count}
     return volume
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -300,7 +301,7 @@ def _stacks(frames: Sequence[Frame]) -> list[list[Frame]]:
     stacks: list[list[Frame]] = []
     for own in sorted(passes, key=lambda own: own[0].acquisition):
         if stack := next((stack for stack in stacks if not _overlap(stack, own)), None):
-            stack[:] = sorted(stack + own, key=lambda frame: frame.place)
+            stack[:] = sorted(stack + own, key=attrgetter("place"))
         else:
             stacks.append(own)
     return stacks
