@@ -14,9 +14,9 @@ from backends.errors import UserError
 from backends.imaging.images import ImageSource, Scan, View
 from backends.limits import check_question
 from backends.prompting.message_images import Images, as_image, groups_in
+from backends.prompting.sampling import UNCAPPED_TIMES
 from backends.roles import MLLM, Models, model_for
 from backends.steps import Step, recording
-from eval.runs.recipe import UNCAPPED_TIMES
 from programs.confidence import Confidence, from_samples, stated_or_from_tokens
 from programs.custom.files import files_read
 from programs.follow_up import follow_up

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from backends.errors import UserError
-from eval.command import CONF
 from programs.yaml_files import read_mapping
 
 PAPER_SPECIALISTS = ("radiology", "anatomy", "pathology")
+_SHIPPED = Path(__file__).parent.parent / "conf" / "specialist"
 _TAKEN_NAMES = {"image", "question", "caption", "specialists", "patient_history", "rationale", "config", "signature"}
 
 
@@ -16,7 +16,7 @@ def load_specialists(sources: Iterable[str] = PAPER_SPECIALISTS) -> dict[str, st
     """Abilities by name. A source is a shipped specialist, a YAML file, or a folder of such files."""
     specialists: dict[str, str] = {}
     for source in sources:
-        path = CONF / "specialist" / f"{source}.yaml" if source in PAPER_SPECIALISTS else Path(source).expanduser()
+        path = _SHIPPED / f"{source}.yaml" if source in PAPER_SPECIALISTS else Path(source).expanduser()
         files = (
             sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml"))
             if path.is_dir()

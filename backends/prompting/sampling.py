@@ -10,6 +10,8 @@ import dspy
 
 SAMPLING_TEMPERATURE = 0.7
 """For a method that needs samples from a greedy model."""
+UNCAPPED_TIMES = 5
+"""The most calls that an estimate assumes of a stage with no cap, for each sample of its method."""
 
 
 def sample(number: int, temperature: float | None = None) -> AbstractContextManager[None]:

@@ -6,9 +6,6 @@ from typing import Any, Protocol
 
 from eval.runs.overlap import TunedOn
 
-UNCAPPED_TIMES = 5
-"""The most calls that an estimate assumes of a stage with no cap, in one pass of its method."""
-
 
 class Program(Protocol):
     def __call__(self, image: Any, question: str, context: str = "") -> Any: ...

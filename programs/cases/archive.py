@@ -97,7 +97,7 @@ class Archive:
 
         content = [(case.digest, case.question, case.image, case.related) for case in self.cases]
         key = _digest(repr([content, self.view, self.image_encoder, self.text_encoder, tried, count, image_weight]))
-        neighbours = json.loads(stored_or_computed("neighbours", {key: None}, search, 1)[key])
+        neighbours = json.loads(stored_or_computed("nearest cases", {key: None}, search, 1)[key])
         trials = [
             (Vote.of([(self.cases[own].answer, near) for own, near in found]), self.cases[case].answer)
             for case, found in zip(tried, neighbours, strict=True)
@@ -125,7 +125,7 @@ class Archive:
 
     def _indexed(self, image_weight: float) -> Index:
         by_content = {case.digest: case for case in self.cases}
-        kind = json.dumps(["hashes, sketches and vector", asdict(self.image_encoder), asdict(self.view)])
+        kind = json.dumps(["hashes, sketches and whole image", asdict(self.image_encoder), asdict(self.view)])
         stored = stored_or_computed(kind, by_content, self._encode_cases, _IMAGES_A_BATCH, "Encoding solved cases")
         hashes, drawn, vectors = zip(*(stored[digest].split(b"\n", 2) for digest in by_content), strict=True)
         self._sketches = Sketches(b" ".join(drawn).decode().split())
@@ -165,7 +165,8 @@ class Archive:
 
             return embed_images(self.image_encoder.name, list(map(_picture, batch)))
 
-        return _vectors(self.image_encoder, urls, encode, _IMAGES_A_BATCH)
+        # Earlier releases stored vectors of the centre alone, under the encoder's name.
+        return _vectors(asdict(self.image_encoder) | {"whole": True}, urls, encode, _IMAGES_A_BATCH)
 
     def _text_vectors(self, texts: Sequence[str]) -> Vector:
         def encode(batch: Sequence[str]) -> Vector:
@@ -173,7 +174,7 @@ class Archive:
 
             return embed_texts(self.text_encoder.name, batch)
 
-        return _vectors(self.text_encoder, texts, encode, _TEXTS_A_BATCH)
+        return _vectors(asdict(self.text_encoder), texts, encode, _TEXTS_A_BATCH)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -182,9 +183,11 @@ class Archive:
         return Archive, (self.cases, self.view, self.image_encoder, self.text_encoder)
 
 
-def _vectors(encoder: Encoder, inputs: Sequence[str], encode: Callable[[Sequence[str]], Vector], batch: int) -> Vector:
+def _vectors(
+    encoder: dict[str, Any], inputs: Sequence[str], encode: Callable[[Sequence[str]], Vector], batch: int
+) -> Vector:
     keys = list(map(_digest, inputs))
-    kind, by_key = json.dumps(asdict(encoder)), dict(zip(keys, inputs, strict=True))
+    kind, by_key = json.dumps(encoder), dict(zip(keys, inputs, strict=True))
     # Questions on one image arrive together, and would each encode it.
     with _encoding:
         found = stored_or_computed(kind, by_key, lambda part: [vector.tobytes() for vector in encode(part)], batch)
