@@ -90,19 +90,19 @@ def _time_arms(config: BenchConfig, words: list[str], scratch: Path) -> dict[str
         changes: dict[str, Any] = {f"{name}.max_in_flight": 1 for name in plan.sources if name not in local}
         for name in local:
             changes |= {f"{name}.batching": batching, f"{name}.batch_size": size}
-        return _in_own_process(config.changed({"concurrency": concurrency, "gguf": [], **changes}), limit)
+        return _in_own_process(config.changed({"concurrency": concurrency, **changes}), limit)
 
     arms = {"product": time_command(config, plan, words, scratch) if config.whole else _in_own_process(config, None)}
     if config.bare:
         requests, server.recorded = server.recorded or [], None
         arms["bare"] = time_bare_calls(requests, server.address, config.concurrency, scratch)
-    alike = arms["product"]
-    if config.gguf and config.gguf_limit:
-        alike = arms["product, fewer"] = _in_own_process(config, config.gguf_limit)
-    for folder in config.gguf:
-        peer = time_server(config, Path(folder).expanduser().resolve(), alike["made"], alike["questions"])
-        name = Path(folder).name if len({Path(own).name for own in config.gguf}) == len(config.gguf) else folder
-        arms[f"llama-server {name}"] = peer | {"ratio": peer["seconds"] / alike["seconds"]}
+    if config.gguf:
+        ours = arms["product, same work"] = _in_own_process(config, config.gguf_limit, True)
+        calls = ours.pop("made")
+        for folder in config.gguf:
+            peer = time_server(config, Path(folder).expanduser().resolve(), calls, ours["questions"])
+            name = Path(folder).name if len({Path(own).name for own in config.gguf}) == len(config.gguf) else folder
+            arms[f"llama-server {name}"] = peer | {"ratio": peer["seconds"] / ours["seconds"]}
     if config.padded:
         everyone = config.padded_limit or config.repeat_to or len(plan.dataset.questions)
         tried = {size: batched(everyone, "staged", size, config.padded_limit) for size in config.padded}
@@ -111,17 +111,14 @@ def _time_arms(config: BenchConfig, words: list[str], scratch: Path) -> dict[str
         arms["padded"] = tried[best] | {"batch_size": best, "by_batch_size": speeds}
     if config.baseline_limit:
         arms["sequential"] = batched(1, "plain", 1, config.baseline_limit)
-    for arm in arms.values():
-        if made := arm.pop("made", None):
-            arm["input_tokens"] = sum(own.input_tokens for own in made)
     return arms
 
 
-def _in_own_process(config: BenchConfig, limit: int | None) -> dict[str, Any]:
+def _in_own_process(config: BenchConfig, limit: int | None, beside_server: bool = False) -> dict[str, Any]:
     from programs.benchmark.timing import time_arm
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(time_arm, config, limit).result()
+        return pool.submit(time_arm, config, limit, beside_server).result()
 
 
 def report(arms: dict[str, dict[str, Any]], out: str | None) -> None:

@@ -93,7 +93,7 @@ def _send(client: httpx.Client, made: MadeCall, slot: int) -> int:
     if abs(seen - made.input_tokens) > _TEMPLATE_TOKENS:
         raise UserError(
             f"llama-server read {seen} tokens where the product read {made.input_tokens}, so the timing would mislead. "
-            "Both need the same checkpoint, and as many tiles for an image."
+            "Both need the same checkpoint, and `views` must say how many the server makes of an image."
         )
     return seen
 

@@ -15,6 +15,7 @@ class BenchConfig(RunConfig, frozen=True):
     gguf: list[str]
     gguf_limit: Count | None
     llama_server: Text
+    views: Count
     slots: Count
     whole: Switch
     bare: Switch

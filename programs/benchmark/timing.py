@@ -34,8 +34,11 @@ class MadeCall:
     """Those of the reply, without a form's dictated labels."""
 
 
-def time_arm(config: BenchConfig, limit: int | None) -> dict[str, Any]:
-    """Answer into a run folder as `programs.run` does. Loading the models and one warm-up call are not timed."""
+def time_arm(config: BenchConfig, limit: int | None, beside_server: bool = False) -> dict[str, Any]:
+    """Answer into a run folder as `programs.run` does. Loading the models and one warm-up call are not timed.
+
+    `beside_server` shows images as often as llama-server sees them, and returns the calls as `made`.
+    """
     with tempfile.TemporaryDirectory() as folder:
         plan, budget = Plan(config.changed({"out": folder}), recipe_of(config)), config.budget()
         questions = sample(questions_of(plan, config.repeat_to), limit, config.seed)
@@ -45,7 +48,7 @@ def time_arm(config: BenchConfig, limit: int | None) -> dict[str, Any]:
         for engine in engines:
             engine.reply(Call((Turn("user", "Hello."),), 2))
         local = [engine.load().checkpoint.model for engine in engines if isinstance(engine, LocalEngine)]
-        made = _record_calls(models, config) if config.gguf else []
+        made = _record_calls(models, config) if beside_server else []
         operations = _count_operations(local)
         plan.folder.begin({}, settings=config.resolved, question_ids=[question.id for question in questions])
         started = time.perf_counter()
@@ -59,7 +62,7 @@ def time_arm(config: BenchConfig, limit: int | None) -> dict[str, Any]:
             figures["peak_gpu_memory_gb"] = torch.cuda.max_memory_allocated() / 1e9
         machine = _matrix_throughput(local[0].device, local[0].dtype)
         figures |= {"machine_gflops": machine, "matrix_share": operations[0] / seconds / 1e9 / machine}
-    return figures | {"made": made}
+    return figures | ({"made": made, "input_tokens": sum(own.input_tokens for own in made)} if made else {})
 
 
 def _record_calls(models: Models, config: BenchConfig) -> list[MadeCall]:
@@ -69,7 +72,7 @@ def _record_calls(models: Models, config: BenchConfig) -> list[MadeCall]:
         generate, tokenizer = engine.generate, engine.load().checkpoint.tokenizer
 
         def recorded(call: Call) -> Reply:
-            reply: Reply = generate(call)
+            reply: Reply = generate(replace(call, turns=tuple(_with_views(turn, config.views) for turn in call.turns)))
             values = [((reply.values or {}).get(slot.name), slot.lead) for slot in call.form]
             texts = [" ".join(own) if isinstance(own, list) else own.removeprefix(lead) for own, lead in values if own]
             chosen = len(tokenizer.tokenize("".join(texts))) if call.form else reply.output_tokens
@@ -81,6 +84,12 @@ def _record_calls(models: Models, config: BenchConfig) -> list[MadeCall]:
     for setting, engine in {source_of(role, config): own.engine for role, own in models.by_role.items()}.items():
         record(setting, engine)
     return made
+
+
+def _with_views(turn: Turn, views: int) -> Turn:
+    """Base64 ignores line breaks. They give each copy its own digest, so that the model encodes each."""
+    pictures = tuple(replace(own, data=own.data + "\n" * copy) for own in turn.pictures for copy in range(views))
+    return replace(turn, pictures=pictures, places=tuple(place for place in turn.places for _ in range(views)))
 
 
 def questions_of(plan: Plan, repeat_to: int | None) -> list[Question]:

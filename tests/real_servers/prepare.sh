@@ -27,8 +27,8 @@ convert() { # CHECKPOINT TYPE NAME [--mmproj]
   mkdir -p "$(dirname "$file")"
   weights=$("$python" -c "from backends.local.weights import model_folder; print(model_folder('HuggingFaceTB/$1'))")
   PYTHONPATH=$folder/extra "$python" "$source/convert_hf_to_gguf.py" "$weights" --outtype "$2" ${4:-} --outfile "$folder/part.gguf"
-  if [ -n "${4:-}" ]; then # One tile for an image, as model=smolvlm has it, where there would be 17.
-    "$python" "$source/gguf-py/gguf/scripts/gguf_set_metadata.py" --force "$folder/part.gguf" clip.vision.preproc_image_size 0
+  if [ -n "${4:-}" ]; then # One tile and an overview of an image, where there would be 16 tiles.
+    "$python" "$source/gguf-py/gguf/scripts/gguf_set_metadata.py" --force "$folder/part.gguf" clip.vision.preproc_image_size 512
   fi
   mv "$folder/part.gguf" "$file"
 }

@@ -164,6 +164,6 @@ def test_the_benchmark_gives_llama_server_the_products_prompts_and_image_tokens(
     peer = [f"gguf=[{GGUF / 'q8_0'}]", f"llama_server={LLAMA_SERVER} --offline --threads 1", "slots=2"]
     assert call("programs.bench", *tiny_models, *peer, "limit=1", "baseline_limit=0", "out=bench.json")
     figures = json.loads(Path("bench.json").read_text())
-    ours, theirs = figures["product"], figures["llama-server q8_0"]
+    ours, theirs = figures["product, same work"], figures["llama-server q8_0"]
     assert theirs["input_tokens"] == pytest.approx(ours["input_tokens"], rel=0.02) and theirs["peak_memory_gb"] > 0.3
     assert theirs["ratio"] == pytest.approx(ours["questions_per_minute"] / theirs["questions_per_minute"])
