@@ -31,7 +31,7 @@ def open_nifti(file: Path, packed: bool, view: View) -> Iterator[Volume]:
         if head[344:347] != b"n+1" and head[4:7] != b"n+2":
             raise ValueError("it is compressed, and is not NIfTI. Unpack it")
         image: Any = (nibabel.Nifti2Image if head[4:7] == b"n+2" else nibabel.Nifti1Image).from_stream(stream)
-        columns, rows, count, *further = *image.shape, 1, 1
+        columns, rows, count, *further = image.shape + (1, 1)
         check_voxels(columns, rows, count, *further)
         volumes = math.prod(further)
         number, data = view.chosen_volume(volumes), image.dataobj.reshape((columns, rows, count, volumes))
@@ -51,7 +51,7 @@ def open_itk(file: Path, view: View) -> Volume:
     reader.SetFileName(str(file))
     try:
         reader.ReadImageInformation()
-        columns, rows, count, *further = [*reader.GetSize(), 1, 1]
+        columns, rows, count, *further = reader.GetSize() + (1, 1)
         check_voxels(columns, rows, count, *further, channels := reader.GetNumberOfComponents())
         depth = SimpleITK.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
         if math.prod(reader.GetSize()) * channels * depth > MAX_IMAGE_BYTES:
