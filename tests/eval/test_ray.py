@@ -132,6 +132,8 @@ def test_ray_gives_the_same_answers_and_survives_a_killed_worker(provider, serve
 
 @pytest.mark.slow
 def test_a_laptop_drives_a_cluster_whose_gpus_come_later():
-    code, output = finish(start("tests.ray_cluster", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_worker_niceness="0"))
+    # With gRPC's fork handlers, the server that Ray starts for a client can die before it runs.
+    environment = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0", "GRPC_ENABLE_FORK_SUPPORT": "0"}
+    code, output = finish(start("tests.ray_cluster", **environment))
     assert code == 0, output
     assert not Path("contacts.log").exists()
