@@ -22,7 +22,7 @@ _MARGINS = tuple(np.linspace(0, 0.18, 10))
 _WEIGHTS = np.hypot(*np.indices((_FREQUENCIES, _FREQUENCIES), np.float32)) ** 1.5
 """All chests have the same outline, so finer detail must count for more."""
 _LEAST_COSINE = 0.93
-"""On SLAKE's validation images, copies reach 0.95. Only neighbouring slices of one scan pass 0.87."""
+"""On SLAKE's validation images, copies reach 0.95. Of other images, only four pairs pass 0.87."""
 _LEAST_DETAIL = 0.08
 """The share of an image that must not be flat. Plainer drawings look alike without being copies."""
 _CANDIDATES, _COARSE = 64, 6

@@ -14,7 +14,7 @@ from backends.prompting.answers import find_answer
 from backends.prompting.words import words
 from eval.grading.answer import Answer, needs_judge
 from eval.grading.custom import metric_named
-from eval.grading.judges import BEST_GRADE, Case, Judge
+from eval.grading.judges import BEST_GRADE, Case, Judge, rank
 from eval.grading.metrics import Metric, leading
 from eval.questions import Question
 from optimize.examples import each
@@ -114,15 +114,14 @@ class Objective:
         return self._graded(question, dspy.Prediction())
 
     def _graded(self, question: Question, prediction: dspy.Prediction) -> Answer:
-        answer = Answer.of(question, find_answer(prediction.get("answer") or ""))
+        text, rationale = find_answer(prediction.get("answer") or ""), prediction.get("rationale") or ""
+        answer = Answer.of(question, text, rationale=rationale)
         if not (self._judge and needs_judge(question)):
             return answer
-        grades: list[int | None] = [1]
-        if answer.text and not answer.declined:
-            rationale = prediction.get("rationale") or ""
-            for case in self._judge.cases(question.question, question.references, answer.text, rationale):
-                grades += [] if BEST_GRADE in grades else [self._grade(self._judge, case)]
-        return replace(answer, grade=max(grades, key=lambda grade: grade or BEST_GRADE - 0.5), judged=True)
+        grades: list[int | None] = []
+        for case in self._judge.cases_of(answer):
+            grades += [] if BEST_GRADE in grades else [self._grade(self._judge, case)]
+        return replace(answer, grade=max(grades, key=rank, default=1), judged=True)
 
     def _grade(self, judge: Judge, case: Case) -> int | None:
         if self._grades.get(case) is None:

@@ -50,12 +50,13 @@ def connect(executor: ExecutorConfig) -> Any:
 
 @contextmanager
 def without_http() -> Iterator[None]:
-    """Processes that start in this block can send no plain HTTP off this machine.
+    """Processes that start in this block can send no HTTP or HTTPS off this machine.
 
-    A Ray head asks the clouds' metadata addresses where it runs, even with its dashboard and usage statistics off,
-    and has no switch for that. With a proxy that names no host, `requests` fails before it opens a socket.
+    A Ray head asks the clouds' metadata addresses where it runs, even with its dashboard and usage statistics off.
+    One that `ray.init` did not start also reports to Ray's makers that they are off. Neither has a switch. With a
+    proxy that names no host, `requests` fails before it opens a socket.
     """
-    blocking = {"http_proxy": "http://", "no_proxy": "localhost,127.0.0.1"}
+    blocking = {"http_proxy": "http://", "https_proxy": "http://", "no_proxy": "localhost,127.0.0.1"}
     before = {name: os.environ[name] for name in blocking if name in os.environ}
     os.environ.update(blocking)
     try:
@@ -68,7 +69,8 @@ def without_http() -> Iterator[None]:
 
 def worker_environment(executor: ExecutorConfig) -> dict[str, str]:
     """Undoes `without_http` in the workers of a Ray that was started here, which must reach their models."""
-    return {} if executor.address else {f"{name}_proxy": getproxies().get(name, "") for name in ("http", "no")}
+    names = () if executor.address else ("http", "https", "no")
+    return {f"{name}_proxy": getproxies().get(name, "") for name in names}
 
 
 def other_machines(nodes: Sequence[Node]) -> set[str]:

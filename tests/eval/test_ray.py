@@ -66,8 +66,9 @@ def test_rays_own_processes_open_no_socket_for_http_and_workers_get_the_proxy_ba
     before = dict(os.environ)
     with without_http():
         os.environ["no_proxy"] = "localhost"  # So that this server stands for one elsewhere.
-        with pytest.raises(requests.exceptions.InvalidProxyURL):
-            requests.get(provider.address)
+        for scheme in ("http", "https"):
+            with pytest.raises(requests.exceptions.InvalidProxyURL):
+                requests.get(provider.address.replace("http", scheme))
     assert dict(os.environ) == before
     assert worker_environment(ExecutorConfig())["http_proxy"] == provider.address
     assert not worker_environment(ExecutorConfig(address="auto"))
@@ -133,7 +134,11 @@ def test_ray_gives_the_same_answers_and_survives_a_killed_worker(provider, serve
 @pytest.mark.slow
 def test_a_laptop_drives_a_cluster_whose_gpus_come_later():
     # With gRPC's fork handlers, the server that Ray starts for a client can die before it runs.
-    environment = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0", "GRPC_ENABLE_FORK_SUPPORT": "0"}
+    environment = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_worker_niceness": "0",
+        "GRPC_ENABLE_FORK_SUPPORT": "0",
+    }
     code, output = finish(start("tests.ray_cluster", **environment))
     assert code == 0, output
-    assert not Path("contacts.log").exists()
+    assert not Path("contacts.log").exists(), Path("contacts.log").read_text()
