@@ -11,6 +11,7 @@ from backends.errors import UserError
 from backends.imaging.images import Effort
 from backends.prompting.adapter import PlainAdapter
 from backends.prompting.prompts import image_fields
+from backends.prompting.sampling import UNCAPPED_TIMES
 from backends.roles import MLLM, open_model, source_of
 from backends.settings import LocalModel, RoutedModel
 from eval.grading.answer import needs_judge
@@ -46,7 +47,6 @@ class Estimate:
 
 
 NOTHING = Estimate((0, 0), (0.0, 0.0))
-_UNCAPPED_TIMES = 5
 
 
 def of(plan: Plan) -> Estimate:
@@ -76,7 +76,7 @@ def per_question(plan: Plan, work: Effort | None = None) -> Estimate:
         images = len(image_fields(signature))
         material = len(signature.input_fields.keys() - {"question", "patient_history"}) - images
         prompt = len(signature.instructions) // _CHARACTERS_PER_TOKEN + _QUESTION + _REPLY * material
-        times = stage.times[0], _UNCAPPED_TIMES if stage.times[1] is None else stage.times[1]
+        times = stage.times[0], UNCAPPED_TIMES if stage.times[1] is None else stage.times[1]
         price = _price(plan, source, prompt + _IMAGE * images * pictures, reply)
         total += Estimate(times, None if price is None else (price * times[0], price * times[1]))
     return total
