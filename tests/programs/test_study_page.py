@@ -47,7 +47,7 @@ def test_a_label_sheet_and_a_zip_give_the_commands_figures(browser, provider, se
         )
         expect(page.locator("#unusable")).to_contain_text(re.compile("2 rows.*Row 16: .*gone.*Row 17: .*elsewhere"))
         expect(page.locator(".rows img")).to_have_count(6)
-        page.get_by_label("blind:").check()
+        page.get_by_role("checkbox", name="blind:").check()
         expect(page.locator("#estimate")).to_contain_text(re.compile("24 calls.*Time: about .*second", re.S))
         assert not provider.requests and not re.search(r"dataset\.|studies/", page.inner_text("#study"))
         page.get_by_role("button", name="Start", exact=True).click()
