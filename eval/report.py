@@ -2,15 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
 from eval.page.assembly import page_path, write_page
-from eval.records import Result, Settings
-
-if TYPE_CHECKING:
-    from eval.analysis.diagnostic.thresholds import Thresholds
 
 _IMAGE_SIDE = 1024
 _MOST_QUESTIONS = 2500
@@ -54,12 +49,6 @@ def write_report(
     write_page(out, "report.html", report_blocks(groups, screens, gallery, questions))
     log_notes(groups)
     gallery.warn()
-
-
-def write_answer_page(result: Result, settings: Settings, out: Path, threshold: "Thresholds | None" = None) -> None:
-    from eval.page.answers import write_answers
-
-    write_answers([result], [settings], out, threshold)
 
 
 def main() -> bool:

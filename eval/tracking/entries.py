@@ -29,6 +29,8 @@ _CONTENT = "mccot.content"
 """Set last, so that an entry which was left half logged is logged again."""
 _TITLE = "mccot.title"
 """The name before anything was added to tell it apart."""
+_DISTINCT = "mccot.distinct"
+"""The title with what tells it from other folders' entries."""
 _GIVEN_NAME = "mccot.name"
 """The name last given here. An entry that is called otherwise was renamed by the user, and keeps its name."""
 _TABLE = "questions.json"
@@ -51,6 +53,8 @@ def log_run(store: Store, folder: RunFolder, config: TrackingConfig, content: st
     if dataset := labels["dataset"]:
         labels["dataset"] = screen.dataset(dataset)
         title = " · ".join(labels["dataset"] if part == dataset else part for part in title.split(" · "))
+    if check := labels.get("check"):
+        title = f"check {check} · {title.replace(f' · check {check}', '')}"
     if labels.get("cases") and screen.hides_files:
         labels["cases"] = "solved cases"
     settings = screen.settings(without_secrets(manifest["settings"]))
@@ -116,7 +120,10 @@ def nest_entries(store: Store, experiment: str, children: Sequence[RunFolder], p
 def _entry(
     store: Store, experiment: str, title: str, tags: dict[str, str], params: dict[str, str], metrics: Mapping[str, Any]
 ) -> Iterator[Run]:
-    """The entry with these tags' key, which becomes its folder's current one."""
+    """The entry with these tags' key, which becomes its folder's current one.
+
+    What tells an entry apart begins its name, since MLflow's table cuts a name short.
+    """
     entries = store.runs([experiment], KIND, tags[KIND])
     own = [other for other in entries if other.data.tags.get(_FOLDER_ID) == tags[_FOLDER_ID]]
     name = _distinct_name(title, params, tags[_FOLDER_ID], [other for other in entries if other not in own])
@@ -126,14 +133,11 @@ def _entry(
     with store.writing(entry):
         store.set_values(entry, params, metrics)
         for other in earlier:
-            # What tells it apart comes first, since MLflow's table cuts a name short.
             _rename(store, other, f"earlier ({_traits(other)}) {other.data.tags.get(_TITLE, title)}")
             store.set_tags(other, {CURRENT: "false"})
         rejudged = any(other.data.params.get("judge") != params.get("judge") for other in earlier)
-        _rename(
-            store, entry, f"{name} · judge {Path(params['judge']).name}" if rejudged and "judge" in params else name
-        )
-        store.set_tags(entry, {**tags, _TITLE: title, CURRENT: "true"})
+        _rename(store, entry, f"judge {Path(params.get('judge', 'none')).name} · {name}" if rejudged else name)
+        store.set_tags(entry, {**tags, _TITLE: title, _DISTINCT: name, CURRENT: "true"})
         yield entry
 
 
@@ -152,15 +156,15 @@ def _rename(store: Store, entry: Run, name: str) -> None:
 
 def _distinct_name(title: str, params: Mapping[str, str], folder_id: str, others: list[Run]) -> str:
     """The title and, if another folder's entry has that already, two settings that differ."""
-    taken = {other.data.tags.get(_GIVEN_NAME, other.info.run_name): other for other in others}
+    taken = {other.data.tags.get(_DISTINCT, other.info.run_name): other for other in others}
     if title not in taken:
         return title
     theirs = taken[title].data.params
     differing = [name for name in params if params[name] != theirs.get(name) and not _NO_DIFFERENCE.fullmatch(name)]
     # A label such as `judge` stands for all the settings of its group.
     differing = [name for name in differing if name.partition(".")[0] not in set(differing) - {name}]
-    name = f"{title} · " + ", ".join(f"{name}={params[name][-30:]}" for name in differing[:2])
-    return name if differing and name not in taken else f"{title} · {folder_id[:6]}"
+    name = ", ".join(f"{name}={params[name][-30:]}" for name in differing[:2]) + f" · {title}"
+    return name if differing and name not in taken else f"{folder_id[:6]} · {title}"
 
 
 def _describe(store: Store, entry: Run, prompts: Mapping[str, Any], variant: str | None) -> None:

@@ -5,10 +5,11 @@ from urllib.parse import urlencode
 
 from mlflow.entities import Run
 
-from eval.tracking.entries import CURRENT, KIND, LEADING
+from eval.tracking.entries import KIND, LEADING
 from eval.tracking.store import Store
 
 _VIEW = "mccot"
+_NAME, _WHICH = "tags.`mlflow.runName`", ("params.`judge`", "params.`wording`")
 _COUNTS = ("n", "n_failed", "cost")
 
 
@@ -38,8 +39,9 @@ def _state(runs: list[Run]) -> dict[str, object]:
         for name in scores
     ]
     return {
-        "selectedColumns": [f"tags.`{CURRENT}`", "params.`judge`", "params.`wording`", *columns],
-        "columnWidths": {"attributes.`Run Name`": 440},
+        "selectedColumns": [*_WHICH, *columns],
+        "columnOrder": [_NAME, *_WHICH, *columns],
+        "columnWidths": {_NAME: 330, **dict.fromkeys(_WHICH, 100), **dict.fromkeys(columns, 130)},
         "compareRunCharts": [{**chart, "deleted": False, "isGenerated": False} for chart in charts],
         "compareRunSections": [{"uuid": "scores", "name": "Scores", "display": True, "isReordered": True}],
         "isAccordionReordered": True,

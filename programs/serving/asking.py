@@ -135,7 +135,7 @@ def ask_routes(service: Service, scratch: Path) -> APIRouter:
     @router.get("/{key}/question")
     def follow(key: str, request: Request) -> Record:
         with held(key, request) as session:
-            attempts = [_attempt(own, service, request.state.names) for own in session.attempts]
+            attempts = [_attempt(own, request.state.names) for own in session.attempts]
             return {"asked": session.asked, "attempts": attempts}
 
     @router.delete("/{key}/question/{number}")
@@ -149,8 +149,9 @@ def ask_routes(service: Service, scratch: Path) -> APIRouter:
     def save(key: str, request: Request) -> Record:
         with held(key, request) as session, tempfile.TemporaryDirectory(dir=scratch) as folder:
             ended = [(own.result, own) for own in session.attempts if own.result]
-            settings = [own.config.resolved | {"image": asdict(own.view)} for _, own in ended]
-            write_answers([result for result, _ in ended], settings, file := Path(folder, "page"), service.threshold)
+            settings = [own.prepared.config.resolved | {"image": asdict(own.view)} for _, own in ended]
+            threshold = ended[0][1].prepared.threshold if ended else None
+            write_answers([result for result, _ in ended], settings, file := Path(folder, "page"), threshold)
             return {"page": file.read_text(encoding="utf-8")}
 
     return router
@@ -213,7 +214,7 @@ def _question(scan: Scan, asking: Asking) -> Question:
     )
 
 
-def _attempt(attempt: Attempt, service: Service, names: dict[str, str]) -> Record:
+def _attempt(attempt: Attempt, names: dict[str, str]) -> Record:
     result = attempt.result
     steps = [step_data(own) | {"prompt": own["prompt"]} for own in with_survey_folded(map(vars, list(attempt.steps)))]
     shown: dict[str, Any] = {"method": attempt.method, "steps": steps, "working": not result, "retry": attempt.retry}
@@ -223,5 +224,5 @@ def _attempt(attempt: Attempt, service: Service, names: dict[str, str]) -> Recor
         else:
             gallery = Gallery(True, _SIDE, inline=True)
             images = images_data(result, asdict(attempt.view), gallery, Screen())
-            attempt.ending = answer_text(result, service.threshold) | {"images": images}
+            attempt.ending = answer_text(result, attempt.prepared.threshold) | {"images": images}
     return shown | attempt.ending

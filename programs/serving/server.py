@@ -74,7 +74,7 @@ def application(service: Service, scratch: Path, studies: Path, password: str = 
         return {
             "destinations": service.destinations,
             "methods": service.methods,
-            "has_threshold": bool(service.threshold),
+            "has_threshold": service.config.threshold is not None,
             "samples": {name: question for name, (_, question) in SAMPLES.items()},
             "windows": list(NAMED_WINDOWS),
             "window": window and names.get(window, f"{window[0]:g}/{window[1]:g}"),

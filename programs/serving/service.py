@@ -11,7 +11,7 @@ from backends.errors import UserError
 from backends.imaging.images import View
 from backends.roles import LLM, MLLM, Models, source_of
 from backends.steps import Step, watching_retries
-from eval.analysis.diagnostic.thresholds import open_threshold
+from eval.analysis.diagnostic.thresholds import Thresholds, open_threshold
 from eval.config import Config
 from eval.preflight import announce, preflight
 from eval.records import Question, Record, Result
@@ -26,12 +26,19 @@ Kind = TypeVar("Kind", bound=Config)
 _OWN_SETTINGS = ("host", "port", "threshold", "method")
 
 
+@dataclass(frozen=True)
+class Prepared:
+    config: Config
+    program: Program
+    threshold: Thresholds | None
+
+
 @dataclass
 class Attempt:
     """One method's work on a question, so far."""
 
     method: str
-    config: Config
+    prepared: Prepared
     view: View
     steps: list[Step] = field(default_factory=list)
     retry: int = 0
@@ -53,7 +60,6 @@ class Service:
         self.config, self._words, self.method = config, list(words), str(config.choices["method"])
         self._prepared, self._composing = cache(self._prepare), threading.Lock()
         self._prepared(self.method)
-        self.threshold = open_threshold(config.threshold)
         # Any method may be chosen, so both roles count, whichever the first one uses.
         self._sources = [source_of(role, config) for role in (MLLM, LLM)]
         announce(config, self._sources)
@@ -73,7 +79,7 @@ class Service:
 
     def load(self) -> None:
         """The first method's weights, so that nobody waits for them. Others load when they are first needed."""
-        for role in sorted(self._prepared(self.method)[1].roles()):
+        for role in sorted(self._prepared(self.method).program.roles()):
             self.models.by_role[role].engine.load()
 
     def words(self, method: str) -> list[str]:
@@ -92,12 +98,12 @@ class Service:
 
     def start(self, methods: Sequence[str], question: Question, view: View) -> list[Attempt]:
         """Each fills in a thread of its own. Once it is stopped, no further call or try is made."""
-        attempts = [Attempt(method, self._prepared(method)[0], view) for method in dict.fromkeys(methods)]
+        attempts = [Attempt(method, self._prepared(method), view) for method in dict.fromkeys(methods)]
         scans = scan_loader(view)
         self.models.restart()  # Someone else's failure may have had a cause that has passed.
 
         def work(attempt: Attempt) -> None:
-            program = self._prepared(attempt.method)[1]
+            program = attempt.prepared.program
             with watching_retries(lambda number, _: attempt.note(retry=number)):
                 attempt.result = answer_one(program, self.models, question, scans, attempt.note, view)
 
@@ -105,9 +111,9 @@ class Service:
             threading.Thread(target=work, args=(attempt,), daemon=True).start()
         return attempts
 
-    def _prepare(self, method: str) -> tuple[Config, Program]:
+    def _prepare(self, method: str) -> Prepared:
         config = self.config if method == self.method else self.compose(ServeConfig, self.words(method))
-        return config, recipe_of(config).build()
+        return Prepared(config, recipe_of(config).build(), open_threshold(self.config.threshold, config.resolved))
 
     def _destinations(self) -> str:
         leaving = " ".join(line for _, line in preflight(self.config, self._sources))

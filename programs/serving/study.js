@@ -1,5 +1,5 @@
 const COLUMN_NAMES = { image: "Image", question: "Question", answer: "Right answer", context: "History", options: "Options", id: "Id", mask: "Mask" };
-const MEANINGS = [["", "choose, if there are any"], ["yes", "present"], ["no", "absent"], ["skip", "leave them out"]];
+const MEANINGS = [["", "not chosen"], ["yes", "present"], ["no", "absent"], ["skip", "leave them out"]];
 const RESULT_NAMES = { "report.html": "Report", "diagnostic.html": "Diagnostic tables", "audit.html": "Audit" };
 
 const between = ([low, high], text) => (text(low) === text(high) ? text(low) : `${text(low)} to ${text(high)}`);
@@ -151,7 +151,7 @@ class StudyPage {
     if (focused) document.getElementsByName(focused)[0]?.focus();
   }
 
-  showControls({ kind, headings, columns, findings }, choices) {
+  showControls({ kind, headings, columns, findings, patient }, choices) {
     const labelled = (name, control, change) => {
       control.onchange = () => this.choose(((value) => (now) => change(value, now))(control.type === "checkbox" ? control.checked : control.value));
       control.name ||= name;
@@ -170,9 +170,9 @@ class StudyPage {
       select(COLUMN_NAMES[name] + (at ? ` ${at + 1}` : ""), options("none"), heading, (value, now) =>
         ({ columns: { ...now.columns, [name]: Object.assign([...(now.columns[name] ?? own)], { [at]: value }).filter(Boolean) } }))));
     byId("columns").replaceChildren(...(headings ? [
-      select("Each row is", [["file", "a question"], ["labels", "an exam with findings"]], kind, (value) => ({ kind: value })),
+      select("Each row is", [["file", "a question"], ["labels", "an exam"]], kind, (value) => ({ kind: value })),
       ...mapped,
-      select("Patient or group", options("found by itself"), choices.cluster, (value) => ({ cluster: value || null })),
+      select("Patient or group", options(patient?.[0] ?? "from the DICOM files"), choices.cluster, (value) => ({ cluster: value || null })),
       select("Subgroups by", options("none"), choices.subgroup, (value) => ({ subgroup: value || null })),
     ] : []));
     byId("findings").replaceChildren(el("div", {}, kind === "labels" && [

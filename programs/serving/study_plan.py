@@ -42,6 +42,7 @@ _REMEDIES = {
     "dataset.encoding=": "Type it above, under Encoding.",
 }
 """The page's own, for errors whose message names a setting."""
+_SHOWN_ELSEWHERE = r"were left out, such as|dataset\.findings="
 _FIRST_ROWS, _MOST_LISTED, _THUMBNAIL = 6, 200, 256
 _SECONDS_A_CALL = {"local": (1.0, 20.0), "routed": (0.05, 2.0)}
 """A guess, with many calls in flight, until a study has run on these models."""
@@ -75,7 +76,7 @@ class StudyPlan:
         self._service, self.choices, self._sheet, self._folder, self._runs = service, choices, sheet, folder, runs
         self.methods = list(dict.fromkeys(choices.methods))
         self.subgroup = choices.subgroup and _plain(choices.subgroup)
-        places = {sheet: sheet.name, folder / "images": "the images", folder: "the study"}
+        places = {sheet: sheet.name, folder / "images": "the images that you gave", folder: "the study"}
         self.names = {str(own): name for place, name in places.items() for own in (place, place.absolute())}
 
     @cached_property
@@ -135,6 +136,7 @@ class StudyPlan:
             preview = columns_of(config.dataset)
             columns = {name: preview.columns.get(name, []) for name in _COLUMNS[self.kind]}
             found = {"kind": self.kind, "headings": preview.headings, "columns": columns}
+            found["patient"] = preview.columns.get("patient")
             found["findings"] = preview.findings if self.choices.findings is None else self.choices.findings
             if lacking := [name for name in ("image", "question") if columns.get(name) == []]:
                 raise UserError(f"Choose the column that holds the {lacking[0]}.")
@@ -169,7 +171,7 @@ class StudyPlan:
             "rows": [self._row(question, view) for question in questions[:_FIRST_ROWS]],
             "unusable": len({row for row, _ in dataset.unusable}),
             "reasons": [(row, in_words(why, self.names)) for row, why in dataset.unusable[:_MOST_LISTED]],
-            "notes": [in_words(note, self.names) for note in dataset.notes],
+            "notes": [in_words(note, self.names) for note in dataset.notes if not re.search(_SHOWN_ELSEWHERE, note)],
         }
 
     def _row(self, question: Question, view: View) -> Record:

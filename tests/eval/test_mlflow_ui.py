@@ -58,28 +58,30 @@ def address(entries):
 
 
 def test_entries_judges_pairs_and_wordings_are_told_apart(entries, address, browser):
-    earlier, new, rejudged = entries
-    runs, page = address.partition("?")[0], browser.new_page(viewport={"width": 1700, "height": 900})
-    expect.set_options(timeout=PATIENCE * 1000)
+    _, new, rejudged = entries
+    runs, page = address.partition("?")[0], browser.new_page(viewport={"width": 1500, "height": 900})
+    expect.set_options(timeout=2 * PATIENCE * 1000)
     page.goto(address)
-    for entry, current, judge in ((earlier, "false", "judge"), (new, "true", "judge"), (rejudged, "true", "other")):
+    wordings = [entry.data.params["wording"] for entry in entries]
+    beginnings = ("earlier (judge judge", f"wording={wordings[1]}", "judge other")
+    for entry, beginning, judge, wording in zip(
+        entries, beginnings, ("judge", "judge", "other"), wordings, strict=True
+    ):
         row = page.locator(f"[role=row][row-id='{entry.info.run_id}']")
-        for text in (current, f"hosted_vllm/{judge}", entry.data.params["wording"]):
+        expect(row.get_by_role("link", name=re.compile(f"^{re.escape(beginning)}"))).to_be_in_viewport()
+        for text in (f"hosted_vllm/{judge}", wording):
             expect(row.get_by_text(text, exact=True)).to_be_in_viewport()
-    assert earlier.info.run_name.startswith("earlier (judge judge") and rejudged.info.run_name.endswith("judge other")
-    assert earlier.data.params["wording"] != new.data.params["wording"]
+    assert wordings[0] == wordings[2] != wordings[1]
 
     page.goto(f"{runs}/{rejudged.info.run_id}")
     page.get_by_role("link", name="mccot.direct (v1)").click()
     expect(page.get_by_text("Answer tersely.")).to_be_visible()
 
     page.goto(f"{runs}/{rejudged.info.run_id}/traces")
-    rows = page.get_by_role("row").filter(has_text="Which organ?")
-    expect(rows).to_have_count(3)
-    page.screenshot(path="/tmp/trk_ml1.png")
-    print(page.get_by_role("row").all_inner_texts())
+    rows, heading = (page.get_by_role("row").filter(has_text=text) for text in ("Which organ?", "AVG"))
+    expect(rows).to_have_text([re.compile(r"Scan \d+\s+4\s+\d+\s+\S+s\s")] * 3, use_inner_text=True)
+    expect(heading).to_have_text(re.compile(r"grade\s+AVG\s+4\s+4\s+Tokens"), use_inner_text=True)
+
     page.goto(f"{runs}/{rejudged.info.run_id}/traces?compareToRunUuid={new.info.run_id}")
-    page.wait_for_timeout(8000)
-    page.screenshot(path="/tmp/trk_ml2.png")
-    print(page.get_by_role("row").all_inner_texts())
+    expect(rows).to_have_text([re.compile(r"Scan (\d+)\s+Scan \1\s+4\s+2\s")] * 3, use_inner_text=True)
     page.close()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from eval.loaders.datasets import swap_images
+from eval.loaders.controls import swap_images
 from eval.settings import CONF
 from tests.commands import call
 from tests.pages import MARKUP, contents, viewing

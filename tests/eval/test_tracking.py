@@ -111,6 +111,7 @@ def test_an_audit_of_yes_and_no_on_a_volume_is_grouped_and_leads_with_its_measur
     assert call("programs.audit", *direct, "judge=none", "checks=[no_image,hint]", "images=false")
     parent, *checks = (logged := Logged()).runs
     assert [own.data.tags["mlflow.parentRunId"] for own in checks] == [parent.info.run_id] * 2
+    assert [own.info.run_name.partition(" · ")[0] for own in checks] == ["check no_image", "check hint"]
     traces = logged.traces(parent)
     assert [assessed(own) for own in traces] == [[("right", "mccot", True)], [("right", "mccot", False)]]
     assert [span.name for span in traces[0].data.spans] == ["question", "survey", "direct"]
@@ -151,7 +152,7 @@ def test_each_limit_judge_and_folder_has_its_own_entry_and_one_folder_can_be_del
     assert [(entry.info.run_name, entry.data.tags["mccot.current"]) for entry in logged.runs] == [
         (f"earlier (judge judge, 2 questions) {title}", "false"),
         (f"earlier (judge judge, 3 questions) {title}", "false"),
-        (f"{title} · judge other", "true"),
+        (f"judge other · {title}", "true"),
     ]
     assert [[own[2] for trace in logged.traces(entry) for own in assessed(trace)] for entry in logged.runs] == [
         [3, 3],
@@ -162,7 +163,7 @@ def test_each_limit_judge_and_folder_has_its_own_entry_and_one_folder_can_be_del
     for seed in (4, 5):
         run(*direct, f"model.seed={seed}", f"out=seed{seed}", "share=[dataset]")
     shutil.move("seed5", "moved")
-    assert track_run(RunFolder("moved"), CONFIG) and entry_names(RunFolder("moved")) == [f"{title} · model.seed=5"]
+    assert track_run(RunFolder("moved"), CONFIG) and entry_names(RunFolder("moved")) == [f"model.seed=5 · {title}"]
     assert b"Withdrawn" in stored_bytes() and delete_entries(RunFolder("run"))
     assert b"Withdrawn" not in stored_bytes() and (len(Logged().runs), len(logged.traces())) == (2, 6)
 
