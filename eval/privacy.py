@@ -103,6 +103,8 @@ class Screen:
             return settings
         of_files = ("out", "name", "sheet", "columns", "cluster", "add_specialists", "prompts", "specialists")
         shown = {name: value for name, value in settings.items() if name not in of_files}
+        if not str(shown.get("image", {}).get("series") or 0).isdecimal():  # A series' description can hold a name.
+            shown["image"] = shown["image"] | {"series": "(withheld)"}
         for group in shown.keys() & {"dataset", "cases"}:
             own = shown[group].items()
             shown[group] = {name: value for name, value in own if name in _PUBLIC_SETTINGS or isinstance(value, bool)}

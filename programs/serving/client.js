@@ -86,10 +86,10 @@ const METHODS = {
   mccot_adaptive: "specialists only when in doubt", mccot_cases: "with similar solved cases", nearest_cases: "similar solved cases vote",
   mccot_mllm_summary: "the vision model concludes", mccot_no_caption: "without a first description", mccot_no_guide: "without guidance",
   mccot_no_anatomy: "without the anatomist", mccot_no_pathology: "without the pathologist", mccot_no_radiology: "without the radiologist",
-  cantor_med: "the vision model plays each specialist", ccot: "lists the structures first", ddcot: "splits the question up",
-  debate: "three readers debate", fccot: "checks its draft for errors", idealgpt: "asks further questions in rounds",
+  cantor_med: "the vision model plays each specialist", ccot: "lists the structures first", ddcot: "splits the task up",
+  debate: "three readers debate", fccot: "checks its draft for errors", idealgpt: "probes further in rounds",
   iicot: "an expert's guidance first", mmcot: "reasons, then answers", plan_solve: "plans, then answers",
-  qd_caption: "answers from a description", qvix: "asks itself questions first", self_consistency: "the majority of several answers",
+  qd_caption: "answers from a description", qvix: "explores the image first", self_consistency: "the majority of several answers",
   visual_cot: "zooms in, then answers",
 };
 const methodName = (method) => (METHODS[method] ? `${method}: ${METHODS[method]}` : method);

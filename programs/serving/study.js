@@ -189,6 +189,7 @@ class StudyPage {
     more.open = byId("methods").querySelector("details")?.open || rare.some((own) => choices.methods.includes(own));
     byId("methods").replaceChildren(ticks("methods", usual, choices.methods, methodName), more,
       el("p", { class: "soft" }, choices.methods.length > 1 && `The others are compared with ${choices.methods[0]}.`),
+      el("p", {}, labelled("Confidence from samples: ask several times, for ROC curves from a model that gives no probabilities", box("samples", choices.samples), (samples) => ({ samples }))),
       el("p", {}, labelled("Audit: ask again with changed images and wording, to see what the score rests on", box("audit", choices.audit), (audit) => ({ audit }))));
     byId("size").replaceChildren(text("Sample size, in questions", "limit", { type: "number", min: 1, placeholder: "all" }));
   }

@@ -64,6 +64,7 @@ class Choices(BaseModel):
     subgroup: str | None = None
     methods: list[str] = []
     limit: PositiveInt | None = None
+    samples: bool = False
     audit: bool = False
 
 
@@ -107,6 +108,7 @@ class StudyPlan:
             *([f"image.window=[{window[0]:g},{window[1]:g}]"] if window else []),
             *[f"image.series={_literal(choices.series)}"] * bool(choices.series),
             *[f"share={_listed([self.subgroup or ''])}"] * bool(self.subgroup),
+            *["confidence=samples"] * choices.samples,
             *[f"limit={choices.limit}"] * bool(choices.limit),
         ]
 
@@ -118,7 +120,8 @@ class StudyPlan:
     def plans(self) -> list[Plan]:
         if not self.methods:
             raise UserError("Choose at least one method.")
-        plans = [Plan(config, recipe_of(config), in_sweep=True) for config in self._configs(RunConfig)]
+        samples: dict[str, Dataset] = {}
+        plans = [Plan(config, recipe_of(config), in_sweep=True, samples=samples) for config in self._configs(RunConfig)]
         self._check_paths(plans[0].dataset.questions)
         return plans
 

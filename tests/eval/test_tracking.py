@@ -72,7 +72,7 @@ def test_own_data_is_withheld_unless_shared_and_the_run_remembers(provider, dire
     write_rows("roe_cohort.csv", [row | {"id": own, "image": f"roe_ct/{own}.png"} for own in ("Roe_Jane", "Poe_John")])
     keys = [f"model.api_base='{provider.address}?code=tok3n-in-query'", "+model.params.extra_headers.X-Auth=swordfish9"]
     Path("own_reader.py").write_text(
-        "import dspy\nlook = dspy.Predict('image: Image, question -> answer')\n"
+        "import dspy\nlook = dspy.Predict('image: dspy.Image, question -> answer')\n"
         "def mine(image, question):\n"
         "    answer = look(image=image, question=question).answer\n"
         "    return dspy.Prediction(answer=answer, rounds_used=17, read='roe_ct/notes.txt')\n"
@@ -108,7 +108,7 @@ def test_an_audit_of_yes_and_no_on_a_volume_is_grouped_and_leads_with_its_measur
     rows = [{"image": "ct.dcm", "question": f"Is there a {own}?", "answer": own == "mass"} for own in ("mass", "cyst")]
     write_rows("questions.csv", rows)
     provider.reply = lambda request: "Yes"
-    assert call("programs.audit", *direct, "judge=none", "checks=[no_image,hint]", "images=false")
+    assert call("programs.audit", *direct, "checks=[no_image,hint]", "images=false")
     parent, *checks = (logged := Logged()).runs
     assert [own.data.tags["mlflow.parentRunId"] for own in checks] == [parent.info.run_id] * 2
     assert [own.info.run_name.partition(" · ")[0] for own in checks] == ["check no_image", "check hint"]

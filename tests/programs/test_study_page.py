@@ -54,7 +54,7 @@ def test_a_label_sheet_and_a_zip_give_the_commands_figures(browser, provider, se
         scores = page.frame_locator("[title=Report]").locator("#scores tbody tr")
         expect(scores.first).to_contain_text(re.compile(r"direct75\.0"))
         expect(scores.nth(1)).to_contain_text(re.compile(r"blind50\.0"))
-        expect(page.frame_locator("[title='Diagnostic tables']").locator("body")).to_contain_text("0.67 (")
+        expect(page.frame_locator("[title='Diagnostic tables']").locator("body")).to_contain_text("0.667 (")
         with page.expect_download() as download:
             page.get_by_role("link", name="Answers of direct").click()
         download.value.save_as("answers.xlsx")
