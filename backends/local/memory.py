@@ -14,7 +14,7 @@ from backends.local.weights import read_config, stored_bytes
 
 _BESIDE_WEIGHTS = 2.2e9
 """The libraries, activations, and the keys and values of a few calls."""
-_SMALLER = {4.7e9: "model=smolvlm llm=smollm_small", 3.8e9: "model=smolvlm_tiny llm=smollm_tiny judge=none"}
+_SMALLER = {4.7e9: "model=smolvlm llm=smollm_small judge=nli", 3.8e9: "model=smolvlm_tiny llm=smollm_tiny judge=none"}
 """Settings, by the memory that they need in float32."""
 
 
