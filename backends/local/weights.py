@@ -132,7 +132,8 @@ def stored_bytes(name: str, revision: str | None = None) -> int:
 
 def crop_size(name: str, revision: str | None = None) -> dict[str, int] | None:
     """The height and width to which the model's processor crops an image. None if it keeps the whole."""
-    folder, images = model_folder(name, revision, weights=False), {}
+    folder = model_folder(name, revision, weights=False)
+    images: dict[str, Any] = {}
     for file in (folder / "preprocessor_config.json", folder / "processor_config.json"):
         if file.is_file():
             stored = json.loads(file.read_bytes())

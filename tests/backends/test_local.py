@@ -14,6 +14,7 @@ from tests.commands import answers, finish, metrics, start
 from tests.local_calls import by_generate, calls, engine, picture, together
 from tests.tiny_current import save_current
 
+pytestmark = pytest.mark.slow
 SMOLVLM = {
     "name": "HuggingFaceTB/SmolVLM-256M-Instruct",
     "processor": {"do_image_splitting": False, "size": {"longest_edge": 512}},
@@ -31,7 +32,6 @@ def tiny(tmp_path_factory):
     unload()
 
 
-@pytest.mark.slow
 def test_a_real_model_equals_generate_in_batches_on_16_bit_weights_and_with_unfused_attention(monkeypatch):
     monkeypatch.setattr("backends.local.continuous.is_faster_unfused", lambda *_: True)
     monkeypatch.setattr("backends.local.settings._SMALL_BYTES", 0)

@@ -70,10 +70,8 @@ def test_a_batch_that_runs_out_of_memory_is_halved(tiny, batching):
     batch = [Call((Turn("user", f"Case {n}. " + "lung " * 1000),), 12) for n in range(48)]
     expected = [reply.text for reply in at_once(batcher, batch)]
     batcher.release()
-    allow(200 * 2**20 if batching == "auto" else 120 * 2**20)
+    allow(60 * 2**20 if batching == "auto" else 120 * 2**20)
     before = torch.cuda.memory_stats()["num_ooms"]
-    if batching == "auto":
-        allow(60 * 2**20)
     assert [reply.text for reply in at_once(batcher, batch)] == expected
     assert torch.cuda.memory_stats()["num_ooms"] > before
 

@@ -29,6 +29,7 @@ from eval.settings import compose
 from tests.local_calls import at_once, by_generate, calls, engine
 from tests.tiny_current import save_current
 
+pytestmark = pytest.mark.slow
 HELLO = Call((Turn("user", "Hello."),), 3)
 
 
@@ -45,7 +46,6 @@ def edited(source, folder, **changes):
     return str(Path(folder).absolute())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("bits", [8, 4])
 def test_the_language_model_alone_is_quantized_and_answers(tiny, bits):
     rounded = engine(tiny["gemma3"], bits=bits)
@@ -150,7 +150,6 @@ def test_models_that_cannot_fit_are_refused_before_their_weights_download(tiny, 
         check_memory([replace(large, device="cuda", batching="plain")])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("size", "words"), _SMALLER.items())
 def test_the_settings_that_a_small_machine_is_offered_fit_it(size, words, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=size + 1))
@@ -278,7 +277,6 @@ def test_other_weights_with_the_same_sizes_and_dates_are_another_model(tiny):
     assert saved(weights).identity == first.identity
 
 
-@pytest.mark.slow
 def test_images_are_resized_by_pillow_although_torchvision_is_there():
     folder = model_folder("HuggingFaceTB/SmolVLM-256M-Instruct")
     one_tile = {"do_image_splitting": False, "size": {"longest_edge": 512}}

@@ -95,7 +95,7 @@ def test_long_replies_stay_within_ten_gibibytes(tiny, card, monkeypatch):
     assert card.held == 0
 
 
-def test_a_reply_that_was_preempt_goes_on_unchanged(tiny, card, monkeypatch):
+def test_a_reply_that_was_preempted_goes_on_unchanged(tiny, card, monkeypatch):
     batcher = engine(tiny).load()
     scaled(card, batcher, 100)
     batch = [Call((Turn("user", f"Case {n}. " + "lung " * (100 + n)),), 30, 1.0, n) for n in range(6)]
