@@ -19,6 +19,8 @@ _LIKELY = 0.8
 """An encoding is likely if the library's confidence in it is this share of its best."""
 _LIKELY_IF_RARE = {"mac-roman": 0.91, "cp1257": 0.91}
 """These come close on most short texts in cp1252, which is far commoner."""
+_FEWEST_BYTES = 12
+"""With fewer beyond ASCII, the library cannot rule out cp1252: it takes a lone Ö for Thai."""
 
 
 def read_text(file: Path, kind: str, encoding: str | None = None, setting: str | None = None) -> str:
@@ -47,7 +49,9 @@ def read_text(file: Path, kind: str, encoding: str | None = None, setting: str |
 def _likely_encodings(data: bytes) -> list[str]:
     found = chardet.detect_all(data, True, max_bytes=len(data) + 1, compat_names=False, include_encodings=_ENCODINGS)
     shares = {own["encoding"] or "utf-8": own["confidence"] / (found[0]["confidence"] or 1) for own in found}
-    return [name for name, share in shares.items() if share >= _LIKELY_IF_RARE.get(name, _LIKELY)] or ["utf-8"]
+    likely = [name for name, share in shares.items() if share >= _LIKELY_IF_RARE.get(name, _LIKELY)] or ["utf-8"]
+    few = not likely[0].startswith("utf") and len(data) - len(data.decode("ascii", "ignore")) < _FEWEST_BYTES
+    return likely + ["cp1252"] * (few and "cp1252" not in likely and "\ufffd" not in data.decode("cp1252", "replace"))
 
 
 def _excerpt(text: str, at: int) -> str:

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from backends.errors import UserError
+from backends.text_files import read_text
 from eval.loaders.question_file import read_predictions
 from tests import question_files
 from tests.commands import answers, call, metrics, run
@@ -96,6 +97,16 @@ def test_a_short_file_gives_the_right_text_or_names_its_encoding(question, legac
         assert load("q.csv").questions[0].question == question
     except UserError as error:
         assert "dataset.encoding=" in str(error) and f"{legacy.replace('_', '-')}: " in str(error).replace("_", "-")
+
+
+@pytest.mark.parametrize("name", ["Öz", "Åsa", "Ñu", "Émile", "Ørn"])
+def test_one_accent_in_a_file_is_not_read_as_another_script(name):
+    rows = "".join(f"R2718DDE0-{30 - n};{name * (not n)};1,00;FALSE\r\n" for n in range(30))
+    Path("g.csv").write_bytes(f"Grades, March\r\n\r\n Item;GRADER;Grade;Reference wrong\r\n{rows}".encode("cp1252"))
+    try:
+        assert name in read_text(Path("g.csv"), "file")
+    except UserError as error:
+        assert "cp1252: " in str(error)
 
 
 def test_an_encoding_that_does_not_fit():
