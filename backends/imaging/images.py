@@ -16,6 +16,7 @@ from backends.imaging import formats
 from backends.imaging.sources import ImageSource as ImageSource
 from backends.imaging.sources import open_source, open_stored, reading
 from backends.imaging.view import View
+from backends.imaging.volumes import Volume
 
 Details = dict[str, Any]
 """What a record stores as `scan`. docs/images.md explains the keys."""
@@ -96,7 +97,8 @@ def list_series(path: str | os.PathLike[str]) -> dict[str, str]:
     if found := sorted(_series_in(path), key=lambda series: (series.frames[0].ancillary, -len(series.frames))):
         return {series.label: str(series) for series in found if len(found) > 1}
     with reading(path), ExitStack() as held:
-        volumes = getattr(open_stored(path, View(series=1), held), "details", {}).get("volumes", 0)
+        stored = open_stored(path, View(series=1), held)
+    volumes = stored.details.get("volumes", 0) if isinstance(stored, Volume) else 0
     return {str(number): f"Volume {number}" for number in range(1, volumes + 1)}
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from backends.errors import UserError
-from backends.imaging.images import View, describe, load_scan
+from backends.imaging.images import View, describe, list_series, load_scan
 from backends.imaging.selection import best_slices
 from backends.imaging.studies import Viewer, effort, load_study, locate, redraw
 from backends.imaging.tags import burned_in
@@ -107,7 +107,7 @@ def test_a_slide_is_screened_and_a_patch_followed_to_full_power_without_its_labe
     path = slide(glass(4096, 2048, patch=(900, 1700)), kind)
     scan, seen = surveyed(path, GREEN, max_side=256)
     low, high = effort(path, View(max_side=256)).calls
-    assert low <= 6 and low < len(seen) <= high and not burned_in(path, View())
+    assert low <= 6 and low < len(seen) <= high and not burned_in(path, View()) and not list_series(path)
     assert not any(holds(picture, LABEL) for picture in (*seen, *map(pixels, scan.urls)))
     assert [tile["magnification"] for tile in scan.details["tiles"]] == [2.5, 10, 40]
     assert scan.details["tiles"][-1]["region"] == [768, 1536, 256, 256] and holds(pixels(scan.urls[-1]), GREEN)
