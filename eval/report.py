@@ -5,7 +5,7 @@ from pathlib import Path
 
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
-from eval.page.assembly import page_path, write_page
+from eval.page.assembly import page_path, whole_number, write_page
 
 _IMAGE_SIDE = 1024
 _MOST_QUESTIONS = 2500
@@ -60,14 +60,12 @@ def main() -> bool:
     )
     if not paths:
         raise UserError("Name at least one run: mccot report RUN")
-    out, most = page_path(options["out"]), options["questions"]
-    if not most.isdecimal() or not int(most):
-        raise UserError(f"questions must be a whole number above 0, not {most!r}.")
+    out, most = page_path(options["out"]), whole_number("questions", options["questions"], 1)
 
     from eval.page.gallery import image_source
 
     share = [name.strip(" '\"") for name in options["share"].strip("[]").split(",") if name.strip()]
-    write_report(paths, out, images=image_source(options["images"]), share=share, questions=int(most))
+    write_report(paths, out, images=image_source(options["images"]), share=share, questions=most)
     print(f"Wrote {out}")
     return True
 

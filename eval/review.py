@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from backends.errors import UserError
 from eval.command import parser, paths_and_options, run_command
-from eval.page.assembly import packed, page_path, write_page
+from eval.page.assembly import packed, page_path, whole_number, write_page
 from eval.records import Question, Record
 
 if TYPE_CHECKING:
@@ -98,12 +98,6 @@ def _image(sources: Sequence[_Source], gallery: "Gallery") -> Record:
     return {"pictures": []}
 
 
-def _whole(name: str, text: str, least: int) -> int:
-    if not text.isdecimal() or int(text) < least:
-        raise UserError(f"{name} must be a whole number from {least} up, not {text!r}.")
-    return int(text)
-
-
 def main() -> bool:
     arguments = parser("eval.review", _HELP)
     arguments.add_argument("words", nargs="+", metavar="RUN")
@@ -112,8 +106,8 @@ def main() -> bool:
     )
     if not paths:
         raise UserError("Name at least one run: mccot review RUN out=review.html")
-    out, seed = page_path(options["out"]), _whole("seed", options["seed"], 0)
-    limit = None if options["limit"] == "null" else _whole("limit", options["limit"], 1)
+    out, seed = page_path(options["out"]), whole_number("seed", options["seed"], 0)
+    limit = None if options["limit"] == "null" else whole_number("limit", options["limit"], 1)
 
     from eval.page.gallery import image_source
 

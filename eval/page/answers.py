@@ -39,7 +39,7 @@ def shown_data(details: Mapping[str, Any] | None) -> Record:
     """What each picture of a volume, film or slide is, and where it lies."""
     if not details:
         return {}
-    slices, tiles = details.get("slices") or (), details.get("tiles") or ()
+    slices, tiles = details.get("slices") or [], details.get("tiles") or []
     unit, slabs = "frame" if details.get("film") else "slice", details.get("slabs") or zip(slices, slices, strict=True)
     captions = [f"{unit}s {first}–{last}" if last > first else f"{unit} {first}" for first, last in slabs]
     captions += [which({**details, "tiles": [tile]}) for tile in tiles]

@@ -37,5 +37,11 @@ def page_path(text: str) -> Path:
     return out
 
 
+def whole_number(name: str, text: str, least: int) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise UserError(f"{name} must be a whole number from {least} up, not {text!r}.")
+    return int(text)
+
+
 def asset(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")

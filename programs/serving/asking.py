@@ -182,8 +182,8 @@ def _look(session: Session, viewing: Viewing, default: View) -> Record:
     session.open_view(view, [Viewer(path, replace(view, frame=None, slices=None)) for path in scan.names])
     images, notes = [], list(scan.notes)
     for name, viewer in zip(scan.names.values(), session.viewers, strict=True):
-        about = describe({name: viewer.details.get(name) for name in ("series", "window")})
-        notes += [in_words(warning, scan.names) for warning in viewer.details.get("warnings", ())]
+        about = describe({key: own for key, own in viewer.details.items() if key in ("series", "window")})
+        notes += [in_words(warning, scan.names) for warning in viewer.details.get("warnings") or ()]
         if view.window and not viewer.details.get("window"):
             notes.append(f"{name} takes no such window, and is shown as it is.")
         images.append(

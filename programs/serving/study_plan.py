@@ -58,7 +58,7 @@ class Choices(BaseModel):
     uncertain: Meaning = None
     blank: Meaning = None
     sheet: str | None = None
-    encoding: str | None = Field(None, pattern=r"^[\w-]+$")
+    encoding: str | None = Field(default=None, pattern=r"^[\w-]+$")
     window: str | None = None
     series: str | None = None
     subgroup: str | None = None

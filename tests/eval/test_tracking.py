@@ -107,7 +107,7 @@ def test_an_audit_of_yes_and_no_on_a_volume_is_grouped_and_leads_with_its_measur
     ct(body(60))
     rows = [{"image": "ct.dcm", "question": f"Is there a {own}?", "answer": own == "mass"} for own in ("mass", "cyst")]
     write_rows("questions.csv", rows)
-    provider.reply = lambda request: "Yes"
+    provider.reply = lambda request: grading(request) or "Yes"
     assert call("programs.audit", *direct, "checks=[no_image,hint]", "images=false")
     parent, *checks = (logged := Logged()).runs
     assert [own.data.tags["mlflow.parentRunId"] for own in checks] == [parent.info.run_id] * 2

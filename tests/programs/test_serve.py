@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import httpx
+import nibabel
 import numpy as np
 import pytest
 from filelock import FileLock
@@ -125,6 +126,10 @@ def test_a_long_series_a_slide_and_a_film_show_what_the_answer_rested_on(page, p
     assert closest["width"] < whole["width"] / 3
     choose(page, "files", dicom(np.zeros((3, 16, 16), np.uint8), "echo.dcm", Modality="US", FrameTime=40))
     expect(page.get_by_role("button", name="Pin this frame")).to_be_visible()
+    nibabel.save(nibabel.Nifti1Image(np.random.default_rng(0).random((8, 8, 4, 2), np.float32), np.eye(4)), "two.nii")
+    choose(page, "files", "two.nii")
+    expect(page.locator("#series option")).to_have_text(["Volume 1", "Volume 2"])
+    expect(page.locator("#slider")).to_have_attribute("max", "4")
 
 
 def test_an_answer_and_a_history_never_stand_beside_another_scan(page, provider):
@@ -160,7 +165,7 @@ def test_stop_frees_the_page_at_once_and_each_failure_is_in_plain_words(page, pr
     provider.reply = lambda request: Failure(503) if len(provider.requests) == 1 else may_reply.wait(PATIENCE) and None
     ask(page, "Which bone?", "mccot")
     expect(page.locator(".working")).to_have_text("The model did not reply to try 1. Trying again…")
-    with page.expect_response("**/question/1"):
+    with page.expect_response("**/question/*"):
         page.get_by_role("button", name="Stop", exact=True).click()
     expect(submit).to_be_enabled()
     expect(page.locator(".attempt .problem")).to_have_text("It was stopped.")

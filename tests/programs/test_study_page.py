@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+from PIL import Image
 from playwright.sync_api import expect
 
 from tests.commands import call, metrics, write_rows
@@ -59,12 +60,33 @@ def test_a_label_sheet_and_a_zip_give_the_commands_figures(browser, provider, se
             page.get_by_role("link", name="Answers of direct").click()
         download.value.save_as("answers.xlsx")
         commands = [shlex.split(line)[1:] for line in page.inner_text("#command").splitlines()]
-    assert openpyxl.load_workbook("answers.xlsx").active.max_row == 13 and len(provider.requests) == 24
+    # Without the image, the twelve calls are one.
+    assert openpyxl.load_workbook("answers.xlsx").active.max_row == 13 and len(provider.requests) == 13
     assert [words[0] for words in commands] == ["run", "run", "report", "diagnostic"]
-    assert call("programs.run", *commands[0][1:]) and len(provider.requests) == 24
+    assert call("programs.run", *commands[0][1:]) and len(provider.requests) == 13
     assert call("programs.run", *commands[0][1:], "out=anew", "cache=false")
     assert metrics("anew")["closed_accuracy"] == metrics(commands[2][1])["closed_accuracy"] == 75
     assert Path("studies").stat().st_mode & 0o777 == 0o700
+
+
+def test_doubtful_columns_are_confirmed_and_other_images_get_other_answers(browser, provider, served):
+    rows = [{"image": f"{n}.png", "lateral": f"{3 - n}.png", "question": "Bright?", "answer": "yes"} for n in range(4)]
+    write_rows("q.csv", [row | {"Sex": "MF"[n % 2]} for n, row in enumerate(rows)])
+    provider.reply = lambda request: "Yes" if np.mean(request.images[0]) > 100 else "No"
+    with serving(*served, "method=direct") as address, visiting(browser, address) as page:
+        choose(open_tab(page), "sheet", "q.csv")
+        report = page.frame_locator("[title=Report]").locator("#scores")
+        for shade, score in ((0, "direct0.0"), (200, "direct100.0")):
+            for n in range(4):
+                Image.new("L", (8, 8), shade + n).save(f"{n}.png")
+            choose(page, "images", *(f"{n}.png" for n in range(4)))
+            if not shade:
+                page.get_by_role("button", name="These columns are right").click()
+                expect(page.locator("#counts")).to_be_visible()
+                page.get_by_label("Subgroups by").select_option("Sex")
+            page.get_by_role("button", name="Start", exact=True).click()
+            expect(report).to_contain_text(re.compile(f"{score}.*by Sex"))
+    assert [len(request.images) for request in provider.requests] == [1] * 8
 
 
 def test_a_study_outlasts_its_window_a_stop_and_the_server_and_is_audited(browser, provider, served):
