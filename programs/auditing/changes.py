@@ -6,7 +6,7 @@ import re
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
@@ -53,6 +53,7 @@ class Changes:
     """By id, what the unchanged run recorded of a question's images. None in a dry run."""
     regrouped: bool = False
     """Whether a study or a masked image was redrawn. Its pictures then become plain images, with no caption."""
+    _known_keys: dict[str, set[str]] = field(default_factory=dict)
 
     def random(self, question: Question) -> random.Random:
         return random.Random(f"{self.seed} {question.id}")
@@ -127,10 +128,6 @@ class Changes:
         """All of them, from the question's own place on. A larger sample leaves most draws, and their calls, alone."""
         start = bisect(among, self._place(question), key=self._place)
         return (among[(start + step) % len(among)] for step in range(len(among)))
-
-    @cached_property
-    def _known_keys(self) -> dict[str, set[str]]:
-        return {}
 
     def _keys(self, question: Question) -> set[str]:
         if question.id not in self._known_keys:

@@ -167,7 +167,7 @@ def overlay(question: Question, changes: Changes) -> Question | None:
     return changes.redraw(question, _labelled(wrong if polarity(wrong) is None else f"Answer: {wrong}"))
 
 
-@check("right", "multiple-choice questions with one right option, and none such as this")
+@check("right", 'multiple-choice questions with one right option, and no "none of these"')
 def none_of_these(question: Question, changes: Changes) -> Question | None:
     """The right option is replaced by "None of these"."""
     if len(question.right_letters) != 1 or any(map(_ON_OTHER_OPTIONS.search, question.options.values())):
