@@ -10,6 +10,8 @@ from backends.prompting.answers import find_answer
 from eval.command import parser, run_command
 from eval.grading.answer import Answer
 from eval.grading.judges import Judge, open_judge, rank
+from eval.loaders.question_file import read_predictions
+from eval.loaders.question_file.label_values import NO, YES, label_text, meaning
 from eval.preflight import announce
 from eval.questions import Question
 from eval.runs.summary import print_table
@@ -22,12 +24,11 @@ _HELP = """Measures how often a judge agrees with labels. judge= names it.
   mccot calibrate grades=anna.csv,ben.csv out=agreement.json
 
   labels=FILE   A file of predictions with a further column: `right` (true or false) or `grade` (1 to 4).
-  grades=FILE   Grades that people saved from the page of mccot review: one file or several. Also key=FILE, out=FILE.
-                They also correct the judge's accuracy on the whole run.
+  grades=FILE   Grades that people saved from the page of mccot review: one file or several.
+                They also correct the judge's accuracy on the whole run. Also key=FILE, out=FILE, encoding=NAME.
 
 With neither, it uses the model-labelled pairs that come with MC-CoT."""
 _SHIPPED = Path(__file__).parent / "grading" / "judge_pairs.tsv"
-_TRUTHS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 _LONGEST_SHORT_ANSWER = 5
 
 
@@ -41,13 +42,11 @@ def regrade(judge: Judge, answered: Sequence[tuple[Question, str]]) -> list[int 
     return [max(map(grades.get, own), key=rank, default=1) for own in cases]
 
 
-def print_labelled(judge: Judge, file: Path, columns: dict[str, str | None]) -> bool:
+def print_labelled(judge: Judge, file: Path, config: ScoreConfig) -> bool:
     """Agreement on right (3 or 4) against wrong, also by the label, the answer's length and any `kind`."""
     from scipy.stats import binomtest
 
-    from eval.loaders.question_file import read_predictions
-
-    answered = read_predictions(file, columns)
+    answered = read_predictions(file, config.columns, config.sheet, config.encoding)
     labels = [_label(question, file) for question, _ in answered]
     grades = regrade(judge, answered)
     groups: dict[str, list[tuple[bool, int | None]]] = {"all": [], "labelled right": [], "labelled wrong": []}
@@ -70,11 +69,11 @@ def print_labelled(judge: Judge, file: Path, columns: dict[str, str | None]) -> 
 
 
 def _label(question: Question, file: Path) -> bool:
-    cells = {name.strip().lower(): cell.strip().lower().removesuffix(".0") for name, cell in question.extra.items()}
+    cells = {name.strip().lower(): label_text(cell) for name, cell in question.extra.items()}
     if question.reference is not None and cells.get("grade") in ("1", "2", "3", "4"):
         return int(cells["grade"]) > 2
-    if question.reference is not None and cells.get("right") in _TRUTHS:
-        return _TRUTHS[cells["right"]]
+    if question.reference is not None and (right := meaning(cells.get("right", ""))) in (YES, NO):
+        return right == YES
     raise UserError(f"{file}: answer {question.id} needs a reference, and `right` (true or false) or `grade` (1 to 4).")
 
 
@@ -111,8 +110,8 @@ def main() -> bool:
         named = any(word.lstrip("+").startswith("judge") for word in overrides)
         again = partial(regrade, _judge(config)) if named else None
         out = Path(paths["out"]).expanduser() if "out" in paths else None
-        return print_agreement(files, key=paths.get("key"), regrade=again, out=out)
-    return print_labelled(_judge(config), Path(paths.get("labels", _SHIPPED)).expanduser(), config.columns)
+        return print_agreement(files, key=paths.get("key"), encoding=config.encoding, regrade=again, out=out)
+    return print_labelled(_judge(config), Path(paths.get("labels", _SHIPPED)).expanduser(), config)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,12 @@ _MOST_PRINTED = 30
 
 
 def print_agreement(
-    files: Sequence[str | Path], *, key: str | None = None, regrade: Regrade | None = None, out: Path | None = None
+    files: Sequence[str | Path],
+    *,
+    key: str | None = None,
+    encoding: str | None = None,
+    regrade: Regrade | None = None,
+    out: Path | None = None,
 ) -> bool:
     """Each method's accuracy by the graders, their agreement with the judge and one another, and where they differ.
 
@@ -32,7 +37,7 @@ def print_agreement(
     if out and out.suffix.lower() not in (".json", ".csv"):
         raise UserError(f"out={out} must end in .json, for all figures, or in .csv, for the disagreements.")
     paths = grade_files(files)
-    marks = read_graders(paths)
+    marks = read_graders(paths, encoding)
     reviews = dict.fromkeys(code.partition("-")[0] for own in marks.values() for code in own)
     panel = Panel([find_key(review, paths, key) for review in reviews], marks)
     if out:

@@ -2,18 +2,18 @@
 
 import glob
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from backends.errors import UserError
+from eval.loaders.question_file.label_values import BLANK, NO, YES, label_text, meaning
 from eval.loaders.tables import read_table
+from eval.loaders.tables.cells import plain
 
 _CODE = re.compile(r"R([0-9a-f]{8})-(\d+)", re.IGNORECASE)
-_GRADE = re.compile(r"([1-4])([.,]0*)?")
-_NO = {"", "no", "n", "false", "0", "-", "falsch", "faux", "falso", "nein", "non", "否"}
-_YES = {"yes", "y", "true", "1", "x", "wahr", "vrai", "verdadero", "vero", "ja", "oui", "是"}
+_GRADES = {str(grade): grade for grade in range(1, 5)}
+_COLUMNS = {"item", "grade", "grader", "comment"}
 _SUFFIXES = (".csv", ".tsv", ".xlsx")
 _MOST_PROBLEMS = 10
 
@@ -50,12 +50,12 @@ def grade_files(words: Sequence[str | Path]) -> list[Path]:
     return list({file.resolve(): file for file in files}.values())
 
 
-def read_graders(files: Sequence[Path]) -> dict[str, Marks]:
+def read_graders(files: Sequence[Path], encoding: str | None = None) -> dict[str, Marks]:
     """A grader goes by the name in the file, or else by the file's. Their files are joined, and must agree."""
     graders: dict[str, Marks] = {}
     for file in files:
         alike = sum(own.stem == file.stem for own in files) > 1
-        for given, marks in _read(file).items():
+        for given, marks in _read(file, encoding).items():
             name = given or (str(file) if alike else file.stem)
             earlier = graders.get(name, {})
             both = [(earlier[code].grade, marks[code].grade) for code in earlier.keys() & marks.keys()]
@@ -68,13 +68,9 @@ def read_graders(files: Sequence[Path]) -> dict[str, Marks]:
     return graders
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.casefold())
-
-
-def _read(file: Path) -> dict[str, Marks]:
-    table = read_table(file, lambda cells: len({"item", "grade", "grader", "comment"} & set(map(_plain, cells))))
-    header = list(map(_plain, table.header))
+def _read(file: Path, encoding: str | None) -> dict[str, Marks]:
+    table = read_table(file, lambda cells: len(_COLUMNS & set(map(plain, cells))), encoding=encoding, group="")
+    header = list(map(plain, table.header))
     if header.count("item") != 1 or header.count("grade") != 1:
         raise UserError(
             f"{file} needs one column `item` and one `grade`, and has: {', '.join(table.header[:12]) or 'none'}. Name "
@@ -90,16 +86,17 @@ def _read(file: Path) -> dict[str, Marks]:
     names = {row["grader"] for _, row in rows if row.get("grader")}
     only_name = names.pop() if len(names) == 1 else ""
     for number, row in rows:
-        code, grade = _CODE.fullmatch(row.get("item", "")), _grade(row)
-        if not code and not row.get("grade"):
-            continue  # A note under the table.
-        problems += [(number, problem) for problem in _problems(row)]
-        if code:
-            mark = Mark(
-                int(grade[1]) if grade else None,
-                row.get("referencewrong", "").casefold() in _YES,
-                row.get("comment", ""),
-            )
+        item, grade, flag = (row.get(name, "") for name in ("item", "grade", "referencewrong"))
+        disputed = YES if flag.casefold() == "x" else meaning(flag)
+        if not (code := _CODE.fullmatch(item)):
+            if grade:  # Otherwise it is a note under the table.
+                problems.append((number, f"has the item {item!r}, which is no code from a review page"))
+        elif grade and label_text(grade) not in _GRADES:
+            problems.append((number, f"has the grade {grade!r}, and not 1, 2, 3 or 4"))
+        elif disputed not in (YES, NO, BLANK):
+            problems.append((number, f"has {flag!r} under reference_wrong, and not yes or no"))
+        else:
+            mark = Mark(_GRADES.get(label_text(grade)), disputed == YES, row.get("comment", ""))
             marks = found.setdefault(row.get("grader") or only_name, {})
             if marks.setdefault(f"R{code[1].lower()}-{code[2]}", mark).grade != mark.grade:
                 problems.append((number, f"gives {code[0]} a second grade"))
@@ -109,16 +106,3 @@ def _read(file: Path) -> dict[str, Marks]:
     if not any(mark.grade for marks in found.values() for mark in marks.values()):
         raise UserError(f"{file} holds no grade yet. Grade with the keys 1 to 4, and save it again.")
     return found
-
-
-def _grade(row: dict[str, str]) -> re.Match[str] | None:
-    return _GRADE.fullmatch(unicodedata.normalize("NFKC", row.get("grade", "")))  # Asian keyboards type wide digits.
-
-
-def _problems(row: dict[str, str]) -> Iterator[str]:
-    if not _CODE.fullmatch(row.get("item", "")):
-        yield f"has the item {row.get('item', '')!r}, which is no code from a review page"
-    if row.get("grade") and not _grade(row):
-        yield f"has the grade {row['grade']!r}, and not 1, 2, 3 or 4"
-    if row.get("referencewrong", "").casefold() not in _YES | _NO:
-        yield f"has {row['referencewrong']!r} under reference_wrong, and not yes or no"

@@ -103,7 +103,7 @@ def rename(groups: Sequence[Group], words: Sequence[str]) -> dict[str, str]:
         part = next((names[key] for key in _method_names(run) if key in names), base)
         run.method = whole or run.method.replace(base, part, 1)
         run.model = names.get(run.model, run.model)
-        run.label = run.method + f" ({run.model})" * (several and bool(run.model))
+        run.label = f"{run.method} ({run.model})".replace(") (", ", ") if several and run.model else run.method
     for group in groups:
         if twice := [label for label, count in Counter(run.label for run in group.runs).items() if count > 1]:
             raise UserError(f"Two runs on {group.name} would both be called {twice[0]}. Give each a name of its own.")

@@ -109,7 +109,8 @@ class Run:
 
     @property
     def marks(self) -> list[str]:
-        return marks_of(self.folder.manifest)
+        """Those of any run in its row, since one tuning seed may keep worked examples where another does not."""
+        return sorted({mark for run in self.repeats for mark in marks_of(run.folder.manifest)}, reverse=True)
 
     @property
     def zero_shot(self) -> bool:

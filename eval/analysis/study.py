@@ -9,8 +9,7 @@ from typing import Any
 from backends.errors import UserError
 from eval.analysis.labels import name_runs
 from eval.analysis.matching import Traits, match, traits_of, why_different
-from eval.analysis.scored import Group as Group
-from eval.analysis.scored import Run as Run
+from eval.analysis.scored import Group, Run
 from eval.grading.answer import needs_judge
 from eval.questions import Question
 from eval.records import flattened

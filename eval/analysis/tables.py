@@ -76,7 +76,9 @@ def _block(
         for label, row in found.items():
             text = _cell(row, digits) if row else "-"
             lines[label].append(Bold(text) if ranked and scores.get(label) == best else text)
-    return [line + _usage([row for row in rows if row["label"] == label], usage) for label, line in lines.items()]
+    # A method that lacks a dataset has no mean, and gets no figures that would pass for those of all.
+    whole = {row["label"]: row for row in rows if groups and (len(groups) == 1 or row["dataset"] == MEAN)}
+    return [line + _usage(whole.get(label), usage) for label, line in lines.items()]
 
 
 def _floors(
@@ -153,7 +155,9 @@ def difference_table(groups: Sequence[Group], rows: Sequence[Comparison], layout
         )
     columns["Words per\nanswer"] = [f"{row['answer_words']:.1f}" for row in own]
     counts = {name.title(): [str(row.get(f"n_{name}")) for row in own] for name in SHORTFALLS}
-    columns |= {name: cells for name, cells in counts.items() if set(cells) != {"0"}}
+    if counts := {name: cells for name, cells in counts.items() if set(cells) != {"0"}}:
+        columns |= counts
+        caption += " Counts of answers cover all questions and runs."
     return Table(
         " ".join([caption, *caveats(groups, layout)]),
         list(columns),
@@ -250,11 +254,9 @@ def _size(questions: int, repeats: int) -> str:
     return f"{questions} × {repeats}" if repeats > 1 else str(questions)
 
 
-def _usage(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
-    """Over all datasets. A method that lacks some has no mean, and gets no figures that would pass for one."""
-    by_dataset, cells = {row["dataset"]: row for row in rows if not row.get("published")}, {}
-    if MEAN in by_dataset or len(by_dataset) == 1:
-        row = by_dataset.get(MEAN, rows[0])
+def _usage(row: Row | None, names: Sequence[str]) -> list[str]:
+    cells = {}
+    if row:
         cells = {"questions": _size(row["n"], row["repeats"]), "failed": str(row["n_failed"])}
         if row["calls"] is not None:
             tokens = (row["input_tokens"] + row["output_tokens"]) / row["n"]

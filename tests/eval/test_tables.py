@@ -13,6 +13,7 @@ from eval.analysis.breakdowns import by_column, left_out
 from eval.analysis.column_values import read_numbers
 from eval.analysis.differences import compare_runs
 from eval.analysis.study import open_study
+from eval.grading.metrics import METRICS, Metric
 from tests.commands import call, make_questions, metrics, run
 from tests.studies import questions, scored
 
@@ -34,6 +35,39 @@ def on_two_datasets(*identities, results=({}, {})):
 def test_a_method_that_was_edited_between_benchmarks_has_two_rows(part):
     before = {"code": {"forward": "a"}, "prompts": {"look": "a"}, "method": {"attributes": "a"}}
     assert on_two_datasets(before, before | part) == {("mine (version 1)", "set0"), ("mine (version 2)", "set1")}
+
+
+def test_a_method_that_lacks_a_benchmark_has_no_cost_that_passes_for_that_of_all():
+    on_two_datasets({"code": {"forward": "a"}}, {"code": {"forward": "b"}})
+    call("eval.compare", *sorted(Path("runs").glob("*/*")), "columns=exact,cost", "out=t.md")
+    costs = re.findall(r"(?m)^\| (direct|mine).* \| (\S+) \|$", Path("t.md").read_text(encoding="utf-8"))
+    assert costs == [("direct", r"\$4.00"), ("mine", "-"), ("mine", "-")]
+
+
+def test_tuning_seeds_make_one_row_that_is_not_zero_shot_if_one_of_them_is_not():
+    asked = questions(4)
+    runs = [
+        scored(
+            f"seed{seed}",
+            asked,
+            seed,
+            labels={"method": "mine"},
+            identity={"prompts": {"look": seed}},
+            prompts={"look": {"demos": [{}] * seed}},
+            tuning={"optimizer": "bootstrap", "seed": seed, "settings": "alike"},
+            measures={"overlap_questions": 0},
+        )
+        for seed in (0, 1)
+    ]
+    row = next(row for row in compare_runs(runs) if row["metric"] == "exact")
+    assert (row["label"], row["score"], row["repeats"]) == ("mine (tuned, not zero-shot)", 12.5, 2)
+
+
+def test_a_new_metric_of_ours_needs_only_its_entry(monkeypatch):
+    monkeypatch.setitem(METRICS, "letters", Metric("letters", "Letters", lambda answer: len(answer.text)))
+    assert metrics(scored("a", questions(4), 4))["letters"] == 6
+    call("eval.compare", "a", "columns=letters", "out=t.tex"), call("eval.export", "a", "out=e.csv")
+    assert "Letters" in Path("t.tex").read_text(encoding="utf-8") and b",letters" in Path("e.csv").read_bytes()
 
 
 def test_an_edited_file_or_another_temperature_splits_a_row_and_a_window_or_a_port_does_not():
@@ -100,6 +134,7 @@ def test_a_mixed_benchmark_has_one_accuracy_and_its_breakdowns_cover_every_quest
     assert metrics("a")["overall_accuracy"] == 60
 
 
+@pytest.mark.slow
 def test_numbers_and_dates_are_put_in_ranges_and_what_is_left_out_is_named():
     def extra(n):
         age = "unknown" if n < 4 else "9999" if n == 4 else f"{20 + n * 0.6:.1f}".replace(".", ".,"[n % 2])
