@@ -64,17 +64,16 @@ class Judge(ABC):
     def grade(self, cases: Sequence[Case]) -> Iterator[Verdict]:
         """Verdicts as they are reached, in any order."""
 
-    def cases(self, question: str, references: Sequence[str], answer: str, rationale: str) -> list[Case]:
-        """One for each reference. The nearest comes first, since the best grade spares the rest."""
-        nearest = sorted(dict.fromkeys(references), key=lambda reference: -word_scores(reference, answer)["f1"])
-        return [Case(question, reference, answer, rationale * self.reads_rationale) for reference in nearest]
-
     def cases_of(self, answer: Answer) -> list[Case]:
-        """None for an answer that says nothing. It has grade 1 unasked, so it counts even where the judge fails."""
-        question = answer.question
+        """One for each reference, the nearest first, since the best grade spares the rest.
+
+        An answer that says nothing has none. It gets grade 1 unasked, so it counts even where the judge fails.
+        """
+        question, rationale = answer.question, answer.rationale * self.reads_rationale
         if not needs_judge(question) or not answer.text or answer.declined:
             return []
-        return self.cases(question.question, question.references, answer.text, answer.rationale)
+        nearest = sorted(dict.fromkeys(question.references), key=lambda own: -word_scores(own, answer.text)["f1"])
+        return [Case(question.question, reference, answer.text, rationale) for reference in nearest]
 
     def reread(self, case: Case, grade: int, reply: str) -> int | None:
         """What a stored verdict says under the present rules."""

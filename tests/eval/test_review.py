@@ -69,7 +69,7 @@ def test_files_as_a_spreadsheet_saves_them(runs):
     book.save("c.xlsx")
     graded("first.csv", "Öz", part=slice(20)), graded("second.csv", "Öz", part=slice(10, None))
     for files in ("a.csv", "b.txt", "c.xlsx", "[first.csv,second.csv]"):
-        assert found(files) == expected, files
+        assert found(files, encoding="cp1252" if files == "a.csv" else None) == expected, files
 
 
 def test_several_graders_half_done_work_and_another_judge(runs):
