@@ -22,7 +22,7 @@ _ADDRESS_SETTING = re.compile(r"api_base|.*(url|endpoint)")
 _HEADERS_SETTING = re.compile(r"(.*_)?(headers|query)")
 # A gateway can call its key anything, so it is the harmless names that are listed.
 _HARMLESS = re.compile(r"(.*-)?(version|beta)|accept|content-type|(http-)?referer|user-agent|x-title", re.IGNORECASE)
-_QUERY_VALUE = re.compile(r"(?<=[?&])(?P<name>[\w.%-]+)=(?P<value>[^&\s'\"]+)")
+_QUERY_VALUE = re.compile(r"(?<=[?&])(?P<name>[^=&?\s]+)=(?P<value>[^&\s'\"]+)")
 _PATH_KEY = re.compile(r"(?<=[^/]/)[\w.=~-]*(?=[A-Za-z]*\d)[A-Za-z\d]{16,}[\w.=~-]*")
 _MASK = re.compile(r"\[redacted-[0-9a-f]{6}\]")
 _OTHER_KEYS = ("HF_TOKEN", "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD", "DATABRICKS_TOKEN")

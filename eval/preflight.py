@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from backends.errors import UserError
+from backends.local.devices import choose_device
 from backends.local.memory import check_memory
 from backends.local.settings import LocalSettings
 from backends.roles import open_model
@@ -37,7 +38,7 @@ def preflight(
     """
     budget, models = config.budget(), {name: getattr(config, name) for name in sorted(set(used))}
     local = {name: model for name, model in models.items() if isinstance(model, LocalSettings) and model.name}
-    others = [name for name, model in models.items() if isinstance(model, AdapterSettings) and model.backend != "local"]
+    others = [name for name, model in models.items() if isinstance(model, AdapterSettings) and name not in local]
     engines = {name: open_model(name, models[name], None, budget).engine for name in others}
     leaving = [
         f"{name} ({engine.name}) sends {_sent(name, with_cases)} to {engine.destination}"
@@ -71,6 +72,8 @@ def preflight(
         engines["model"].check_images(images, config.image)
     if any(map(_needs_download, local.values())):
         budget.run_checks()
+    if device := getattr(models.get("judge"), "device", None):
+        choose_device(device)
     # A cluster's workers check their own memory. The judge is loaded when the others are gone.
     if answering := [model for name, model in local.items() if name != "judge" and not cluster]:
         check_memory(answering)

@@ -95,6 +95,7 @@ def local_and_gpt35(provider, monkeypatch):
     ("failure", "remedy"),
     [(RETIRED, "llm=openai"), (Failure(401, "Incorrect API key"), "OPENAI_API_KEY"), (Failure(503), "not answering")],
 )
+@pytest.mark.slow
 def test_a_dead_model_or_key_is_found_before_weights_load(provider, local_and_gpt35, failure, remedy):
     provider.reply = lambda request: failure
     with pytest.raises(StopRun, match=remedy):
@@ -102,12 +103,14 @@ def test_a_dead_model_or_key_is_found_before_weights_load(provider, local_and_gp
     assert len(provider.requests) == 1
 
 
+@pytest.mark.slow
 def test_so_is_a_judges(provider, local_and_gpt35):
     provider.reply = lambda request: Failure(401) if request.model == "judge" else None
     with pytest.raises(StopRun, match="key for hosted_vllm/judge"):
         run(*local_and_gpt35, *provider.plays("judge"))
 
 
+@pytest.mark.slow
 def test_a_live_model_is_tried_once_and_then_weights_load(provider, local_and_gpt35):
     with pytest.raises(StopRun, match="could not be loaded"):
         run(*local_and_gpt35)

@@ -40,10 +40,11 @@ def test_an_echoed_key_is_stored_nowhere_and_no_other_host_is_contacted(provider
     output = finish(start("programs.run", *words, "out=run", **keys))[1]
     for name, value in keys.items():
         monkeypatch.setenv(name, value)
+    provider.reply = lambda request: "3" if "deepseek" in request.model else f"You sent {request.key}"
     call("optimize.run", *words, "out=compiled", "optimizer.budget=12", "tracking.enabled=false")
     provider.reply = lambda request: Failure(401, f"Incorrect API key provided: {request.key}")
     with pytest.raises(UserError, match="was rejected") as stopped:
-        run(*words)
+        run(*words, "cache=false")
     assert all(request.key == f"Bearer {KEY}" for request in provider.requests)
     assert "[redacted]" in output and KEY not in output + str(stopped.value)
     assert not [file for file in workplace.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()]
@@ -131,6 +132,7 @@ def test_the_notice_names_solved_cases(provider):
     assert "solved cases' questions, answers and images, to far.invalid" in said
 
 
+@pytest.mark.slow
 def test_keys_in_addresses_and_headers_are_stored_nowhere_and_runs_that_hold_them_resume(provider, workplace, capsys):
     secrets = ["swordfish-9", "tok3n-in-query", "0123456789abcdef0123"]
     address = f"{provider.address}/{secrets[2]}?api-version=1&code={secrets[1]}"
@@ -191,6 +193,7 @@ def test_a_remote_mlflow_store_is_named_and_refused_under_local_only(provider, s
     assert preflight(config.changed({"tracking.enabled": False}), ["model"], tracks=True)[0][0] == logging.INFO
 
 
+@pytest.mark.slow
 def test_burned_in_text_reaches_a_remote_model_only_if_allowed(provider, served, monkeypatch):
     scan = pydicom.dcmread(Path(pydicom.__file__).parent / "data" / "test_files" / "CT_small.dcm")
     scan.BurnedInAnnotation = "YES"

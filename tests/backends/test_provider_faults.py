@@ -95,6 +95,7 @@ def test_any_error_gets_a_verdict_and_a_wait(status, text):
     assert classify(error) and retry_after(error) >= 0
 
 
+@pytest.mark.slow
 def test_the_same_400_on_every_call_stops_the_run_with_its_cause(provider, served):
     provider.reply = lambda request: Failure(400, f"top_k is over 100 (request {len(provider.requests)})")
     words = [*served, *make_questions(80), "method=direct"]

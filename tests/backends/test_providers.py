@@ -50,6 +50,7 @@ def test_a_missing_key_is_reported_before_any_weights_are_touched(provider, monk
 @pytest.mark.parametrize(
     "fault", [Failure(429), Failure(500), Failure(503), DROP, "timeout"], ids=["429", "500", "503", "drop", "timeout"]
 )
+@pytest.mark.slow
 def test_passing_faults_are_retried(provider, served, fault):
     def reply(request):
         if len(provider.requests) > 5:
@@ -62,6 +63,7 @@ def test_passing_faults_are_retried(provider, served, fault):
 
 
 @pytest.mark.parametrize(("asked", "cap"), [("1", 60), ("3600", 1)])
+@pytest.mark.slow
 def test_retry_after_is_honoured_up_to_a_cap(provider, served, asked, cap):
     times = []
     provider.reply = lambda request: (
@@ -81,6 +83,7 @@ def test_retry_after_is_honoured_up_to_a_cap(provider, served, asked, cap):
         (Failure(400, "Model Not Exist"), "Choose another"),
     ],
 )
+@pytest.mark.slow
 def test_hopeless_faults_stop_the_run_within_a_few_calls(provider, served, failure, remedy):
     provider.reply = lambda request: failure
     words = [*served, *make_questions(80), "method=direct"]
@@ -107,7 +110,7 @@ def test_each_kind_of_reply_is_recorded_counted_and_only_cached_if_usable(provid
         "",
         cut("truth5 and"),
     ]
-    provider.reply = lambda request: replies[int(request.question[-2])]
+    provider.reply = lambda request: "truth5" if "truth5 and" in request.prompt else replies[int(request.question[-2])]
     assert not run(*direct)
     assert [answers()[f"q{n}"]["steps"][0]["outcome"] for n in range(6)] == [
         "refusal",
@@ -118,7 +121,7 @@ def test_each_kind_of_reply_is_recorded_counted_and_only_cached_if_usable(provid
         "ok",
     ]
     assert metrics() | {"n_refusal": 2, "n_content_filter": 2, "n_empty": 1, "n_truncated": 1} == metrics()
-    assert answers()["q5"]["answer"] == "truth5 and"
+    assert answers()["q5"]["answer"] == "truth5"  # The conclusion was asked for.
     provider.requests.clear()
     provider.reply = lambda request: None
     assert run(*direct, "out=again") and len(provider.requests) == 5
@@ -159,6 +162,7 @@ def test_a_prompt_too_long_loses_what_models_wrote_and_never_the_history(provide
     assert answers("long")["q0"]["error"].startswith("too_long")
 
 
+@pytest.mark.slow
 def test_the_cache_tells_servers_settings_and_images_apart(provider, direct):
     run(*direct, *PRICED)
     run(*direct, *PRICED, "out=same")
@@ -182,6 +186,7 @@ def test_the_cache_tells_servers_settings_and_images_apart(provider, direct):
     assert len(other.requests) == 6
 
 
+@pytest.mark.slow
 def test_max_calls_stops_cleanly_and_each_repeat_gets_further(provider, served):
     words = [*served, *make_questions(), "max_calls=20", "cache=false"]
     for done in (2, 4):
@@ -193,6 +198,7 @@ def test_max_calls_stops_cleanly_and_each_repeat_gets_further(provider, served):
     assert run(*words) and metrics()["n_failed"] == 0
 
 
+@pytest.mark.slow
 def test_max_cost_is_never_passed(provider, served):
     words = [
         *provider.plays("llm"),
@@ -220,6 +226,7 @@ def test_specialists_and_questions_are_in_flight_together(provider, served):
     assert run(*served, *make_questions(4), "concurrency=4") and not together.broken
 
 
+@pytest.mark.slow
 def test_requests_a_minute_are_limited(provider, direct):
     times = []
     provider.reply = lambda request: times.append(time.monotonic())
@@ -228,6 +235,7 @@ def test_requests_a_minute_are_limited(provider, direct):
     assert max(times) - started >= 5 * 0.2
 
 
+@pytest.mark.slow
 def test_any_text_survives_storage(provider, direct):
     text = 'a\u2028b\x85c\x00d "q" \\ \U0001f9e0 中文\r\n\x1b[2J end'
     provider.reply = lambda request: text

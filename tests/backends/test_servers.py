@@ -96,6 +96,7 @@ def test_behind_a_gateway_ollama_gets_no_prompt_that_it_could_cut(provider):
 
 
 @pytest.mark.parametrize(("kind", "other"), [(Ollama, {"digest": "b" * 64}), (LlamaCpp, {"size": 50})])
+@pytest.mark.slow
 def test_two_quantisations_under_one_name_are_two_models(kind, other):
     setting = kind.__name__.lower()
     with serving(kind) as server:
@@ -111,6 +112,7 @@ def test_two_quantisations_under_one_name_are_two_models(kind, other):
         assert run(*settings, "out=other") and len(server.requests) == 3
 
 
+@pytest.mark.slow
 def test_llama_server_is_waited_for_and_gets_as_many_calls_as_its_slots_and_context_hold():
     with serving(LlamaCpp, loading=1) as server, ThreadPoolExecutor(12) as pool:
         engine = engine_at(server.address.removesuffix("/v1"), "llamacpp/any")

@@ -15,6 +15,8 @@ from tests.commands import QUIET, call
 from tests.tiny_current import save_current
 
 pytestmark = pytest.mark.slow
+DIRECT = ("method=direct", "image.survey=false")
+"""One call for each question."""
 
 
 @pytest.fixture
@@ -23,7 +25,7 @@ def in_this_process(monkeypatch):
 
 
 def test_the_benchmark_reports_both_arms(in_this_process):
-    assert call("programs.bench", "latency=0.05", "method=direct", "repeat_to=16", "baseline_limit=3", "out=bench.json")
+    assert call("programs.bench", "latency=0.05", *DIRECT, "repeat_to=16", "baseline_limit=3", "out=bench.json")
     figures = json.loads(Path("bench.json").read_text())
     product, sequential = figures["product"], figures["sequential"]
     assert (product["calls"], sequential["calls"]) == (16, 3) and sequential["seconds"] >= 3 * 0.05
@@ -31,7 +33,7 @@ def test_the_benchmark_reports_both_arms(in_this_process):
 
 
 def test_the_benchmark_times_a_whole_command_beside_bare_calls():
-    words = ["latency=0", "method=direct", "repeat_to=12", "baseline_limit=0", "whole=true", "bare=true", *QUIET]
+    words = ["latency=0", *DIRECT, "repeat_to=12", "baseline_limit=0", "whole=true", "bare=true", *QUIET]
     assert call("programs.bench", *words, "out=bench.json")
     figures = json.loads(Path("bench.json").read_text())
     product, bare = figures["product"], figures["bare"]
@@ -47,7 +49,7 @@ def test_padded_batches_are_reported_at_their_best_size(in_this_process, monkeyp
         f"model.name={save_current('gemma3', Path('tiny').absolute())}",
         "model.max_tokens.default=3",
     ]
-    assert call("programs.bench", *tiny, "method=direct", "padded=[3,8]", "baseline_limit=0", "out=bench.json")
+    assert call("programs.bench", *tiny, *DIRECT, "padded=[3,8]", "baseline_limit=0", "out=bench.json")
     figures = json.loads(Path("bench.json").read_text())
     speeds = figures["padded"]["by_batch_size"]
     assert batches == [1, 3, 3, 2, 1, 8]  # Each arm warms up with one call.

@@ -33,7 +33,7 @@ class OllamaEngine(ServerEngine):
         litellm().model_cost.setdefault(f"ollama_chat/{name}", {"litellm_provider": "ollama_chat", "mode": "chat"})
         if not (listed := self._listed()):
             self.route.protocol = "hosted_vllm"  # A gateway that passes on only chat completions.
-            return Served(context=_LEAST_CONTEXT)
+            return Served()
         shown = self.ask("/api/show", json={"model": name})
         about = shown.get("model_info") or {}
         return Served(
@@ -66,15 +66,15 @@ class OllamaEngine(ServerEngine):
         prompt = sum(len(turn.text.encode(errors="replace")) for turn in call.turns) // _BYTES_PER_TOKEN
         needed = prompt + _TOKENS_PER_IMAGE * len(call.pictures) + call.max_tokens
         if self.route.protocol != "ollama_chat":
-            if needed > (fixed or most):
+            if needed > (limit := fixed or _LEAST_CONTEXT):
                 raise PromptTooLong(
                     f"about {needed} tokens may not fit, and the context cannot be asked or set at this address. If it "
-                    f"is larger than {fixed or most}, say so in +{self.settings.setting}.params.num_ctx"
+                    f"is larger than {limit}, say so in +{self.settings.setting}.params.num_ctx"
                 )
             return super().arguments(call, refused) | {"api_base": f"{self.root}/v1"}
         self._context = max(self._context, 2 ** (needed - 1).bit_length())
         arguments = super().arguments(call, refused)
-        own = {"truncate": False, "shift": False}
+        own: dict[str, Any] = {"truncate": False, "shift": False}
         if call.top_logprobs or call.wants_confidence:
             own |= {"logprobs": True, "top_logprobs": call.top_logprobs}
         return arguments | {
@@ -87,8 +87,8 @@ class OllamaEngine(ServerEngine):
     def generate(self, call: Call) -> Reply:
         """The prompt's length is only estimated, so a call that fills its context is made again with twice as much."""
         while True:
-            context = self.arguments(call).get("num_ctx")
-            at_most = context is None or context in (self.settings.params.get("num_ctx"), self.served.context)
+            context = self.arguments(call).get("num_ctx", 0)
+            at_most = context in (0, self.settings.params.get("num_ctx"), self.served.context)
             try:
                 reply = super().generate(call)
                 if context and reply.input_tokens >= context:
