@@ -9,7 +9,8 @@ from eval.tracking.entries import KIND, LEADING
 from eval.tracking.store import Store
 
 _VIEW = "mccot"
-_NAME, _WHICH = "tags.`mlflow.runName`", ("params.`judge`", "params.`wording`")
+_NAME, _WHICH = "attributes.`Run Name`", {"params.`judge`": 150, "params.`wording`": 90}
+"""Columns that say which entry this is, with their widths."""
 _COUNTS = ("n", "n_failed", "cost")
 
 
@@ -41,7 +42,7 @@ def _state(runs: list[Run]) -> dict[str, object]:
     return {
         "selectedColumns": [*_WHICH, *columns],
         "columnOrder": [_NAME, *_WHICH, *columns],
-        "columnWidths": {_NAME: 330, **dict.fromkeys(_WHICH, 100), **dict.fromkeys(columns, 130)},
+        "columnWidths": {_NAME: 300, **_WHICH, **dict.fromkeys(columns, 130)},
         "compareRunCharts": [{**chart, "deleted": False, "isGenerated": False} for chart in charts],
         "compareRunSections": [{"uuid": "scores", "name": "Scores", "display": True, "isReordered": True}],
         "isAccordionReordered": True,
