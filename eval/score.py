@@ -104,7 +104,7 @@ def _config_of_run(folder: RunFolder, overrides: list[str]) -> ScoreConfig:
 
 def _check_own_code(folder: RunFolder, targets: list[str], remedy: str) -> None:
     """A folder may come from anyone. Its record alone must not run a library's function, or code that came with it."""
-    foreign = [folder.path, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+    foreign = [str(folder.path), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
     for target in targets:
         top, *rest = re.split("[.:]", target)
         spec = PathFinder.find_spec(top)  # This imports nothing.

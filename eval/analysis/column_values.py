@@ -23,8 +23,8 @@ def read_numbers(values: Collection[str]) -> dict[str, float]:
     digits = {value: re.sub(r"['\s]", "", own[1]) for value, own in found.items()}
     decimal_comma = any(re.search(r",(?!\d{3}(?!\d))|\..*,|^[-+]?0?,|\d{4},", own) for own in digits.values())
     numbers = {}
-    for value, own in digits.items():
-        plain = re.sub(r"\.(?=\d{3}(?!\d))", "", own).replace(",", ".") if decimal_comma else own.replace(",", "")
+    for value, text in digits.items():
+        plain = re.sub(r"\.(?=\d{3}(?!\d))", "", text).replace(",", ".") if decimal_comma else text.replace(",", "")
         if plain.count(".") <= 1:
             numbers[value] = float(plain)
     return numbers

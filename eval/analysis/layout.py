@@ -58,8 +58,8 @@ def _run_names(run: Run) -> list[str]:
 
 def _method_names(run: Run) -> list[str]:
     """As tables show it, and as it was typed: `LookTwice` and `mine.LookTwice`."""
-    typed = not run.folder.manifest["imported"] and run.folder.manifest["settings"]["method"].get("_target_", "")
-    return [run.labels["method"], *filter(None, [typed])]
+    typed = None if run.folder.manifest["imported"] else run.folder.manifest["settings"]["method"].get("_target_")
+    return [run.labels["method"], typed or run.labels["method"]]
 
 
 def choose_baselines(groups: Sequence[Group], name: str) -> None:

@@ -111,7 +111,7 @@ def _data(group: Group, run: Run) -> Iterator[str]:
 
 def _models(run: Run) -> Iterator[str]:
     manifest, measured = run.folder.manifest, run.folder.metrics
-    steps = [
+    steps: list[dict[str, Any]] = [
         {key: step.get(key) for key in ("role", "model", "fingerprint", "started", "cached")}
         for own in run.folder.results()
         for step in own["steps"]

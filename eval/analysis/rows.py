@@ -8,7 +8,7 @@ from eval.records import CitedCase, Score
 class StudyRow(Score):
     """A question's result and score, with a tally in place of its steps. `Question.of` reads its question."""
 
-    outcome: str
+    outcome: str  # type: ignore[misc]  # Stored scores may lack it, and `Run.open` fills it in.
     answer: str
     rationale: str
     error: str | None

@@ -130,7 +130,7 @@ class Run:
 def _completed(row: Record, judged: bool) -> StudyRow:
     """With the outcome and the metrics that follow from it, if the release that scored it did not store them."""
     if "outcome" not in row:
-        question, text = Question.of(row), row.get("scored_answer", row["answer"])
+        question, text = Question.of(row), str(row.get("scored_answer", row["answer"]))
         missing = bool(row.get("unparsed")) and not text
         answer = Answer(
             question, text, row.get("choice"), row["grade"], judged and needs_judge(question), "", row["error"], missing
@@ -159,7 +159,8 @@ class Estimate:
 
     def figures(self) -> tuple[float | None, float | None, float | None]:
         """The reported value, and the ends of its interval."""
-        return (self.mean.value, *self.mean.interval()) if self.reported else (None, None, None)
+        low, high = self.mean.interval()
+        return (self.mean.value, low, high) if self.reported else (None, None, None)
 
 
 @dataclass(eq=False)

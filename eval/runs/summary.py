@@ -79,7 +79,7 @@ def print_run(folder: RunFolder) -> None:
     first = {own.name: own for own in _leading(folder, questions)}
     metrics = suited(first | metrics_of(folder.manifest), questions)
     floors = [metric.floor for metric in metrics]
-    rows = [
+    rows: list[tuple[str, str, int | None]] = [
         (f"  {own.label}" if own in floors else own.name, _figure(measured, own.name), size(own.name))
         for own in metrics
     ]
