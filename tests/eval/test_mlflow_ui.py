@@ -59,8 +59,9 @@ def address(entries):
 
 def test_entries_judges_pairs_and_wordings_are_told_apart(entries, address, browser):
     _, new, rejudged = entries
-    runs, page = address.partition("?")[0], browser.new_page(viewport={"width": 1500, "height": 900})
-    expect.set_options(timeout=2 * PATIENCE * 1000)
+    runs, page = address.partition("?")[0], browser.new_page(viewport={"width": 1600, "height": 900})
+    page.set_default_timeout(PATIENCE * 1000)
+    expect.set_options(timeout=PATIENCE * 1000)
     page.goto(address)
     wordings = [entry.data.params["wording"] for entry in entries]
     beginnings = ("earlier (judge judge", f"wording={wordings[1]}", "judge other")
@@ -74,8 +75,10 @@ def test_entries_judges_pairs_and_wordings_are_told_apart(entries, address, brow
     assert wordings[0] == wordings[2] != wordings[1]
 
     page.goto(f"{runs}/{rejudged.info.run_id}")
-    page.get_by_role("link", name="mccot.direct (v1)").click()
-    expect(page.get_by_text("Answer tersely.")).to_be_visible()
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="mccot.direct (v1)").click()
+    expect(opened.value.get_by_text("Answer tersely.")).to_be_visible()
+    opened.value.close()
 
     page.goto(f"{runs}/{rejudged.info.run_id}/traces")
     rows, heading = (page.get_by_role("row").filter(has_text=text) for text in ("Which organ?", "AVG"))

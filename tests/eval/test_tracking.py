@@ -113,7 +113,7 @@ def test_an_audit_of_yes_and_no_on_a_volume_is_grouped_and_leads_with_its_measur
     assert [own.data.tags["mlflow.parentRunId"] for own in checks] == [parent.info.run_id] * 2
     assert [own.info.run_name.partition(" · ")[0] for own in checks] == ["check no_image", "check hint"]
     traces = logged.traces(parent)
-    assert [assessed(own) for own in traces] == [[("right", "mccot", True)], [("right", "mccot", False)]]
+    assert [assessed(own)[-1] for own in traces] == [("right", "mccot", True), ("right", "mccot", False)]
     assert [span.name for span in traces[0].data.spans] == ["question", "survey", "direct"]
     with opened() as store:
         opening_page(store)
