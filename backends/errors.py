@@ -1,5 +1,8 @@
 """The failures that the product tells apart."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 
 class UserError(Exception):
     """A mistake that the user can mend. Commands show its message, which names cause and remedy, with no traceback."""
@@ -29,3 +32,10 @@ class PromptTooLong(CallFailed):
 
     def __init__(self, message: str) -> None:
         super().__init__("too_long", message)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the `known` names, if one is near. `window` finds `image.window`."""
+    names = list(known)
+    found = [name for name in names if name.endswith(f".{word}")][:3] or get_close_matches(word.lower(), names, 1)
+    return f" Did you mean {' or '.join(found)}?" if found else ""

@@ -9,13 +9,12 @@ import signal
 import sys
 import textwrap
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
 from pathlib import Path
 from typing import NoReturn
 
-from backends.errors import UserError
+from backends.errors import UserError, nearest
 from backends.redaction import redact
 from eval.runs.finding import find_run
 
@@ -92,13 +91,6 @@ def parser(module: str, description: str, groups: Sequence[str] = ()) -> argpars
         epilog="\n".join(["choices:", *choices, ""] * bool(choices) + [NOTICE]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-
-
-def nearest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of the `known` names, if one is near. `window` finds `image.window`."""
-    names = list(known)
-    found = [name for name in names if name.endswith(f".{word}")][:3] or get_close_matches(word.lower(), names, 1)
-    return f" Did you mean {' or '.join(found)}?" if found else ""
 
 
 def paths_and_options(words: Sequence[str], defaults: dict[str, str]) -> tuple[list[str], dict[str, str]]:

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from backends.errors import UserError
-from eval.command import nearest, parser, paths_and_options, run_command
+from backends.errors import UserError, nearest
+from eval.command import parser, paths_and_options, run_command
 from eval.files import write_json, write_text
 from eval.spreadsheets import write_csv
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from backends.budget import total
-from backends.errors import UserError
-from eval.command import nearest, parser, printable, run_command
+from backends.errors import UserError, nearest
+from eval.command import parser, printable, run_command
 from eval.records import flattened
 from eval.runs.finding import RUNS, last_change, runs_in
 from eval.runs.store import RunFolder

@@ -22,11 +22,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel
 
-from backends.errors import UserError
+from backends.errors import UserError, nearest
 from backends.redaction import is_credential, is_masked
 from backends.validation import VERBATIM
 from eval.command import CONF as CONF
-from eval.command import nearest, parser
+from eval.command import parser
 from eval.config import Config
 from eval.records import Settings, flattened
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from backends.errors import UserError
+from backends.errors import UserError, nearest
 from backends.roles import Models, source_of
-from eval.command import CONF, nearest
+from eval.command import CONF
 from eval.config import Config
 from eval.preflight import announce
 from eval.records import fingerprint

@@ -4,8 +4,8 @@ import os
 import sys
 from importlib import import_module
 
-from backends.errors import UserError
-from eval.command import NOTICE, nearest, run_command
+from backends.errors import UserError, nearest
+from eval.command import NOTICE, run_command
 
 COMMANDS = {
     "Ask and answer": {

@@ -7,10 +7,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from backends.errors import UserError
+from backends.errors import UserError, nearest
 from backends.prompting.message_images import groups_in
 from backends.prompting.prompts import image_fields
-from eval.command import nearest
 from eval.runs.overlap import TunedOn
 from programs.method import Method
 from programs.yaml_files import read_mapping

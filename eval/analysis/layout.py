@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from backends.errors import UserError
+from backends.errors import UserError, nearest
 from eval.analysis.scored import MEAN, Group, Run
-from eval.command import nearest
 
 USAGE = ("questions", "calls", "tokens", "cost", "failed")
 """The columns that are no metrics."""

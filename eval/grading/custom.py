@@ -7,8 +7,7 @@ from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any
 
-from backends.errors import UserError
-from eval.command import nearest
+from backends.errors import UserError, nearest
 from eval.grading.answer import Answer
 from eval.grading.metrics import METRICS, Metric
 from eval.questions import Question

@@ -135,7 +135,7 @@ def answered(plan: Plan, budget: Budget) -> Iterator[Judge | None]:
             folder.forget_scores()
         folder.begin(
             identity,
-            settings=plan.as_begun.resolved,
+            settings=plan.effective.resolved,
             labels=plan.labels,
             imported=False,
             inputs=input_files(config.resolved),

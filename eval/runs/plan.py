@@ -37,15 +37,17 @@ class Plan:
         return self.recipe.build()
 
     @cached_property
-    def as_begun(self) -> RunConfig:
-        """`config`, but that a run from before the survey goes on without it."""
-        old = self.folder.exists and self.folder.manifest.get("before_survey")
-        typed = any(word.startswith("image.survey=") for word in self.config.overrides)
-        return self.config.changed({"image.survey": False}) if old and not typed else self.config
+    def effective(self) -> RunConfig:
+        """`config`, without the survey for a run that began before it, and for the demo, which asks about one frame."""
+        if any(word.startswith("image.survey=") for word in self.config.overrides):
+            return self.config
+        is_old = self.folder.exists and self.folder.manifest.get("before_survey")
+        is_demo = self.config.dataset.name == "demo"
+        return self.config.changed({"image.survey": False}) if is_old or is_demo else self.config
 
     @property
     def view(self) -> View:
-        return self.as_begun.image
+        return self.effective.image
 
     @cached_property
     def sample(self) -> Dataset:
@@ -115,7 +117,7 @@ class Plan:
         return former if former.exists else named(self.labels)
 
     def identity(self, models: Models) -> dict[str, Any]:
-        return identity_of(self.as_begun, self.recipe, self.dataset.fingerprint, models)
+        return identity_of(self.effective, self.recipe, self.dataset.fingerprint, models)
 
     def pending(self) -> list[Question]:
         """The questions with no answer yet, or with a failed one."""

@@ -11,8 +11,7 @@ from typing import Literal, get_args
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 
-from backends.errors import UserError
-from eval.command import nearest
+from backends.errors import UserError, nearest
 from eval.grading.closed import polarity
 from eval.loaders.controls import shuffle_options
 from eval.questions import Question

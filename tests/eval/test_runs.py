@@ -164,3 +164,7 @@ def test_share_is_remembered_until_it_is_given_again(served):
         return RunFolder("run").manifest["settings"]["share"]
 
     assert (shared(), shared("share=[site]"), shared(), shared("share=[]")) == (None, ["site"], ["site"], [])
+
+
+def test_the_demo_asks_about_one_frame_of_its_film(provider, served):
+    assert run(*served, "method=direct") and len(provider.requests) == 8

@@ -15,7 +15,7 @@ from tests.commands import QUIET, call
 from tests.tiny_current import save_current
 
 pytestmark = pytest.mark.slow
-DIRECT = ("method=direct", "image.survey=false")
+DIRECT = ("method=direct",)
 """One call for each question."""
 
 

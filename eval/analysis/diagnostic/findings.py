@@ -9,11 +9,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.errors import UserError
+from backends.errors import UserError, nearest
 from eval.analysis.breakdowns import grouping, members_of
 from eval.analysis.scored import Group, Run
 from eval.analysis.stats import Numbers, Places, numbered
-from eval.command import nearest
 from eval.grading.answer import Answer
 from eval.grading.closed import polarity
 from eval.loaders.question_file.label_values import (

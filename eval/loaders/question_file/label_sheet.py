@@ -10,9 +10,8 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from backends.errors import UserError
+from backends.errors import UserError, nearest
 from backends.limits import check_question
-from eval.command import nearest
 from eval.loaders.groups import patient_headings
 from eval.loaders.question_file import exam_of
 from eval.loaders.question_file.ambiguities import check_images
