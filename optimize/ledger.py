@@ -25,7 +25,7 @@ class Ledger(Budget):
         """Go on from earlier starts with this identity. Returns the content of prompts.json, if one finished it."""
         stored, prompts = read_json(folder.path / FILE), read_json(folder.path / "prompts.json")
         self._folder, self._identity, self._logged_at = folder, identity, time.monotonic()
-        self._stored = stored if stored.get("identity") == identity else {"identity": identity}
+        self._stored: dict[str, Any] = stored if stored.get("identity") == identity else {"identity": identity}
         if self._stored.get("finished") == fingerprint(prompts):
             return prompts
         write_json(folder.path / FILE, self._stored)

@@ -43,7 +43,7 @@ class TunedOn:
         files = {name: file.with_name(f"{name}.json") for name in _BESIDE}
         return cls(
             frozenset(content["tuned_on"]["images"]),
-            **{name: frozenset(json.loads(own.read_bytes())) for name, own in files.items() if own.exists()},  # type: ignore[arg-type]
+            **{name: frozenset(json.loads(own.read_bytes())) for name, own in files.items() if own.exists()},
             tuning={name: content.get(name) for name in ("optimizer", "seed", "settings")},
         )
 

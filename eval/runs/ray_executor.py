@@ -40,7 +40,7 @@ def pinned_by_workers(plan: Plan) -> RunConfig:
 
     On a cluster its own devices do not count. A new run takes the precision that a worker chooses.
     """
-    changes = {}
+    changes: dict[str, Any] = {}
     for name, model in _local_models(plan).items() if plan.config.executor.address else ():
         dtype = model.dtype
         if dtype == "auto" and plan.folder.exists:
@@ -222,7 +222,8 @@ class _Dispatcher:
         owed = [*dead.running.values(), *dead.queue]
         self._groups.extendleft(by_image(question for question in owed if self._tries[question.id] < _MOST_TRIES))
         error = f"Its Ray worker died {_MOST_TRIES} times. Lower concurrency, or give the workers more memory."
-        yield from ({**blank_result(own), "error": error} for own in owed if self._tries[own.id] >= _MOST_TRIES)
+        for question in (own for own in owed if self._tries[own.id] >= _MOST_TRIES):
+            yield {**blank_result(question), "error": error}
 
     def _start(self, number: int) -> list[_WorkerHandle]:
         actors = _actors(self._ray, self._plan, self._options, number)
@@ -252,7 +253,7 @@ def _local_models(plan: Plan) -> dict[str, LocalModel]:
 
 def _worker_config(config: RunConfig, models: Models, workers: int) -> RunConfig:
     """Workers use the revision and precision that run.json records, and share each provider's limits."""
-    changes = {}
+    changes: dict[str, Any] = {}
     for role, model in models.by_role.items():
         name = source_of(role, config)
         own = config.model_named(name)

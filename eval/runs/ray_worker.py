@@ -99,7 +99,7 @@ class Worker:
 
     def begin(self, config: RunConfig, build: Callable[[], Program], shared: Any, number: int) -> None:
         """Get ready for a run."""
-        unload(keep=[config.model.name, config.llm.name])
+        unload(keep=filter(None, [config.model.name, config.llm.name]))
         self._program = build()
         budget = _WorkerBudget(shared, number, config.max_cost, self._logged)
         self._models = Models.open(config, self._program.roles(), budget)

@@ -102,7 +102,7 @@ def noise(question: Question, changes: Changes) -> Question | None:
     draws = np.random.default_rng(changes.random(question).getrandbits(32))
 
     def noisy(image: Image.Image) -> Image.Image:
-        levels = np.atleast_3d(image) + draws.normal(0, 5, (image.height, image.width, 1))
+        levels = np.atleast_3d(np.asarray(image)) + draws.normal(0, 5, (image.height, image.width, 1))
         return Image.frombytes(image.mode, image.size, levels.round().clip(0, 255).astype(np.uint8).tobytes())
 
     return changes.redraw(question, noisy)
