@@ -96,12 +96,9 @@ def _check(plan: Plan) -> list[tuple[int, str]]:
         has_work=lambda: _has_work(plan),
     )
     notes = [*plan.recipe.notes, *plan.dataset.notes]
-    if plan.view != plan.config.image and any(
-        len((own["scan"] or {}).get("slices", ())) for own in plan.folder.results()
-    ):
-        notes.append(
-            "This run goes on with the slices that it began with. To survey whole studies, choose another out=."
-        )
+    if plan.folder.exists and plan.folder.manifest.get("before_survey"):
+        if any("slices" in (result["scan"] or {}) for result in plan.folder.results()):
+            notes.append("This run goes on with the slices that it began with. For a survey, choose another out=.")
     local = all(plan.config.model_named(name).backend == "local" for name in plan.sources)
     if plan.config.repeat and local and not plan.is_sampled:
         notes.append("The models are greedy, so all repeats answer alike. Set model.temperature or llm.temperature.")
