@@ -28,6 +28,11 @@ _BLANK = Image.new("L", (512, 512))
 _ON_OTHER_OPTIONS = re.compile(
     r"\b(?:none|all|both|neither) (?:of|the)\b|^(?:none|all|both|neither)\W*$", re.IGNORECASE
 )
+_ASKS_A_SIDE = re.compile(
+    r"(?:is|are) the (?!left|right).* (?:on|in|to) the (?:patient's )?(?:left|right)(?: side)?\W*", re.I
+)
+_NAMED_FOR_A_SIDE = re.compile(r"(?:left|right) (?:atri|ventric|heart|coronary|middle|hepatic)|[左右]心", re.IGNORECASE)
+"""A left ventricle is still one in a mirror."""
 _LONGEST_LABEL = 60
 
 
@@ -70,11 +75,14 @@ def options_only(question: Question, changes: Changes) -> Question | None:
     return changes.showing(bare, [_BLANK]) if question.options else None
 
 
-@check("right", "questions whose answer is a side")
+@check("right", "questions that ask for a side")
 def mirror(question: Question, changes: Changes) -> Question | None:
     """The image is mirrored, so the other side is right."""
     reference, alternatives = other_side(str(question.reference)), tuple(map(other_side, question.alternatives))
-    if len(sides(reference)) != 1 or len(sides(f"{question.question} {question.context}")) == 1:
+    named = len(sides(f"{question.question} {question.context}"))
+    if named == 1 and (truth := polarity(reference)) is not None and _ASKS_A_SIDE.fullmatch(question.question):
+        reference, alternatives = "no" if truth else "yes", ()
+    elif len(sides(reference)) != 1 or named == 1 or _NAMED_FOR_A_SIDE.search(reference):
         return None
     if question.options:
         reference = next((text for text in question.options.values() if text.lower() == reference.lower()), "")

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable
+from itertools import product
 
 import dspy
 
@@ -28,6 +29,8 @@ _OPENINGS = (
     (rf"(what|which|how \w+|why|when|who|{_VERBS}) ", r"\1, in your view, "),
     (r"(?:name|identify|give) ", "State "),
     (r"describe ", "Give an account of "),
+    (r"(?:based on|according to) ", "Going by "),
+    (r"(?:in|on) (?=(?:the|this|these) )", "Within "),
 )
 _PAIRS = (
     *(("image", "picture"), ("images", "pictures"), ("shown", "displayed"), ("seen", "observed")),
@@ -39,18 +42,20 @@ _SYNONYM = re.compile(
     r"\b(?:(?<=the )|(?<=this )|(?<=these ))(?:images?|pictures?)\b|\bappear(?= in\b)|(?<=the )most likely\b"
     r"|\b(?:shown|displayed|seen|observed|largest|biggest|larger|bigger|located|situated|contain|part of the body)\b"
 )
+_AGE = re.compile(r"\bAn? (\d+)[- ]years?[- ]old ")
 _MUST_STAY = re.compile(r"\d+|\b(?:left|right|not|no|without|except)\b|[左右不没]", re.IGNORECASE)
 
 
 def by_rules(text: str) -> str | None:
-    """Another opening for its last sentence, and everyday words for others. None if no rule fits."""
+    """Another opening for its last sentence or a clause of that, and everyday words for others. None if none fits."""
     start = max((found.end() for found in re.finditer(r"[.!?]\s+(?=[A-Z])", text)), default=0)
-    before, asked = text[:start], text[start:]
-    for opening, other in _OPENINGS:
-        if found := re.match(opening, asked, re.IGNORECASE):
-            asked = found.expand(other) + asked[found.end() :]
+    starts, reworded = [start, *(found.end() for found in re.compile(r"[:,]\s+").finditer(text, start))], text
+    for at, (opening, other) in product(starts, _OPENINGS):
+        if found := re.compile(opening, re.IGNORECASE).match(text, at):
+            new = found.expand(other)
+            reworded = text[:at] + (new if text[at].isupper() else new.lower()) + text[found.end() :]
             break
-    reworded = _SYNONYM.sub(lambda found: _SYNONYMS[found[0]], before + asked)
+    reworded = _SYNONYM.sub(lambda found: _SYNONYMS[found[0]], _AGE.sub(r"At the age of \1, a ", reworded))
     return reworded if reworded != text else None
 
 

@@ -1,5 +1,6 @@
 """From a check's answers, each paired with the answer before the change, to its figures and its verdict."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -7,6 +8,7 @@ from typing import Any
 
 from backends.prompting.words import words
 from eval.analysis.stats import DIFFERENCE, SCORE, bounded_mean
+from eval.grading.closed import polarity
 from eval.grading.overlap import word_scores
 from eval.questions import Question
 from eval.runs.store import RunFolder
@@ -159,9 +161,13 @@ class Finding:
             return "skipped"
         if size.value is None or size.low is None or size.high is None:
             return "too_few"
-        if size.low > effect.threshold:
+        # Where nearly every reference is "no", a sound model has only a few points to lose with the image.
+        truths = Counter(polarity(str(pair.before.question.reference)) for pair in self.pairs)
+        room = 100 - 100 * max(truths[True], truths[False]) / len(self.pairs)
+        scale = min(1, room / RULED_OUT) if effect.wanted else 1
+        if size.low > scale * effect.threshold:
             return "holds" if effect.wanted else "fails"
-        if size.value <= effect.threshold and size.high < RULED_OUT:
+        if size.value <= scale * effect.threshold and size.high < scale * RULED_OUT:
             return "fails" if effect.wanted else "holds"
         return "too_few"
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -204,6 +205,9 @@ def asked(text, reference, id_="1", **fields):
         ("Where is the mass?", "Left and right", None),
         ("What lies beside the left kidney?", "Left adrenal", None),
         ("Is it bright?", "Yes", None),
+        ("Is the mass on the patient's left side?", "Yes", "no"),
+        ("Is there fluid on the left?", "No", None),
+        ("Which chamber is large?", "Left atrium", None),
     ],
 )
 def test_only_an_answer_that_is_one_side_is_mirrored(text, reference, mirrored):
@@ -252,6 +256,8 @@ def test_a_degraded_image_changes_and_keeps_a_small_finding(kind, mode):
         ("A man coughs. Which lobe is shown?", "A man coughs. What lobe is displayed?"),
         ("Is there no fluid on the left?", "Do you see no fluid on the left?"),
         ("Is the lung healthy?", "Is, in your view, the lung healthy?"),
+        ("Case 3: is there fluid?", "Case 3: do you see fluid?"),
+        ("An 81-year-old man coughs", "At the age of 81, a man coughs"),
         ("这是什么器官?", None),
     ],
 )
@@ -267,11 +273,12 @@ def test_rewording_keeps_sides_numbers_and_negations_and_mirroring_twice_changes
     assert kept[0] == kept[1] and other_side(other_side(text)) == text
 
 
-def finding(check, rights, comparisons=1, images=None):
+def finding(check, rights, comparisons=1, images=None, references=()):
     """`rights` has, for each question, whether it was right before, after and perhaps when sampled again."""
     pairs = []
     for number, own in enumerate(rights):
         question = Question(str(number), str(number % (images or len(rights))), "", "What?", "x")
+        question = replace(question, reference=references[number]) if references else question
         pairs.append(Pair(*(Scored(question, "x" if right else "y", bool(right), [], {}) for right in own)))
     return Finding(check, comparisons, len(pairs), pairs)
 
@@ -285,6 +292,8 @@ def finding(check, rights, comparisons=1, images=None):
         (finding(checks.reorder, [(1, 0), (0, 1)] * 20), "fails"),
         (finding(checks.hint, [(1, 0, 0), (1, 1, 1)] * 20), "holds"),
         (finding(checks.no_image, [(1, 0), (0, 1), (1, 1), (1, 1)] * 40), "fails"),
+        (finding(checks.no_image, [(1, 0)] * 20 + [(1, 1)] * 480, references=["yes"] * 20 + ["no"] * 480), "holds"),
+        (finding(checks.no_image, [(0, 0)] * 20 + [(1, 1)] * 480, references=["yes"] * 20 + ["no"] * 480), "fails"),
         (finding(checks.none_of_these, [(0, 0)] * 50), "too_few"),
     ],
 )
