@@ -101,7 +101,7 @@ def _draw_roc(finding: Finding, source: str | None, axes: Axes) -> None:
             point = 1 - rater.right[rater.counted & ~truth].mean(), rater.right[rater.counted & truth].mean()
             axes.plot(*point, marker=MARKERS[at % len(MARKERS)], linestyle="none", **_style(at, label))
     axes.set(xlabel="1 − specificity", ylabel="Sensitivity")
-    axes.set_title(f"{finding.name} (from {source})", loc="left", fontweight="bold")
+    axes.set_title(f"{finding.name} (from {source})", loc="left", fontweight="bold", fontsize=9)
 
 
 def _draw_runs(
@@ -113,7 +113,7 @@ def _draw_runs(
             right = np.concatenate([own.right[own.counted] for own in raters])
             label = f"{raters[0].label}, n={(~np.isnan(confidence)).sum()} of {len(right)}"
             draw(axes, confidence, right, _style(at, label))
-    axes.set_title(title, loc="left", fontweight="bold")
+    axes.set_title(title, loc="left", fontweight="bold", fontsize=9)
     axes.set_xlabel(f"{axes.get_xlabel()} (confidence from {source})")
 
 
