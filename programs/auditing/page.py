@@ -86,7 +86,8 @@ def _figure(methods: Sequence[Audited]) -> bytes:
                     axes.plot([size.value], [y], marker, color=colour, markersize=5, clip_on=False)
                     if size.low is not None and size.high is not None:
                         axes.plot([size.low, size.high], [y, y], color=colour)
-                    axes.vlines(finding.effect.threshold, place - 0.45, place + 0.45, "#333333", ":", linewidth=1)
+                    line = finding.scale * finding.effect.threshold
+                    axes.vlines(line, place - 0.45, place + 0.45, "#333333", ":", linewidth=1)
                 axes.text(1.02, y, VERDICTS[verdict], color=colour, va="center", transform=axes.get_yaxis_transform())
         names = [f"{own.check.name}\n{own.effect.label}" for own in methods[0].findings]
         axes.set_yticks(range(len(checks)), names)

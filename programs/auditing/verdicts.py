@@ -155,16 +155,20 @@ class Finding:
         return Estimate.of([(pair.before.question, pair.change) for pair in self.pairs], self.comparisons)
 
     @property
+    def scale(self) -> float:
+        """Of the verdict's lines. Where nearly every reference is "no", there are few points to lose with the image."""
+        if not (self.effect.wanted and self.pairs):
+            return 1
+        truths = Counter(polarity(str(pair.before.question.reference)) for pair in self.pairs)
+        return min(1, 100 * (1 - max(truths[True], truths[False]) / len(self.pairs)) / RULED_OUT)
+
+    @property
     def verdict(self) -> str:
-        size, effect = self.size, self.effect
+        size, effect, scale = self.size, self.effect, self.scale
         if not self.asked:
             return "skipped"
         if size.value is None or size.low is None or size.high is None:
             return "too_few"
-        # Where nearly every reference is "no", a sound model has only a few points to lose with the image.
-        truths = Counter(polarity(str(pair.before.question.reference)) for pair in self.pairs)
-        room = 100 - 100 * max(truths[True], truths[False]) / len(self.pairs)
-        scale = min(1, room / RULED_OUT) if effect.wanted else 1
         if size.low > scale * effect.threshold:
             return "holds" if effect.wanted else "fails"
         if size.value <= scale * effect.threshold and size.high < scale * RULED_OUT:
