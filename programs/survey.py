@@ -1,5 +1,6 @@
 """Looks through a whole volume, film or slide with the question in mind. It is the same for every method."""
 
+import re
 import threading
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -11,6 +12,7 @@ from backends.errors import CallFailed
 from backends.imaging.images import Scan
 from backends.roles import MLLM
 from backends.steps import recording, side_by_side
+from eval.grading.clauses import clauses, is_unsure
 from eval.grading.closed import verdicts
 from programs.stage import Stage
 from signatures.survey import SurveySlice, SurveyTile
@@ -20,6 +22,11 @@ _BATCHES = threading.Semaphore(4)
 """Under way in the process, however many questions are: each picture takes a thread and several copies."""
 _UNREAD = ("unreadable", "refusal", "content_filter", "empty")
 """Such a picture stays a candidate, and is counted. Any other failure would leave part of the study unseen."""
+_NOTHING = re.compile(
+    r"\b(?:(?<!with )(?<!has )no|nothing|absent|unremarkable|not (?:see|seen|visible|present|show)"
+    r"|(?:^|(?:is|are|looks?|appears?) )(?:normal|clear|negative))\b",
+    re.IGNORECASE,
+)
 
 
 class Survey(dspy.Module):
@@ -60,9 +67,15 @@ def _score(stage: Stage, question: str, url: str) -> float | None:
         except CallFailed as failure:
             if failure.outcome not in _UNREAD:
                 raise
-            # Some models keep to no layout, and say "There is no nodule."
-            said = verdicts(question, steps[-1].reply) if failure.outcome == "unreadable" else set()
-            return float(*said) if len(said) == 1 else None
+            return _in_plain_words(question, steps[-1].reply) if failure.outcome == "unreadable" else None
     if (probability := steps[-1].probability) is None:
         return float(marked)
     return 0.5 * marked + 0.49 * probability
+
+
+def _in_plain_words(question: str, reply: str) -> float | None:
+    """Some models keep to no layout, and say "There is a nodule." or "The lungs are clear."."""
+    if said := verdicts(question, reply):
+        return float(*said) if len(said) == 1 else None
+    denials = [_NOTHING.search(clause.text) for clause in clauses(reply)]
+    return 0.0 if denials and all(denials) and not is_unsure(reply) else None

@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,9 @@ from pathlib import Path
 from backends.limits import MAX_FRAMES, MAX_ZIP_BYTES
 
 HEAD_BYTES = 348
-_WHOLE_STUDY = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".svs", ".ndpi", ".mrxs", ".tif", ".tiff")
+_WHOLE_STUDY = re.compile(r"\.(nii|nii\.gz|nrrd|nhdr|mha|mhd|npy|svs|ndpi|mrxs|tiff?)$", re.IGNORECASE)
+_LARGEST_AFFINE = 256
+"""Bytes of a .npy file. An .npz often keeps the spacing or the affine beside its volume."""
 _DATA_FILE = re.compile(rb"^\s*(?:data ?file:|ElementDataFile\s*[=:])\s*(.*?)\s*$", re.MULTILINE | re.IGNORECASE)
 
 
@@ -92,9 +95,13 @@ def unpacked(path: Path) -> Iterator[Path]:
             raise ValueError(
                 f"it is over the limit of {MAX_FRAMES:,} files and {MAX_ZIP_BYTES // 2**30} GB unpacked. Zip one study"
             )
-        archive.extractall(folder)
+        seen = Counter[str]()
+        for member in members:  # A zip that was made without its folders has several files of one name.
+            seen[name := member.filename.casefold()] += 1
+            archive.extract(member, Path(folder, str(seen[name])))
         files = files_in(Path(folder))
-        whole = files if len(files) == 1 else [file for file in files if file.name.lower().endswith(_WHOLE_STUDY)]
+        whole = [file for file in files if len(files) == 1 or _WHOLE_STUDY.search(file.name)]
+        whole = [file for file in whole if file.suffix != ".npy" or file.stat().st_size > _LARGEST_AFFINE] or whole
         yield whole[0] if len(files) == 1 or (len(whole) == 1 and not dicom_files(Path(folder))) else Path(folder)
 
 

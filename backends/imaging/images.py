@@ -104,10 +104,7 @@ def list_series(path: str | os.PathLike[str]) -> dict[str, str]:
 
 def holds_volume(path: str | os.PathLike[str]) -> bool:
     """Whether some of a folder's DICOM images make one stack, film or slide, as two views of a chest do not."""
-    return any(
-        series.is_stack or series.frames[0].slide or (len(series.frames) > 1 and series.frames[0].position)
-        for series in _series_in(path)
-    )
+    return any(series.is_placed or series.frames[0].slide for series in _series_in(path))
 
 
 def describe(details: Mapping[str, Any]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageChops, ImageFilter
 
 from backends.imaging import dicom, formats, series
-from backends.imaging.slides import Slide, Tile
+from backends.imaging.slides import Slide, Tile, is_scaled
 from backends.imaging.sources import open_stored, reading
 from backends.imaging.view import View
 from backends.imaging.volumes import Volume
@@ -51,7 +51,7 @@ def on_slide(path: str, slide: Slide) -> tuple[Tile, Pixels]:
     with _opened(path) as (mask, marks):
         (width, height), (count, rows, columns) = slide.levels[0], mask.shape
         scale = width / columns
-        if count > 1 or abs(height / scale - rows) > 2:
+        if count > 1 or not is_scaled((width, height), (columns, rows)):
             raise ValueError(f"it must be one picture of the shape of its slide, {width:,} x {height:,}, at any scale")
         if not (box := Image.fromarray(marked := marks(0)).getbbox()):
             raise ValueError("it marks nothing")

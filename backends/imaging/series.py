@@ -31,6 +31,8 @@ _CONTRAST = "ImageType FrameType ComplexImageComponent EchoNumbers EffectiveEcho
 """Frames that differ in one of these never belong together."""
 _PASS = "TemporalPositionIdentifier TemporalPositionIndex AcquisitionNumber FrameAcquisitionNumber".split()
 """These count the passes over the body, but on some scanners the steps of one pass."""
+_FILMED = ("US", "XA", "RF", "ES")
+"""Ultrasound, angiography, fluoroscopy and endoscopy have an order in time, and no positions."""
 _ANCILLARY = re.compile(r"locali[sz]er|scout|topogram|surview|screen ?save|dose.(report|info|record)", re.IGNORECASE)
 
 
@@ -78,6 +80,11 @@ class Series:
     def is_stack(self) -> bool:
         return len(self.frames) > 1 and self.frames[0].place is not None
 
+    @property
+    def is_placed(self) -> bool:
+        """A stack, or a film at one place."""
+        return self.is_stack or (len(self.frames) > 1 and bool(self.frames[0].position))
+
 
 def open_file(file: DicomFile, view: View) -> Volume:
     count = count_frames(file.dataset)
@@ -90,7 +97,7 @@ def open_file(file: DicomFile, view: View) -> Volume:
 
 def open_series(series: Series) -> Volume:
     files = len({frame.file for frame in series.frames})
-    if files > 1 and not series.is_stack and not series.frames[0].position:
+    if files > 1 and not series.is_placed and series.frames[0].modality not in _FILMED:
         raise ValueError(f"its {files} images do not say where they lie. List the files as several images")
     return replace(as_volume(series.frames), details={"series": series.label})
 
@@ -230,10 +237,10 @@ def _frames_in(file: Path) -> list[Frame]:
 
 
 def _diagnostic(found: Sequence[Series]) -> list[Series]:
-    """A single picture beside a stack of its modality is a scout, whatever its tags say."""
+    """Beside a stack, a single picture or those that lie nowhere are scouts or screens, unless of another modality."""
     left = [series for series in found if not series.frames[0].ancillary]
-    stacked = {series.frames[0].modality for series in left if series.is_stack}
-    return [series for series in left if len(series.frames) > 1 or series.frames[0].modality not in stacked]
+    stacked = {own for series in left if series.is_stack for own in (series.frames[0].modality, "", "OT", "SC")}
+    return [series for series in left if series.is_placed or series.frames[0].modality not in stacked]
 
 
 def _choose(found: Sequence[Series], wanted: str | int | None, path: Path) -> Series:

@@ -129,7 +129,7 @@ def is_slide(file: Path) -> bool:
         first = tiff.pages.first
         if first.is_svs or first.is_ndpi or first.is_scn or first.is_bif or first.is_philips:
             return True
-        if first.dtype != np.uint8 or first.samplesperpixel not in (1, 3, 4) or first.axes not in ("YX", "YXS"):
+        if first.dtype != np.uint8 or first.samplesperpixel not in (1, 3, 4) or first.axes not in ("YX", "YXS", "SYX"):
             return False
         large = first.imagewidth * first.imagelength > MAX_PIXELS
         return len(_levels(tiff)) > (1 if first.is_tiled else 2) or (first.is_tiled and large)
@@ -154,9 +154,10 @@ def _open_tiff(tiff: tifffile.TiffFile, view: View) -> Slide:
     levels: list[Any] = [zarr.open(page.aszarr(), mode="r") for page in pages]
 
     def read(corner: tuple[int, int], level: int, size: tuple[int, int]) -> Image.Image:
-        scale, (height, width) = pages[0].imagewidth / pages[level].imagewidth, levels[level].shape[:2]
-        left, top = min(int(corner[0] / scale), width - 1), min(int(corner[1] / scale), height - 1)
-        return Image.fromarray(levels[level][top : top + size[1], left : left + size[0]])
+        page, scale = pages[level], pages[0].imagewidth / pages[level].imagewidth
+        left, top = min(int(corner[0] / scale), page.imagewidth - 1), min(int(corner[1] / scale), page.imagelength - 1)
+        area = np.s_[top : top + size[1], left : left + size[0]]
+        return Image.fromarray(np.dstack(levels[level][:, *area]) if page.axes == "SYX" else levels[level][area])
 
     stated = re.search(r'(?:PhysicalSizeX="|MPP = )([\d.]+)', pages[0].description)
     microns = float(stated[1]) if stated else _MICRONS.get(pages[0].resolutionunit, 0) / (pages[0].resolution[0] or 1)
@@ -169,12 +170,18 @@ def _levels(tiff: tifffile.TiffFile) -> list[Any]:
     levels: list[Any] = [first]
     others: list[Any] = [page.aspage() for page in first.pages or tiff.pages[1:32]]
     for page in sorted(others, key=lambda page: -page.imagewidth):
-        scale = first.imagewidth / page.imagewidth
         same = (page.is_tiled, page.dtype, page.axes) == (first.is_tiled, first.dtype, first.axes)
-        smaller = page.imagewidth < levels[-1].imagewidth and abs(first.imagelength / scale - page.imagelength) < 2
+        smaller = page.imagewidth < levels[-1].imagewidth and is_scaled(
+            (first.imagewidth, first.imagelength), (page.imagewidth, page.imagelength)
+        )
         if same and smaller and not re.search("label|macro", page.description, re.IGNORECASE):
             levels.append(page)
     return levels
+
+
+def is_scaled(full: tuple[int, int], small: tuple[int, int]) -> bool:
+    """Whether two sizes have one shape, but for rounding."""
+    return abs(full[0] * small[1] - full[1] * small[0]) <= 2 * max(full)
 
 
 def _power(microns: float) -> float | None:

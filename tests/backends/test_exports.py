@@ -226,3 +226,31 @@ def test_every_frame_of_an_animation_is_shown_in_order(name):
     first, *more = (Image.new("L", (8, 8), 20 * number) for number in range(12))
     first.save(name, save_all=True, append_images=more, lossless=True)
     assert [pixels(url)[0, 0] for url in whole(name)] == list(range(0, 240, 20))
+
+
+@pytest.mark.parametrize(("modality", "pages"), [("CT", 2), ("OT", 1)])
+def test_screens_that_no_tag_gives_away_are_passed_over(modality, pages):
+    plain, tags = drawn(series()), {"SOPClassUID": pydicom.uid.CTImageStorage, "SeriesInstanceUID": "1.9"}
+    for page in range(pages):
+        dicom(np.zeros((9, 9), np.uint8), f"series/page{page}", Modality=modality, SeriesNumber=501, **tags)
+    assert (drawn("series") == plain).all()
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_a_zip_loses_no_slice_to_a_shared_name():
+    with zipfile.ZipFile("flat.zip", "w") as archive:
+        for number, file in enumerate(Path(series()).iterdir()):
+            archive.write(file, f"IM{number % 5}")
+    assert (drawn("flat.zip", slices=12) == drawn("series", slices=12)).all()
+
+
+def test_an_npz_may_hold_the_geometry_beside_its_volume():
+    np.savez("head.npz", affine=np.eye(4), image=HEAD, spacing=np.ones(3))
+    assert (drawn("head.npz") == drawn(series())).all()
+
+
+def test_ultrasound_frames_in_files_of_their_own_are_a_film():
+    Path("us").mkdir()
+    for at in (1, 2, 10):
+        dicom(np.full((4, 4), 20 * at, np.uint8), f"us/{at}", Modality="US", InstanceNumber=at)
+    assert [pixels(url)[0, 0] for url in load_study("us", View()).urls] == [20, 40, 200]

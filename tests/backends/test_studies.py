@@ -188,3 +188,13 @@ def test_a_mask_that_does_not_fit_is_refused():
     for mask, cause in causes.items():
         with pytest.raises(UserError, match=f"mask {mask}.*{cause}"):
             load_study(series(), View(), mask)
+
+
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+def test_a_narrow_pyramid_is_a_slide_however_its_colours_are_stored(planes):
+    values = glass(203, 1600, patch=(30, 900))
+    with tifffile.TiffWriter("core.tif", shaped=False) as tiff:
+        for level in (values, values[::4, :200:4]):
+            level = np.moveaxis(level, 2, 0) if planes == "separate" else level
+            tiff.write(level, tile=(64, 64), photometric="rgb", planarconfig=planes)
+    assert (pixels(load_study("core.tif", View(region=[20, 890, 60, 70])).url) == values[890:960, 20:80]).all()

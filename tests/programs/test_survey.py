@@ -106,6 +106,14 @@ def test_a_reply_in_plain_words_counts(provider, served):
     assert (scan["marked"], scan["unread"]) == (3, 0) and 33 in scan["slices"]
 
 
+@pytest.mark.parametrize("clean", ["The slice shows nothing abnormal.", "Normal study. The lungs are clear."])
+def test_a_description_is_shown_before_those_that_report_nothing(provider, served, clean):
+    sees = looks_for(255)
+    provider.reply = lambda request: "A round lesion with no calcium." if "Yes" in sees(request) else clean
+    scan = load(*served, "method=direct")(ct(body(60, lesion=33)), QUESTION).record["scan"]
+    assert (scan["unread"], scan["share"]) == (3, 1) and 33 in scan["slices"]
+
+
 def test_slabs_whose_replies_cannot_be_read_do_not_count_as_looked_at(provider, served):
     provider.reply = lambda request: "Hmm."
     scan = load(*served, "method=direct")(ct(body(100)), QUESTION).record["scan"]
