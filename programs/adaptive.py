@@ -9,7 +9,7 @@ import dspy
 from backends.prompting.parsing import is_refusal
 from backends.prompting.sampling import SAMPLING_TEMPERATURE
 from backends.roles import LLM, MLLM
-from backends.steps import recording, side_by_side
+from backends.steps import Step, recording, side_by_side
 from backends.validation import Amount, Count
 from programs.confidence import leaning, says_yes
 from programs.mccot import MCCoT
@@ -49,31 +49,36 @@ class AdaptiveMCCoT(MCCoT):
                 stage.times = (0, 1)
 
     def forward(self, image: dspy.Image, question: Query) -> dspy.Prediction:
-        first, confidence = self.look(image, question)
+        first, confidence, step = self.look(image, question)
+        probability = None
         # A history is for the LLM to weigh, so with one the first look never has the last word.
         if confidence >= self.threshold and not question.history:
             final = dspy.Prediction(answer=first, rationale="The vision model was sure of its first answer.")
+            probability = None if question.options or says_yes(first, question) is None else step.probability
         else:
             caption, findings = self.investigate(image, question)
             final = self.synthesize(question=question, caption=caption, findings=findings, first_answer=first)
             confidence *= (1 + agreement(first, final.answer)) / 2
-        final.confidence, final.probability = confidence, leaning(says_yes(final.answer, question), confidence)
+        final.confidence, final.confidence_from = confidence, "samples" if step.confidence is None else "tokens"
+        final.probability = (
+            leaning(says_yes(final.answer, question), confidence) if probability is None else probability
+        )
         return final
 
-    def look(self, image: dspy.Image, question: Query) -> tuple[str, float]:
-        """The first answer, and how sure the MLLM is of it: by token probabilities, or else by agreement."""
+    def look(self, image: dspy.Image, question: Query) -> tuple[str, float, Step]:
+        """The first answer, how sure the MLLM is of it by token probabilities or else by agreement, and its step."""
         with recording() as steps:
             first = self.first_look(image=image, question=question, config={"confidence": True}).answer
         if is_refusal(first):
-            return first, 0.0
+            return first, 0.0, steps[-1]
         if steps[-1].confidence is not None:
-            return first, steps[-1].confidence
+            return first, steps[-1].confidence, steps[-1]
 
         def again(seed: int) -> float:
             sampling = {"temperature": SAMPLING_TEMPERATURE, "seed": seed}
             return agreement(first, self.first_look(image=image, question=question, config=sampling).answer)
 
-        return first, fmean(side_by_side(again, range(1, self.samples + 1)))
+        return first, fmean(side_by_side(again, range(1, self.samples + 1))), steps[-1]
 
 
 def agreement(one: str, other: str) -> float:

@@ -7,10 +7,12 @@ from itertools import accumulate
 from statistics import fmean
 
 from backends.calls import Token
+from backends.prompting.answers import visible
 from backends.prompting.choices import read_choice
 
 TOP_LOGPROBS = 5
 """The most alternatives for a token that all providers give."""
+_GOES_ON = re.compile(" [a-z]")
 
 
 def tokens_of(answer: str, tokens: Sequence[Token]) -> list[Token]:
@@ -21,7 +23,13 @@ def tokens_of(answer: str, tokens: Sequence[Token]) -> list[Token]:
     labelled = [own for own in found if re.search(r"answer(?: is)?\W*\Z", text[: own.start()][-40:], re.IGNORECASE)]
     if not answer.strip() or not found:
         return []
-    start, end = (labelled or found)[-1].span()
+    # An answer that opens the reply is often repeated in its explanation, where the model is all but certain of it.
+    opening = [
+        own
+        for own in found
+        if _word(visible(text[: own.end()])) == _word(answer) and not _GOES_ON.match(text, own.end())
+    ]
+    start, end = (labelled or opening or found)[-1].span()
     ends = accumulate(len(token.text) for token in tokens)
     return [token for token, stop in zip(tokens, ends, strict=True) if start < stop < end + len(token.text)]
 
@@ -56,4 +64,4 @@ def _share(token: Token, rivals: Collection[str]) -> float:
 
 
 def _word(text: str) -> str:
-    return re.sub(r"[\W_]", "", text)
+    return re.sub(r"[\W_ĠĊ]", "", text)  # Some servers give a space and a line break as their tokenizer spells them.

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from backends.calls import Token
-from backends.prompting.token_probabilities import probability_of_yes
+from backends.prompting.token_probabilities import probability_of_yes, tokens_of
 from eval.config import Config
 from eval.settings import compose
 from programs.benchmark.loopback import completion, filler
@@ -80,9 +80,10 @@ def test_every_method_gives_both(provider, method):
 
     provider.reply = reply
     record = program_for(method, provider)(IMAGE, CLOSED).record
-    source = {"debate": "samples", "self_consistency": "samples", "mccot_adaptive": "method"}.get(method, "tokens")
+    source = {"debate": "samples", "self_consistency": "samples"}.get(method, "tokens")
     assert record["confidence_from"] == source and record["probability"] > 0.5 and "outputs" not in record
-    assert source != "tokens" or record["confidence"] == record["probability"] == pytest.approx(0.8)
+    assert source != "tokens" or record["probability"] == pytest.approx(0.8)
+    assert source != "tokens" or method == "mccot_adaptive" or record["confidence"] == pytest.approx(0.8)
 
 
 def test_a_run_stores_them_and_none_asks_for_none(provider, served):
@@ -132,6 +133,21 @@ def test_the_probability_of_yes_does_not_depend_on_which_was_said(yes, no):
     top = {"Yes": math.log(yes), "No": math.log(no)}
     for said in top:
         assert probability_of_yes(said, [Token(said, top[said], top)]) == pytest.approx(yes / (yes + no))
+
+
+@pytest.mark.parametrize(
+    "before, said, after",
+    [
+        ([], "No", ["\n\nExplanation:", " No", " effusion."]),
+        (["<think>", "No", "</think>"], "No", ["\nNote:", " No", "."]),
+        (["No", " fluid, so \\boxed{"], "No", ["}"]),
+        ([], "ĠNo", []),
+    ],
+)
+def test_the_answers_own_token_is_told_from_its_repetitions(before, said, after):
+    own = Token(said, math.log(0.6), {"Yes": math.log(0.2)})
+    tokens = [*(Token(text, 0, {}) for text in before), own, *(Token(text, 0, {}) for text in after)]
+    assert probability_of_yes("No", tokens_of("No", tokens)) == pytest.approx(0.25)
 
 
 def test_a_local_model_gives_both(tiny_models):
