@@ -25,6 +25,7 @@ from typing import Any
 
 import dspy
 import numpy as np
+from PIL.Image import Image
 
 from eval.records import fingerprint
 from programs.custom.files import OUR_PACKAGES, is_users
@@ -133,7 +134,19 @@ class _Walk:
             return [kind, self._attributes(value, name)]
         if type(value).__module__.startswith(("pandas", "torch")) and hasattr(value, "shape"):
             return self.describe(np.asarray(value.tolist() if hasattr(value, "tolist") else value), name)
-        return type(value).__qualname__
+        return self._of_library(value, name) if name.startswith(".") else type(value).__qualname__
+
+    def _of_library(self, value: Any, name: str) -> Any:
+        """An attribute such as `str.lower` or a filter, by what it was given. Its inner state may change with use."""
+        kind = type(value)
+        if inspect.isroutine(value) and hasattr(value, "__qualname__"):
+            bound = getattr(value, "__self__", None)
+            return [value.__qualname__, repr(bound) if isinstance(bound, _PLAIN) else None]
+        if isinstance(value, Image):
+            return self.describe(np.asarray(value), name)
+        public = {} if kind.__module__.partition(".")[0] in sys.stdlib_module_names else getattr(value, "__dict__", {})
+        given = {key: own for key, own in public.items() if key[0] != "_" and isinstance(own, (*_PLAIN, tuple))}
+        return [kind.__qualname__, self._members(given, name)] if given else kind.__qualname__
 
     def _attributes(self, value: Any, name: str) -> dict[str, Any]:
         slots = [key for key in getattr(value, "__slots__", ()) if not key.startswith("__") and hasattr(value, key)]

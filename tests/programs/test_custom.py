@@ -9,7 +9,7 @@ from types import ModuleType
 import dspy
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from eval.config import Config
 from eval.settings import compose
@@ -118,6 +118,24 @@ def make(prefix):
     assert (identity_of(method).state, identity_of(method).code) == (before.state, before.code)
     assert identity_of(make("b")).state != before.state
     assert identity_of(partial(method, question="a")).state != identity_of(partial(method, question="b")).state
+
+
+@pytest.mark.parametrize(
+    "one, other",
+    [
+        (str.lower, str.upper),
+        ("Look: {}".format, "See: {}".format),
+        (ImageFilter.GaussianBlur(1), ImageFilter.GaussianBlur(5)),
+        (IMAGE, IMAGE.rotate(45)),
+    ],
+)
+def test_a_librarys_object_sets_two_instances_apart(one, other):
+    def state(value):
+        method = defined(MINE)()
+        method.change = value
+        return identity_of(method).state
+
+    assert state(one) == state(one) != state(other)
 
 
 def test_a_function_may_make_predictors_use_threads_and_build_on_a_shipped_method(provider, served):
