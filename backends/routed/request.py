@@ -18,7 +18,7 @@ _MOST_IMAGE_BYTES = 3_500_000
 """Providers' limits start at 5 MB, counted in base64."""
 _SEEDS = 2**31
 _NOT_FOR_THE_MODEL = (
-    *("api_base", "base_url", "api_version", "deployment_id", "organization", "user", "stream"),
+    *("api_base", "base_url", "api_version", "deployment_id", "organization", "user"),
     *("timeout", "request_timeout", "max_retries", "default_headers", "extra_headers"),
 )
 _OLLAMA_TAKES = (
@@ -73,6 +73,8 @@ def not_taken(settings: RoutedSettings, name: str, value: Any) -> str:
 
 def is_passed_on(name: str, value: Any, settings: RoutedSettings, route: Route) -> bool:
     """Whether an argument changes the request. LiteLLM leaves some out without a word, even with no `drop_params`."""
+    if name == "stream":  # Only whole replies are read.
+        return not value
     if name not in litellm().OPENAI_CHAT_COMPLETION_PARAMS or name in _NOT_FOR_THE_MODEL:
         return route.protocol != "ollama_chat" or name in _OLLAMA_TAKES + _NOT_FOR_THE_MODEL
     others = {key: own for key, own in settings.params.items() if key != name and own is not None}

@@ -40,6 +40,7 @@ def test_images_are_found_in_each_protocol(name):
         ("openai/gpt-4o", {"params": {"top_p": 0.5, "reasoning_effort": "low"}}, "llm.params.reasoning_effort=low"),
         ("gemini/gemini-3.5-flash", {"params": {"presence_penalty": 1}}, "llm.params.presence_penalty"),
         ("anthropic/claude-sonnet-4-6", {"seed": 1}, "llm.seed=1"),
+        ("hosted_vllm/m", {"params": {"stream": True}}, "llm.params.stream"),
     ],
 )
 def test_a_setting_that_would_be_dropped_is_named(provider, name, settings, named):
