@@ -51,7 +51,8 @@ def follow_up(prediction: dspy.Prediction, image: dspy.Image, query: Query, step
     if options and steps and not read_choice(answer, options, plain=True) and not is_abstention(answer):
         inputs = {"question": query.written(options=True, history=False), "reply": answer}
         reply, _ = _ask("chosen_option", (source or steps[-1]).role, image, inputs)
-        if letter := read_choice(reply.letter, options):
+        # Its "None" is no choice, even where an option has that text.
+        if _bare(reply.letter) != " none " and (letter := read_choice(reply.letter, options)):
             _replace_answer(prediction, f"({letter}) {options[letter]}")
     return source
 

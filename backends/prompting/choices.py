@@ -26,6 +26,7 @@ _LETTER = re.compile(
 )
 _LOOSE_LETTER = re.compile(r"(?:(\w+) )?(?<![\w'-])(?![AI] [a-z])([A-Z])(?![\w'+-]|\. ?[a-z]| cell)")
 _MATH = re.compile(r"\\[(\[]\s*|\s*\\[)\]]|\$(?=[A-Z]\$)|(?<=\$[A-Z])\$")
+_FONT = re.compile(r"\\(?:text|math)[a-z]*\{([^{}]*)\}")
 _BY_LETTER, _BY_TEXT = 0xF0000, 0xF0020
 """While a reply is read, a character for private use stands for each mention of an option."""
 _MARK = "[\U000f0000-\U000f003f]"
@@ -51,7 +52,7 @@ def read_choice(text: str, options: Mapping[str, str], plain: bool = False) -> s
 
     With `plain`, a reply that weighs several options is left unread, since its model can be asked.
     """
-    answer = _MATH.sub("", find_answer(text))
+    answer = _MATH.sub("", _FONT.sub(r"\1", find_answer(text)))
     if whole := _whole(text, options) or _whole(answer, options):
         return whole
     marked = _marked(unicodedata.normalize("NFKC", answer), options)
@@ -62,11 +63,11 @@ def read_choice(text: str, options: Mapping[str, str], plain: bool = False) -> s
     wavers = re.search(rf"\b(?:or|also|maybe|actually)\b.{{0,20}}{_MARK}", marked, re.IGNORECASE)
     # A reply that opens with its bare choice may go on to discuss the others. One that lists them has not chosen.
     opens = mentions[0] and not re.search(r"\w", sentences[0]) and len(re.findall(rf"(?m)^\W*?{_MARK}", marked)) == 1
-    if opens and not wavers:
+    loose = {letter for noun, letter in _LOOSE_LETTER.findall(marked) if noun.lower() not in LABELLED} & set(options)
+    if opens and not wavers and not (plain and loose):
         return _only({own.letter for own in mentions[0]}, options)
     chosen = {own.letter for sentence in mentions for own in sentence if own.affirmed}
-    loose = {letter for noun, letter in _LOOSE_LETTER.findall(marked) if noun.lower() not in LABELLED}
-    if loose & set(options) - chosen:
+    if loose - chosen:
         return None
     if plain:
         return _only({own.letter for sentence in mentions for own in sentence}, options) if chosen else None

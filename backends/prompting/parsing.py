@@ -42,17 +42,19 @@ _GOES_ON = re.compile(
 )
 _CANNOT = (
     r"(?:can(?:not|['’]t| not| neither)|could(?: not|n['’]t)|(?:unable|not able|(?:im|not )possible|hard|difficult"
-    r"|no way|too (?:poor|low|blurry|blurred|dark|noisy|limited)) to) (?:\w+ly )?(?:be )?(?:\w+ly )?"
+    r"|no way|too (?:poor|low|blurry|blurred|dark|noisy|limited)|insufficient|inadequate"
+    r"|(?:not|n['’]t) (?:clear |show )?(?:enough|sufficient|adequate)) to) (?:\w+ly )?(?:be )?(?:\w+ly )?"
 )
 _CANNOT_TELL = re.compile(
     rf"\b{_CANNOT}(?:determin|tell|say|assess|answer|conclud|judg|decid|know|evaluat|ascertain|confirm|verif|infer"
-    r"|establish|sure|certain|make a|provide an?|give an?|identify (?:this|it|wh|the organ)"
+    r"|establish|sure|certain|comment|make (?:a|th)|provide an?|give an?|(?:identify|discern) (?:this|it|wh|the organ)"
     r"|(?:see|view|access) (?:the|an?y?|your) (?:image|picture|scan))"
     r"|\b(?:(?:do not|don['’]t) know|no idea|not (?:sure|certain|assessable|determinable|evaluable)|unsure|I abstain"
     r"|no image (?:was|is|has been) (?:provided|attached|given)|I lack)"
     r"|(?:\binsufficient|(?:\bnot|n['’]t) (?:\w+ )?(?:enough|sufficient)) (?:\w+ )?"
     r"(?:information|data|detail|context|evidence to)"
     r"|^(?:more|further|additional) \w+(?: \w+)? (?:is|are|would be) (?:needed|required)"
+    r"|^I (?:would )?need (?:more|further|additional)|^I(?:['’]m| am) uncertain"
     r"|(?:\b(?:unknown|uncertain|indeterminate|undetermin\w+|inconclusive|equivocal|non-?diagnostic(?: \w+)?)"
     # "The lungs are not clear" is an answer.
     r"|(?:^|\b(?:it|this|that|answer)(?:['’]s| is| remains) )(?:unclear|not clear))"
@@ -61,12 +63,14 @@ _CANNOT_TELL = re.compile(
 )
 _PREAMBLE = re.compile(
     r"(?:i(?:['’]m| am) )?sorry|i apologi[sz]e|unfortunately|(?:based on|from|with|without|given|as an ai)\b|$"
+    r"|(?:honestly|well|regrettably)$|(?:\w+ing|after|on|upon|in)\b.* (?:image|picture|scan|view|slice)s?(?: alone)?$"
     r"|(?:the|this) (?:image|picture|scan)(?: quality)? is (?:of |too |very )?(?:poor|low|blurr|dark|noisy|unclear)",
     re.IGNORECASE,
 )
 _OFFERS = re.compile(
     r"\b(?:likel[yi]|probabl|(?:best )?guess|suggest(?:s|ive)|consistent with|appears to|looks like|favou?rs?\b)"
-    r"|\b(?:but|however|though)\b[^.]*\b(?:is|are|shows?|think|say|see)\b|(?:^|[.:] )(?:yes|no)(?:[,.]|$)",
+    r"|\b(?:but|however|though)\b(?!,?[^.,]*\b(?:recommend|advis|consult|radiologist))"  # Advice is no answer.
+    r"[^.]*\b(?:is|are|shows?|think|say|see)\b|(?:^|[.:] )(?:yes|no)(?:[,.]|$)",
     re.IGNORECASE,
 )
 _OTHER_LABELS = {"result": r"(?:final |overall )?(?:grade|score|rating|verdict)"}
@@ -82,7 +86,7 @@ def is_refusal(reply: str) -> bool:
 def is_abstention(answer: str) -> bool:
     """Whether it opens by saying that it cannot tell, and offers no answer after all."""
     text = visible(answer)
-    clauses = (own.strip(" *\"'") for own in re.split(r"[,.;!\n，。]|\b(?:but|and|with|although)\b", text))
+    clauses = (own.strip(" *\"'") for own in re.split(r"[,.;!(\n，。—]| [-–] |\b(?:but|and|with|although)\b", text))
     first = next((own for own in clauses if _CANNOT_TELL.search(own) or not _PREAMBLE.match(own)), "")
     said = _CANNOT_TELL.search(first)
     return said is not None and not _OFFERS.search(text.partition(first)[2])

@@ -70,6 +70,13 @@ def test_the_model_is_asked_for_its_letter_where_that_is_not_plain(provider, rep
     assert [step.stage for step in prediction.steps] == ["direct", *["chosen_option"] * bool(letter)]
 
 
+def test_a_choice_that_is_taken_back_is_asked_about_and_none_is_no_option(provider, served):
+    program = load(*served, "method=direct")
+    for reply, letter, answer in [("Answer: A\nCorrection: B", "B", "(B) MRI"), ("A or B", "None", "A or B")]:
+        provider.reply = lambda request, said=(reply, letter): said["Which option does" in request.prompt]
+        assert program(FIRST, f"Which kind, {letter}?", options=["CT", "MRI", "None"]).answer == answer
+
+
 def test_images_are_joined_for_a_model_that_takes_one(provider, served):
     (step,) = load(*served, "method=direct", "model.max_images=1")([FIRST, SECOND], "Is <image 2> brighter?").steps
     (sheet,) = provider.requests[0].images
