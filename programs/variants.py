@@ -62,7 +62,9 @@ def read_variant(name: str, config: Mapping[str, Any]) -> Variant:
 
 def stage_prompts(program: Method) -> dict[str, dict[str, Any]]:
     """Each stage's instruction and worked examples as plain data, with no image."""
-    prompts = {name: {"instructions": text, "demos": []} for name, text in program.survey_instructions.items()}
+    prompts: dict[str, dict[str, Any]] = {
+        name: {"instructions": text, "demos": []} for name, text in program.survey_instructions.items()
+    }
     for name, stage in program.stages().items():
         kept = [key for key in stage.signature.fields if key not in image_fields(stage.signature)]
         demos = [
