@@ -39,6 +39,7 @@ def main() -> bool:
         own = settings[name]
         values[name] = [copies.get(str(it), it) for it in own] if isinstance(own, list) else copies.get(own, own)
     config = config.changed({name: value for name, value in values.items() if name not in typed})
+    config.overrides.extend([f"out={config.out}", *["cache=false"] * (not config.cache)])
     if RunFolder(str(config.out)).path.resolve() == folder.path.resolve():
         raise UserError("A repeat needs a folder of its own. Choose another with out=.")
     if parsed.trust:

@@ -19,6 +19,7 @@ _TAKEN = {
     *Result.__annotations__,
     *"grade verdict outcome unparsed said choice scored_answer answer_words choice_chance paper_recall_floor".split(),
     *"n overall calls calls_per_question input_tokens output_tokens cost paid judge_cost specialists".split(),
+    *"questions tokens failed".split(),
 }
 """A metric is stored under its name, beside these."""
 

@@ -1,12 +1,14 @@
 """What a run keeps so that someone else can repeat it: its command, our commit, and the user's own files."""
 
 import json
+import re
 import shlex
 import subprocess
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ from eval.runs.recipe import Recipe
 from eval.runs.store import RunFolder
 
 SOURCE = "source"
+_IMPORT = re.compile(r"^\s*(?:from (\S+) )?import (\([^)]*\)|.*)", re.MULTILINE)
+_NOT_USERS = {"backends", "conf", "eval", "optimize", "programs", "signatures", *sys.stdlib_module_names}
 _FILE_SETTINGS = ("prompts", "specialists", "add_specialists")
 _MOST_FILES, _MOST_BYTES = 100, 2**20
 """Of the files that a method reads. More or larger ones are data, and not part of the method."""
@@ -37,7 +41,10 @@ def commit() -> str | None:
 
 def record_origin(folder: RunFolder, config: Config, recipe: Recipe) -> None:
     """Call it before answering. A run that goes on under another commit lists that too."""
-    words = words_without_secrets(config.overrides, config.resolved)
+    typed = {word.partition("=")[0]: word for word in config.overrides}
+    if config.out and "out" in typed and "experiment" not in typed:
+        typed["out"] = f"out={folder.path}"  # In a sweep, it named the folder above.
+    words = words_without_secrets(list(typed.values()), config.resolved)
     command = shlex.join(["mccot", "run", *words])
     if "attributes" in recipe.options:
         command = f"programs.api.run({', '.join([*map(repr, words), f'method={recipe.label}(...)'])})"
@@ -45,18 +52,30 @@ def record_origin(folder: RunFolder, config: Config, recipe: Recipe) -> None:
     later = dict.fromkeys([*folder.manifest.get("later_commits", ()), commit()])
     for name, text in recipe.sources.items():
         write_text(folder.source / name, text)
-    functions = [*config.metrics, *[str(config.choices["judge"])] * (config.judge.backend == "function")]
-    for module in {name.rpartition(".")[0] for name in functions}:
-        if (spec := util.find_spec(module)) and spec.origin:
-            _keep_if_local(folder, [Path(spec.origin)])
     folder.update(
         command=command,
         overrides=words,
+        method_files=list(recipe.sources),
         directory=str(Path.cwd()),
         commit=began,
         later_commits=[own for own in later if own != began],
         copies=_copy_named_files(folder, config.resolved),
     )
+
+
+def keep_functions(folder: RunFolder, targets: Iterable[str]) -> None:
+    """Copy the files of a user's metrics and judge, once they are imported, and those that they import."""
+    names, files = [re.split("[.:]", target) for target in targets], set()
+    for parts in names:
+        for end in range(len(parts)):
+            file = getattr(sys.modules.get(".".join(parts[: end + 1])), "__file__", None) or ""
+            if file.endswith(".py") and parts[0] not in _NOT_USERS and Path(file) not in files and _place(Path(file)):
+                files.add(Path(file))
+                for base, taken in _IMPORT.findall(Path(file).read_text("utf-8", "replace")):
+                    stem = [*parts[:end], *base.split(".")[1:]] if base[:1] == "." else base.split(".")
+                    names += [[*filter(None, stem), *own.split(".")] for own in re.findall(r"[\w.]+", taken)]
+    # A method's file stays as it was when it answered.
+    _keep_if_local(folder, (own for own in files if str(_place(own)) not in folder.manifest.get("method_files", ())))
 
 
 def keep_files_read(folder: RunFolder) -> None:
@@ -67,11 +86,17 @@ def keep_files_read(folder: RunFolder) -> None:
 
 
 def _keep_if_local(folder: RunFolder, files: Iterable[Path]) -> None:
-    """Those in the working directory or, in a repeated run, in the source that it was given."""
-    for file in (own.resolve() for own in files if own.is_file() and own.stat().st_size <= _MOST_BYTES):
-        kept = (own for own in file.parents if own.name == SOURCE and RunFolder(own.parent).exists)
-        if file.is_relative_to(root := next(kept, Path.cwd().resolve())) and "site-packages" not in file.parts:
-            _copy(file, folder.source / file.relative_to(root))
+    for file in files:
+        if place := _place(file):
+            _copy(file, folder.source / place)
+
+
+def _place(file: Path) -> Path | None:
+    """Of a user's file in the working directory or, in a repeated run, in the source that it was given."""
+    file = file.resolve()
+    kept = (own for own in file.parents if own.name == SOURCE and RunFolder(own.parent).exists)
+    is_own = file.is_relative_to(root := next(kept, Path.cwd().resolve())) and "site-packages" not in file.parts
+    return file.relative_to(root) if is_own and file.is_file() and file.stat().st_size <= _MOST_BYTES else None
 
 
 def _copy_named_files(folder: RunFolder, settings: Mapping[str, Any]) -> dict[str, str]:

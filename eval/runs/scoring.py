@@ -18,6 +18,7 @@ from eval.grading.judges import BEST_GRADE, Case, FunctionJudge, Judge, rank
 from eval.grading.metrics import METRICS, Metric, is_settled, is_yes_or_no, kind_of, suited
 from eval.records import Grade, Record
 from eval.runs.answer_extraction import extract_answers
+from eval.runs.provenance import keep_functions
 from eval.runs.store import RunFolder
 from eval.runs.usage import usage
 
@@ -34,6 +35,7 @@ def score_run(folder: RunFolder, judge: Judge | None, names: Sequence[str] = ())
     The old scores stay until the new are on disk.
     """
     answers, users = list(extract_answers(folder)), own_metrics(names)
+    keep_functions(folder, [*names, *([judge.identity["name"]] if isinstance(judge, FunctionJudge) else [])])
     judge = judge if any(needs_judge(answer.question) for answer in answers) else None
     cases = [judge.cases_of(answer) if judge else [] for answer in answers]
     grades = _grade(folder, judge, cases) if judge else {}

@@ -72,6 +72,7 @@ def test_prompt_and_specialist_files_travel_with_the_run(hand_over):
     assert mccot("repeat", "received", *differing)
     assert prompts("runs/received-repeated") == prompts("received") and "Reads rashes" in str(prompts("received"))
     assert len(theirs.requests) == metrics("received")["calls"]
+    assert "out=runs/received-repeated" in json.loads(Path("runs/received-repeated/run.json").read_text())["command"]
     assert mccot("compare", "received", "last", "out=c.json")
     assert {row["delta"] for row in json.loads(Path("c.json").read_text())} == {0}
 
@@ -88,6 +89,18 @@ def test_a_users_code_travels_and_runs_only_when_trusted(hand_over):
     assert prompts("runs/received-repeated") == prompts("received") and "Look left." in theirs.requests[0].prompt
     assert metrics("runs/received-repeated")["length"] == metrics("received")["length"]
     assert Path("runs/received-repeated/source/mine.py").read_text() == MINE
+
+
+def test_a_metric_that_was_added_later_travels_with_what_it_imports(served, monkeypatch):
+    Path("lab").mkdir()
+    Path("lab/scale.py").write_text("SCALE = 2")
+    Path("lab/words.py").write_text("from .scale import SCALE\nclass By:\n  def size(answer, reference): return SCALE")
+    monkeypatch.setattr(sys.modules["__main__"], "one", lambda answer, reference: 1, raising=False)
+    assert mccot("run", *served, *make_questions(2), *QUIET, "-m", "method=direct,blind", "out=runs/sweep")
+    (folder,) = Path("runs/sweep").glob("*blind*")
+    assert mccot("score", folder, *QUIET, "metrics=[lab.words.By.size,__main__.one,f1]")
+    assert sorted(file.name for file in folder.glob("source/lab/*")) == ["scale.py", "words.py"]
+    assert json.loads((folder / "run.json").read_text())["command"].endswith(f"method=blind out={folder}")
 
 
 def test_a_stored_address_elsewhere_gets_no_data_unasked(hand_over):
