@@ -10,7 +10,7 @@ from backends.budget import total
 from backends.errors import UserError, nearest
 from eval.command import parser, printable, run_command
 from eval.records import flattened
-from eval.runs.finding import RUNS, last_change, runs_in
+from eval.runs.finding import COMPILATION, RUNS, last_change, runs_in
 from eval.runs.store import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,8 @@ def main() -> bool:
         raise UserError(f"{missing[0]} is no folder. A filter is written as key=value.")
     wanted = dict(word.partition("=")[::2] for word in parsed.words if "=" in word)
     rows, keys = [], set[str]()
-    for path in sorted((run for folder in folders or [RUNS] for run in runs_in(folder)), key=last_change):
+    found = (run for folder in folders or [RUNS] for run in runs_in(folder, ("run.json", COMPILATION)))
+    for path in sorted(found, key=last_change):
         row, settings = _describe(path)
         values = (flattened(settings), settings.get("choices", {}), row) if wanted else ()
         keys.update(*values)
@@ -53,6 +54,8 @@ def _describe(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     row = {"path": str(path), "when": changed, "state": "unreadable", **row}
     folder = RunFolder(path)
     try:
+        if not folder.exists:
+            return row | _compilation(folder), {}
         manifest, ids = folder.manifest, folder.manifest["question_ids"]
         if (path / "metrics.json").is_file():
             metrics = folder.metrics
@@ -65,9 +68,16 @@ def _describe(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             row, finished = row | _so_far(folder), False
         state = "running" if folder.is_running else "finished" if finished else "stopped"
         return row | manifest["labels"] | {"n_questions": len(ids), "state": state}, manifest["settings"]
-    except (UserError, OSError, KeyError) as error:
+    except (UserError, OSError, KeyError, ValueError, TypeError) as error:
         logger.warning("%s cannot be read: %s", path, error)
         return row, {}
+
+
+def _compilation(folder: RunFolder) -> dict[str, Any]:
+    if folder.is_running or "finished" not in json.loads((folder.path / COMPILATION).read_bytes()):
+        return {"method": "optimize", "state": "running" if folder.is_running else "stopped"}
+    compiled = json.loads((folder.path / "prompts.json").read_bytes())
+    return {"method": f"optimize {compiled['method']}", "cost": compiled["metrics"]["cost"], "state": "finished"}
 
 
 def _so_far(folder: RunFolder) -> dict[str, Any]:
@@ -100,7 +110,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
             row["n"] is not None and f"{row['n'] - row['n_failed']}/{row['n_questions']}",
             row["n"] is not None and str(row["n_failed"]),
             row["score"] is not None and f"{row['metric']} {row['score']:.1f}",
-            row["cost"] is not None and f"${row['cost']:,.2f}",
+            row["cost"] is not None and f"${row['cost']:,.{4 if 0 < row['cost'] < 0.01 else 2}f}",
             row["state"],
         )
         lines.append(tuple(" ".join(printable(str(cell or "-")).split()) for cell in cells))  # type: ignore[arg-type]

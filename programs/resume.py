@@ -1,13 +1,14 @@
 """Command: go on with a run, under the settings that it began with."""
 
 import contextlib
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from backends.errors import UserError
 from eval.command import parser, run_command
 from eval.config import RunConfig
-from eval.runs.finding import find_run
+from eval.runs.finding import COMPILATION, find_run
 from eval.runs.store import RunFolder
 from eval.settings import compose
 
@@ -25,16 +26,24 @@ def main() -> bool:
     folder = RunFolder(find_run(parsed.run).absolute())
     if any(word.startswith("out=") for word in parsed.words):
         raise UserError("A run resumes in its own folder. For a new one: mccot repeat RUN out=FOLDER")
+    from eval.outputs import input_files
+
     config = stored_config(folder, parsed.words).changed({"out": str(folder.path)})
-    # A run that was moved along with its data goes on where it is now.
     began = Path(folder.manifest.get("directory", "."))
-    here = folder.path.is_relative_to(Path.cwd()) and not folder.path.is_relative_to(began)
-    with contextlib.chdir(began if began.is_dir() and not here else "."):
+    moved = folder.path.is_relative_to(Path.cwd()) and not folder.path.is_relative_to(began)
+    # A run that was moved along with its data goes on where it is now.
+    if not began.is_dir() or (moved and len(input_files(config.resolved)) >= len(folder.manifest.get("inputs", ()))):
+        return run_as_stored(config)
+    with contextlib.chdir(began):
+        if not Path.cwd().is_relative_to(folder.source.resolve()):
+            sys.path.append(str(Path.cwd()))  # A user's method and metrics lie there.
         return run_as_stored(config)
 
 
 def stored_config(folder: RunFolder, words: Sequence[str]) -> RunConfig:
     """The run's own settings, under `words`."""
+    if not folder.exists and (folder.path / COMPILATION).exists():
+        raise UserError(f"{folder.path} is a compilation. Repeat the mccot optimize command that made it.")
     manifest = folder.manifest
     if manifest["imported"]:
         raise UserError(f"{folder.path} was made from a file of predictions. To score it again: mccot score RUN")

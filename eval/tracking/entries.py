@@ -92,7 +92,7 @@ def log_compilation(
     tags = {
         KIND: "compilation",
         _KEY: fingerprint([compiled["stages"], scores]),
-        _FOLDER_ID: fingerprint(str(file.parent.absolute())),
+        _FOLDER_ID: fingerprint(str(file.parent.resolve())),
         _FOLDER: _place(file.parent, screen),
         LEADING: " ".join(name for name in scores if name.endswith(("_before", "_after"))),
     }
@@ -106,7 +106,8 @@ def log_compilation(
 def entries_of(store: Store, folder: RunFolder) -> list[Run]:
     """In every experiment, and with those that were deleted in the UI, which keep their traces."""
     experiments = [own.experiment_id for own in store.client.search_experiments(ViewType.ALL)]
-    return store.runs(experiments, _FOLDER_ID, folder.manifest["id"], ViewType.ALL)
+    id_ = folder.manifest["id"] if folder.exists else fingerprint(str(folder.path.resolve()))  # A compilation has none.
+    return store.runs(experiments, _FOLDER_ID, id_, ViewType.ALL)
 
 
 def nest_entries(store: Store, experiment: str, children: Sequence[RunFolder], parent: RunFolder) -> None:

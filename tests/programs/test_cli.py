@@ -89,6 +89,8 @@ def test_a_run_is_named_by_its_beginning_or_as_last(settings):
     assert mccot("run", *settings, "--multirun", "method=direct,blind")
     with pytest.raises(UserError, match="begins the names of 2 runs"):
         mccot("export", "questions-", "out=a.csv")
+    with pytest.raises(UserError, match="run is not a run folder"):
+        mccot("resume", "run")
     assert mccot("compare", "questions-d", "last", "out=c.json") and mccot("score", "questions-b", *QUIET)
     assert all("blind" in row["run"] for row in json.loads(Path("c.json").read_text()))
 
@@ -103,6 +105,25 @@ def test_resume_needs_no_settings_and_works_from_elsewhere(settings, provider, m
     assert mccot("resume", workplace / "runs/a") and len(provider.requests) == 4 and not os.listdir()
     with pytest.raises(UserError, match="temperature"):
         mccot("resume", workplace / "runs/a", "model.temperature=0.9")
+
+
+def test_a_folder_of_data_hides_no_run_and_neither_does_a_run_in_runs_itself(settings, capsys):
+    Path("questions").mkdir()
+    assert mccot("run", *settings, "method=direct") and mccot("run", *settings, "method=blind", "out=runs")
+    assert mccot("resume", "questions") and len(listed(capsys)) == 2
+    with pytest.raises(UserError, match="is no run"):
+        mccot("delete", "questions", "--yes")
+
+
+def test_resume_finds_the_data_and_the_code_of_a_run_that_lies_elsewhere(served, monkeypatch, workplace):
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    Path("far.py").write_text("def length(answer, reference): return len(answer)")
+    words = [*served, *make_questions(2), *QUIET, "metrics=[far.length]", "method=direct", "out=../scratch/a"]
+    assert mccot("run", *words, "limit=1")
+    del sys.modules["far"]
+    monkeypatch.chdir(workplace / "scratch")
+    assert mccot("resume", "a", "limit=2") and metrics("a")["n"] == 2
 
 
 def test_resume_goes_on_with_a_run_of_the_first_format(provider):
