@@ -101,6 +101,7 @@ def test_a_slip_is_refused_by_row_and_is_no_class(cells):
         (("2.0", "0", "1", "10"), ("0", "1", "2", "10"), True),
         (("Severe", "none", "mild", "Mild."), ("none", "mild", "Severe"), True),
         (("4b", "3", "4a"), ("3", "4a", "4b"), True),
+        (("A", "B", "C", "other", "other"), ("A", "B", "C", "other"), False),
         (("nevus", "melanoma"), ("melanoma", "nevus"), False),
     ],
 )
@@ -190,3 +191,8 @@ def test_a_mask_marks_the_first_image_and_is_not_shown_as_one():
     assert labels(as_json([{"image": "a.png", "mask": "b", "mass": 1}])).questions[0].mask == "b.png"
     with pytest.raises(UserError, match=r"(?s)row 1: The mask gone.png.*columns.mask=\[\]"):
         one(mask="gone.png")
+
+
+@pytest.mark.parametrize("grades", ["Stage I,Stage II,Stage IV", "No DR,Mild NPDR,Severe NPDR", "low grade,high grade"])
+def test_grades_keep_their_order_beside_the_name_of_their_scale(grades):
+    assert ",".join(in_order(grades.split(",")[::-1])) == grades

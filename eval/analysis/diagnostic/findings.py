@@ -116,8 +116,9 @@ def findings_of(group: Group, readers: Sequence[str] = (), *, column: bool = Tru
         findings.append(finding)
     if absent := set(readers) - {rater.name for finding in findings for rater in finding.raters}:
         headings = _headings(group.questions)
+        near = nearest(min(absent), set(headings) - absent)
         raise UserError(
-            f"No finding has a column of the reader {min(absent)!r}.{nearest(min(absent), headings)} Call them as in "
+            f"No finding has a column of the reader {min(absent)!r}.{near} With several findings, call them as in "
             f"{min(absent)}_FINDING. The further columns are: {', '.join(headings)[:600] or 'none'}."
         )
     return findings

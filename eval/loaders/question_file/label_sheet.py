@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import product
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -203,7 +203,7 @@ def _of_column(heading: str, cells: Counter[str], config: DatasetConfig) -> _Fin
             f"The column {heading!r} has {len(classes)} class(es), such as {shortened(classes[0])!r}, and a choice "
             f"takes 2 to 26. List them in order: +dataset.classes.{plain(heading)}=[FIRST,SECOND,...]"
         )
-    grades = classes if given else _grades(classes)
+    grades = classes if given else _grades(classes, cells)
     by_text = {label_text(own).casefold(): own for own in grades or classes}
 
     def read(cell: str) -> str | None:
@@ -213,9 +213,11 @@ def _of_column(heading: str, cells: Counter[str], config: DatasetConfig) -> _Fin
     return _Finding(heading, heading, read, grades or classes, bool(grades))
 
 
-def _grades(classes: tuple[str, ...]) -> tuple[str, ...]:
-    """Three or more grades keep their order beside one slip, which is then refused by its row."""
-    without_one = combinations(classes, len(classes) - 1) if len(classes) > 3 else ()
+def _grades(classes: tuple[str, ...], cells: Counter[str]) -> tuple[str, ...]:
+    """Three or more grades keep their order beside one slip, which is then refused by its row. A slip is rare."""
+    counts = Counter(label_text(cell).casefold() for cell in cells.elements())
+    slips = [own for own in classes if len(classes) > 3 and counts[own.casefold()] <= max(1, cells.total() / 100)]
+    without_one = ([own for own in classes if own != slip] for slip in slips)
     return next(filter(None, map(in_order, (classes, *without_one))), ())
 
 

@@ -61,6 +61,7 @@ def in_order(classes: Collection[str]) -> tuple[str, ...]:
     if all(numbered.values()) and len({match[1] for match in numbered.values() if match}) == 1:
         keys = {name: (float(match[2]), match[3]) for name, match in numbered.items() if match}
         return tuple(sorted(classes, key=keys.__getitem__))
+    folded = {name: re.sub(r"^(?:grade|stage|class)[ _]|[ _](?:grade|n?p?dr)$", "", folded[name]) for name in classes}
     for scale in map(str.split, _SCALES):
         if set(folded.values()) <= set(scale):
             return tuple(name for word in scale for name in classes if folded[name] == word)
