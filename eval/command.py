@@ -105,5 +105,5 @@ def paths_and_options(words: Sequence[str], defaults: dict[str, str]) -> tuple[l
                 f"There is no setting {key}.{nearest(key, defaults)} This command takes: {', '.join(defaults)}."
             )
         else:
-            paths.append(word if os.path.exists(word) else str(find_run(word)))
+            paths.append(word if os.path.isfile(f"{word}/run.json") else str(find_run(word)))
     return paths, options

@@ -35,8 +35,8 @@ _FURTHER_LETTER = re.compile(
 )
 _SENTENCE_END = re.compile(r"[.!?;]\s|[。\n]")
 _CLAUSE_END = re.compile(r"[,:]|\b(?:but|because|since|so)\b", re.IGNORECASE)
-_DENIES = {"not", "no", "neither", "nor", "never", "without", "than", "instead", "unlike", "whether", "exclude"}
-_DISMISSES = {"not", "wrong", "incorrect", "unlikely", "excluded", "ruled", "absent", "less"}
+_DENIES = set("not no neither nor never without than instead unlike whether exclude eliminate reject rule".split())
+_DISMISSES = {"not", "wrong", "incorrect", "unlikely", "excluded", "eliminated", "ruled", "absent", "less"}
 _VERBS = {"is", "are", "can", "do", "does", "would", "seem"}
 _ALSO_PARTICLES = (["yes"], ["no"], ["none"])
 

@@ -205,6 +205,8 @@ def test_options_that_resemble_letters_or_one_another(options, reply, letter):
         ("A is a poor fit. B fits better.", None),
         ("A is a poor fit. Option B fits better.", None),
         ("A and D do not fit.", None),
+        ("We can eliminate option A.", None),
+        ("Option A is eliminated.", None),
     ],
 )
 def test_replies_that_weigh_the_options(reply, letter):

@@ -17,6 +17,8 @@ import pytest
 from tests.commands import QUIET, answers, finish, lines, make_questions, metrics, run, start
 from tests.fakes import DROP, Failure
 
+pytestmark = pytest.mark.slow
+
 
 def wait_until(condition, process):
     while not condition() and process.poll() is None:
