@@ -14,10 +14,10 @@ logger = logging.getLogger(__name__)
 
 # What editors and Excel write. Left to choose among all encodings, the library reads a few accents as another script.
 _ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-32 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 mac_roman
-cp874 cp932 cp949 big5hkscs gb18030""".split()
+cp850 cp866 koi8-r iso8859-2 cp874 cp932 euc_jis_2004 cp949 big5hkscs gb18030""".split()
 _LIKELY = 0.8
 """An encoding is likely if the library's confidence in it is this share of its best."""
-_LIKELY_IF_RARE = {"mac-roman": 0.91, "cp1257": 0.91}
+_LIKELY_IF_RARE = {"mac-roman": 0.91, "cp1257": 0.91, "cp850": 0.91, "iso8859-2": 0.91}
 """These come close on most short texts in cp1252, which is far commoner."""
 _FEWEST_BYTES = 12
 """With fewer beyond ASCII, the library cannot rule out cp1252: it takes a lone Ö for Thai."""

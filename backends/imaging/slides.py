@@ -21,6 +21,8 @@ from backends.limits import MAX_PIXELS, MAX_SLIDE_SIDE
 OVERVIEW_SIDE = 1024
 _BLOCK = 2048
 _LARGEST_TOP_LEVEL = 10 * MAX_PIXELS
+_FLAT_COLOUR_PIXELS = 4096**2
+"""A larger tiled TIFF in colour is a slide, even with one level."""
 _MICRONS = {tifffile.RESUNIT.INCH: 25_400, tifffile.RESUNIT.CENTIMETER: 10_000}
 
 
@@ -131,7 +133,7 @@ def is_slide(file: Path) -> bool:
             return True
         if first.dtype != np.uint8 or first.samplesperpixel not in (1, 3, 4) or first.axes not in ("YX", "YXS", "SYX"):
             return False
-        large = first.imagewidth * first.imagelength > MAX_PIXELS
+        large = first.imagewidth * first.imagelength > (MAX_PIXELS if first.axes == "YX" else _FLAT_COLOUR_PIXELS)
         return len(_levels(tiff)) > (1 if first.is_tiled else 2) or (first.is_tiled and large)
 
 
