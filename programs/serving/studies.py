@@ -211,7 +211,8 @@ class Study:
         for plan in plans:
             write_xlsx(results / f"answers-{plan.labels['method']}.xlsx", list(answer_rows(plan.folder)))
         if any(own.finding or (own.closed and own.references) for own in plans[0].dataset.questions):
-            words = [*runs, *[f"by={study.subgroup}"] * bool(study.subgroup)]
+            heading = (study.choices.subgroup or "").translate(str.maketrans("[],", "() "))  # These would make a list.
+            words = [*runs, *[f"by={heading}"] * bool(heading)]
             try:
                 diagnose([*words, f"out={results / 'diagnostic.html'}"])
                 commands.append(["diagnostic", *words])

@@ -71,7 +71,7 @@ def test_a_label_sheet_and_a_zip_give_the_commands_figures(browser, provider, se
 
 def test_doubtful_columns_are_confirmed_and_other_images_get_other_answers(browser, provider, served):
     rows = [{"image": f"{n}.png", "lateral": f"{3 - n}.png", "question": "Bright?", "answer": "yes"} for n in range(4)]
-    write_rows("q.csv", [row | {"Sex": "MF"[n % 2]} for n, row in enumerate(rows)])
+    write_rows("q.csv", [row | {"Sex [m,f]": "MF"[n % 2]} for n, row in enumerate(rows)])
     provider.reply = lambda request: "Yes" if np.mean(request.images[0]) > 100 else "No"
     with serving(*served, "method=direct") as address, visiting(browser, address) as page:
         choose(open_tab(page), "sheet", "q.csv")
@@ -83,9 +83,10 @@ def test_doubtful_columns_are_confirmed_and_other_images_get_other_answers(brows
             if not shade:
                 page.get_by_role("button", name="These columns are right").click()
                 expect(page.locator("#counts")).to_be_visible()
-                page.get_by_label("Subgroups by").select_option("Sex")
+                page.get_by_label("Subgroups by").select_option("Sex [m,f]")
             page.get_by_role("button", name="Start", exact=True).click()
             expect(report).to_contain_text(re.compile(f"{score}.*by Sex"))
+        expect(page.frame_locator("[title='Diagnostic tables']").locator("body")).to_contain_text("Sex (m f) M")
     assert [len(request.images) for request in provider.requests] == [1] * 8
 
 
