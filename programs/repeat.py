@@ -7,8 +7,9 @@ from typing import Any
 
 from backends.errors import UserError
 from backends.routed.addresses import is_loopback
-from eval.command import parser, run_command
+from eval.command import parser, printable, run_command
 from eval.config import RunConfig
+from eval.files import replacing
 from eval.records import flattened
 from eval.runs.finding import RUNS, find_run
 from eval.runs.store import RunFolder
@@ -44,10 +45,24 @@ def main() -> bool:
         raise UserError("A repeat needs a folder of its own. Choose another with out=.")
     if parsed.trust:
         sys.path.insert(0, str(folder.source.absolute()))
+        _provide_files(folder, copies.values())
     complete = run_as_stored(config)
     if not config.dry_run:
         print("Compare the two: mccot compare", shlex.join([str(folder.path), str(config.out)]))
     return complete
+
+
+def _provide_files(folder: RunFolder, named: Collection[str]) -> None:
+    """The method may open its files, such as a prompt, by their paths from the working directory."""
+    for file in sorted(folder.source.absolute().rglob("*")):
+        if file.is_file() and file.suffix not in (".py", ".pyc") and not any(map(file.is_relative_to, named)):
+            here = file.relative_to(folder.source.absolute())
+            if not here.exists():
+                with replacing(here) as draft:
+                    draft.write_bytes(file.read_bytes())
+                print(printable(f"Copied {here} into this directory, since the method reads it."))
+            elif here.read_bytes() != file.read_bytes():
+                raise UserError(f"The method reads {here}, and yours differs. Repeat the run in another directory.")
 
 
 def _risks(config: RunConfig, typed: Collection[str]) -> list[str]:

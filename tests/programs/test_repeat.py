@@ -25,7 +25,7 @@ class Hinted(dspy.Module):
         self.look = dspy.Predict("image: dspy.Image, question, hint -> answer")
 
     def forward(self, image, question):
-        return self.look(image=image, question=question, hint=(Path(__file__).parent / "hint.txt").read_text())
+        return self.look(image=image, question=question, hint=Path("hint.txt").read_text())
 
 
 def length(answer, reference):
@@ -85,6 +85,10 @@ def test_a_users_code_travels_and_runs_only_when_trusted(hand_over):
     with pytest.raises(UserError, match="run the code of mine.Hinted.*--trust"):
         mccot("repeat", "received", *differing)
     assert not Path("imported").exists() and not theirs.requests
+    Path("hint.txt").write_text("Look right.")
+    with pytest.raises(UserError, match="hint.txt, and yours differs"):
+        mccot("repeat", "received", *differing, "--trust")
+    Path("hint.txt").unlink()
     assert mccot("repeat", "received", *differing, "--trust")
     assert prompts("runs/received-repeated") == prompts("received") and "Look left." in theirs.requests[0].prompt
     assert metrics("runs/received-repeated")["length"] == metrics("received")["length"]
