@@ -11,7 +11,7 @@ from backends.errors import UserError
 from backends.local.padded import PaddedBatcher
 from programs.benchmark.llama_server import send_all
 from programs.benchmark.timing import MadeCall, time_arm
-from tests.commands import QUIET, call
+from tests.commands import QUIET, call, make_questions
 from tests.tiny_current import save_current
 
 pytestmark = pytest.mark.slow
@@ -44,7 +44,9 @@ def test_the_benchmark_times_a_whole_command_beside_bare_calls():
 def test_padded_batches_are_reported_at_their_best_size(in_this_process, monkeypatch):
     batches, generate = [], PaddedBatcher._generate
     monkeypatch.setattr(PaddedBatcher, "_generate", lambda own, jobs: batches.append(len(jobs)) or generate(own, jobs))
+    monkeypatch.setattr("backends.local.padded._QUIET_SECONDS", 0.5)  # On a busy machine, calls come far apart.
     tiny = [
+        *make_questions(8),
         "model=hf",
         f"model.name={save_current('gemma3', Path('tiny').absolute())}",
         "model.max_tokens.default=3",
