@@ -32,7 +32,7 @@ def time_command(config: BenchConfig, plan: Plan, words: Sequence[str], scratch:
             for own in questions_of(plan, config.repeat_to)
         )
         write_lines(scratch / "questions.jsonl", rows)
-        words += ["dataset=file", f"dataset.path={scratch / 'questions.jsonl'}"]
+        words += ["dataset=file", f"dataset.path={scratch / 'questions.jsonl'}", f"image.survey={plan.view.survey}"]
     command = ["programs.run", *words, "cache=false", f"out={scratch / 'run'}"]
     store = {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch / 'mlflow.db'}"}
     seconds, used = _timed(command, store)
