@@ -12,22 +12,11 @@ from playwright.sync_api import expect
 from eval.loaders.controls import swap_images
 from eval.settings import CONF
 from tests.commands import call
-from tests.pages import MARKUP, contents, viewing
+from tests.pages import contents, viewing
+from tests.reviews import items_of, runs_to_review
 from tests.studies import questions, scored
 
-
-def items_of(file="review.html"):
-    return json.loads(re.search(r'id="index">(.*)</script>', contents(file))[1])["items"]
-
-
-@pytest.fixture
-def runs():
-    """On 20 questions, `direct` is right on 5 and fails on 2, and `mccot` is right on 15. The judge errs on one."""
-    asked, failed = questions(20, 20, extra={"patient": "Doe"}), {"error": "error: 500", "answer": ""}
-    return [
-        scored("direct", asked, 5, grades={}, results={0: {"answer": " TRUTH0."}, 18: failed, 19: failed}),
-        scored("mccot", asked, 15, grades={14: 1}, results={19: {"answer": f"={MARKUP}"}}),
-    ]
+runs = pytest.fixture(runs_to_review, name="runs")
 
 
 def test_the_page_gives_nothing_away(runs, workplace):
