@@ -11,7 +11,7 @@ from backends.errors import CallFailed
 from backends.prompting.answers import visible
 from backends.prompting.choices import read_choice
 from backends.prompting.parsing import is_abstention
-from backends.roles import MLLM
+from backends.roles import MLLM, model_for
 from backends.steps import Step, recording
 from programs.query import Query
 from programs.stage import Stage
@@ -20,6 +20,7 @@ from signatures.follow_up import FinishAnswer, NameChosenOption
 FOLLOW_UPS = {"final_answer": FinishAnswer, "chosen_option": NameChosenOption}
 _ENDING = 30
 """An answer that holds this many of a reply's last characters was made from that reply."""
+_LOOP = re.compile(r"(?<!\w)(\w.{1,80}?)\1{3,}.{0,80}$", re.DOTALL)
 
 
 def source_of_answer(answer: str, query: Query, steps: Sequence[Step]) -> Step | None:
@@ -42,11 +43,7 @@ def follow_up(prediction: dspy.Prediction, image: dspy.Image, query: Query, step
         # A local model that rambled once is stopped after one sentence.
         inputs = {"question": query, "unfinished_reply": _last_reply(source), "config": {"stop_after": 1}}
         reply, source = _ask("final_answer", source.role, image, inputs)
-        if source.unfinished:
-            raise CallFailed(
-                "truncated", "the reply was cut off before it concluded, twice. Raise the model's max_tokens"
-            )
-        _replace_answer(prediction, reply.answer)
+        _replace_answer(prediction, _before_loop(reply.answer, source.role) if source.unfinished else reply.answer)
     answer, options = prediction.answer, query.options
     if options and steps and not read_choice(answer, options, plain=True) and not is_abstention(answer):
         inputs = {"question": query.written(options=True, history=False), "reply": answer}
@@ -55,6 +52,13 @@ def follow_up(prediction: dspy.Prediction, image: dspy.Image, query: Query, step
         if _bare(reply.letter) != " none " and (letter := read_choice(reply.letter, options)):
             _replace_answer(prediction, f"({letter}) {options[letter]}")
     return source
+
+
+def _before_loop(cut: str, role: str) -> str:
+    """A local model that repeats itself up to its limit has said all that it will. Any other cut answer fails."""
+    if model_for(role).engine.fills_forms and (loop := _LOOP.search(cut)):
+        return cut[: loop.end(1)].strip(" ,;")
+    raise CallFailed("truncated", "the reply was cut off before it concluded, twice. Raise the model's max_tokens")
 
 
 def _ask(name: str, role: str, image: dspy.Image, inputs: dict[str, Any]) -> tuple[dspy.Prediction, Step]:

@@ -1,6 +1,7 @@
 """Options, several images and cut answers, through the methods."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -11,7 +12,7 @@ from backends.roles import Models
 from eval.config import Config
 from eval.settings import CONF, compose, method_config
 from programs.build import load, recipe_of
-from tests.commands import call
+from tests.commands import answers, call, make_questions, run
 from tests.fakes import cut
 
 FIRST, SECOND = Image.new("L", (300, 300), 10), Image.new("L", (300, 300), 200)
@@ -141,3 +142,19 @@ def test_ddcot_looks_for_a_sub_question_without_a_sub_answer(provider, answers):
 def test_a_local_model_always_chooses_an_option(tiny_models):
     prediction = load(*tiny_models, "method=blind")(FIRST, "Which organ breathes?", options=["Femur", "Lung", "Skin"])
     assert prediction.answer in ("(A) Femur", "(B) Lung", "(C) Skin")
+
+
+@pytest.mark.parametrize(
+    ("reply", "local", "answer"),
+    [
+        ("[C-head, " + "Axial, " * 9 + "Ax", True, "[C-head, Axial"),
+        ("[C-head, " + "Axial, " * 9 + "Ax", False, None),
+        ("It could be the liver, but the size of it, at 10000 voxels, speaks for the", True, None),
+    ],
+)
+def test_only_a_local_models_loop_counts_as_a_conclusion(provider, served, monkeypatch, reply, local, answer):
+    engine = SimpleNamespace(fills_forms=local)
+    monkeypatch.setattr("programs.follow_up.model_for", lambda role: SimpleNamespace(engine=engine))
+    provider.reply = lambda request: cut(reply)
+    assert run(*served, *make_questions(1), "method=direct") == bool(answer)
+    assert answers()["q0"]["answer"] == (answer or "")
